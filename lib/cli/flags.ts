@@ -1,0 +1,24 @@
+import { InvalidArgumentError } from 'commander';
+import { integer, MAX_DURATION, parseUnsigned, rangeError } from '../validate';
+
+/** Turns a reader's complaint into a usage error that names the flag. */
+export function flagParser<Value>(read: (written: string) => Value): (written: string) => Value {
+  return (written) => {
+    try {
+      return read(written);
+    } catch (error) {
+      throw new InvalidArgumentError(`${(error as Error).message}.`);
+    }
+  };
+}
+
+export function integerFlag(minimum: number, maximum = Number.MAX_SAFE_INTEGER): (written: string) => number {
+  return flagParser((written) => integer('it', Number(parseUnsigned('it', written, maximum)), minimum, maximum));
+}
+
+/** Flags take seconds; the library takes milliseconds. */
+export const secondsFlag = flagParser((written) => {
+  const seconds = Number(written);
+  if (!(seconds > 0 && seconds * 1000 <= MAX_DURATION)) throw rangeError('it', 'a positive number of seconds', written);
+  return seconds;
+});

@@ -1,0 +1,30 @@
+#!/usr/bin/env node
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { Command, CommanderError } from 'commander';
+
+const EXIT_FAILURE = 1;
+const EXIT_USAGE = 2;
+
+const { version } = JSON.parse(readFileSync(join(__dirname, '../../package.json'), 'utf8')) as { version: string };
+
+const program = new Command('rdma-verbs')
+  .description('Inspect, test and measure RDMA devices, or borrow a software one.')
+  .version(version)
+  .enablePositionalOptions()
+  .exitOverride();
+
+const commands: ((program: Command) => void)[] = [
+  // One line for each command.
+];
+for (const addCommand of commands) addCommand(program);
+for (const command of program.commands) command.version(version, '--version');
+
+program.parseAsync().catch((error: Error & { code?: string }) => {
+  if (error instanceof CommanderError) {
+    process.exitCode = error.exitCode === EXIT_FAILURE ? EXIT_USAGE : error.exitCode;
+    return;
+  }
+  console.error(`rdma-verbs: ${error.message}${error.code ? ` [${error.code}]` : ''}`);
+  process.exitCode = EXIT_FAILURE;
+});
