@@ -1,8 +1,13 @@
 #include <napi.h>
 
+#include "mad/exports.h"
+
 namespace {
 
-Napi::Object initialize(Napi::Env /*env*/, Napi::Object exports) { return exports; }
+Napi::Object initialize(Napi::Env env, Napi::Object exports) {
+  rdma::exportManagement(env, exports);
+  return exports;
+}
 
 }  // namespace
 

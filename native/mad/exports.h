@@ -1,0 +1,10 @@
+#pragma once
+
+#include <napi.h>
+
+namespace rdma {
+
+// Adds the functions that lib/binding/management.ts declares.
+void exportManagement(Napi::Env env, Napi::Object exports);
+
+}  // namespace rdma
