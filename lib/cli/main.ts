@@ -2,6 +2,8 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command, CommanderError } from 'commander';
+import { addCountersCommand } from './counters';
+import { addPathCommand } from './path';
 
 const EXIT_FAILURE = 1;
 const EXIT_USAGE = 2;
@@ -16,6 +18,8 @@ const program = new Command('rdma-verbs')
 
 const commands: ((program: Command) => void)[] = [
   // One line for each command.
+  addCountersCommand,
+  addPathCommand,
 ];
 for (const addCommand of commands) addCommand(program);
 for (const command of program.commands) command.version(version, '--version');

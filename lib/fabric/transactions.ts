@@ -1,0 +1,196 @@
+import type { DatagramListener, Envelope, ManagementPort } from '../binding/management';
+import { abortError, RdmaError } from '../errors';
+import { byteLengthOf, decode, encode } from './layout';
+import { HEADER, METHOD_GET, METHOD_GET_RESPONSE, STATUS } from './wire';
+
+/** More requests than this wait their turn, which spares the subnet administrator a burst. */
+const MOST_IN_FLIGHT = 64;
+/** A slow peer's reply still counts if it answers one of this many latest attempts. */
+const REMEMBERED_ATTEMPTS = 8;
+const HEADER_BYTES = byteLengthOf(HEADER);
+
+/** When a query gives up. One query's requests share it. */
+export interface Patience {
+  readonly timeout: number;
+  /** On the clock of `performance.now()`. */
+  readonly deadline: number;
+  readonly retryInterval: number;
+  readonly signal?: AbortSignal;
+}
+
+/** A Get of one attribute. */
+export interface Request {
+  readonly destination: Omit<Envelope, 'lifetimeMilliseconds'>;
+  readonly attribute: number;
+  /** The whole datagram, with room for the common header. */
+  readonly datagram: Buffer;
+  /** A successful reply shorter than this is ignored. */
+  readonly replyBytes: number;
+  /** Who is asked, and what to check if they stay silent. */
+  readonly peer: string;
+  readonly advice: string;
+}
+
+export interface Reply {
+  readonly status: number;
+  readonly datagram: Buffer;
+}
+
+interface Transaction {
+  readonly request: Request;
+  readonly patience: Patience;
+  readonly resolve: (reply: Reply) => void;
+  readonly reject: (error: unknown) => void;
+  readonly ids: number[];
+  readonly expiry: NodeJS.Timeout;
+  retry?: NodeJS.Timeout;
+  attempts: number;
+  busy: boolean;
+}
+
+function timeoutError({ request, patience, attempts, busy }: Transaction): RdmaError {
+  let cause = `${attempts} sent, none answered. ${request.advice}`;
+  if (busy) cause = 'It said that it is busy. Try again later.';
+  if (attempts === 0) cause = 'The time ran out before the request was sent. Raise timeout, or ask for less at once.';
+  return new RdmaError('ETIMEDOUT', `No answer from ${request.peer} within ${patience.timeout} ms. ${cause}`);
+}
+
+/** Matches one port's replies to its requests, and resends those that get none. */
+export class Transactions {
+  private port?: ManagementPort;
+  private starting = false;
+  private readonly waiting = new Set<Transaction>();
+  private readonly inFlight = new Set<Transaction>();
+  private readonly byId = new Map<number, Transaction>();
+  // One listener for each signal, because Node warns when thousands of queries each add their own.
+  private readonly bySignal = new Map<AbortSignal, Set<Transaction>>();
+
+  /** The port is held only while there are requests, so that its thread sleeps otherwise. */
+  constructor(private readonly open: (listener: DatagramListener) => ManagementPort) {}
+
+  /** Resolves with the first final reply, whatever its status. */
+  get(request: Request, patience: Patience): Promise<Reply> {
+    return new Promise((resolve, reject) => {
+      if (patience.signal?.aborted) throw abortError(patience.signal);
+      const expire = (): void => this.fail(transaction, timeoutError(transaction));
+      const expiry = setTimeout(expire, Math.max(1, Math.ceil(patience.deadline - performance.now())));
+      const transaction: Transaction = {
+        request,
+        patience,
+        resolve,
+        reject,
+        expiry,
+        ids: [],
+        attempts: 0,
+        busy: false,
+      };
+      this.watchSignal(transaction);
+      this.waiting.add(transaction);
+      this.startWaiting();
+    });
+  }
+
+  private watchSignal(transaction: Transaction): void {
+    const { signal } = transaction.patience;
+    if (signal === undefined) return;
+    this.bySignal.set(signal, (this.bySignal.get(signal) ?? new Set<Transaction>()).add(transaction));
+    // Adding the same listener again does nothing.
+    signal.addEventListener('abort', this.onAbort);
+  }
+
+  private readonly onAbort = (): void => {
+    const aborted = [...this.bySignal].filter(([signal]) => signal.aborted);
+    // Newest first, so that no freed slot starts a request that is about to be aborted too.
+    for (const [signal, transactions] of aborted) {
+      for (const transaction of [...transactions].reverse()) this.fail(transaction, abortError(signal));
+    }
+  };
+
+  private startWaiting(): void {
+    // A send that fails comes back here; recursing through a long queue would overflow the stack.
+    if (this.starting) return;
+    this.starting = true;
+    for (const transaction of this.waiting) {
+      if (this.inFlight.size >= MOST_IN_FLIGHT) break;
+      this.waiting.delete(transaction);
+      this.inFlight.add(transaction);
+      this.attempt(transaction);
+    }
+    this.starting = false;
+    if (this.inFlight.size > 0) return;
+    this.port?.close();
+    this.port = undefined;
+  }
+
+  private attempt(transaction: Transaction): void {
+    const { destination, attribute, datagram } = transaction.request;
+    const { deadline, retryInterval } = transaction.patience;
+    const lifetime = Math.min(deadline - performance.now(), retryInterval * REMEMBERED_ATTEMPTS);
+    try {
+      this.port ??= this.open((reply, status) => this.onDatagram(reply, status));
+      // The kernel refuses an ID that it is still waiting on, so each attempt takes a new one.
+      const transactionId = this.port.nextTransactionId();
+      this.byId.set(transactionId, transaction);
+      if (transaction.ids.push(transactionId) > REMEMBERED_ATTEMPTS) this.byId.delete(transaction.ids.shift()!);
+      const { managementClass, classVersion } = destination;
+      const header = { baseVersion: 1, managementClass, classVersion, method: METHOD_GET, transactionId, attribute };
+      encode(HEADER, header, datagram);
+      transaction.attempts++;
+      this.retryAfter(transaction, retryInterval);
+      this.port.send({ ...destination, lifetimeMilliseconds: Math.max(1, Math.ceil(lifetime)) }, datagram);
+    } catch (error) {
+      this.fail(transaction, error);
+    }
+  }
+
+  private retryAfter(transaction: Transaction, delay: number): void {
+    clearTimeout(transaction.retry);
+    transaction.retry = setTimeout(() => this.attempt(transaction), delay);
+  }
+
+  private onDatagram(datagram: Buffer, deliveryStatus: number): void {
+    if (datagram.length < HEADER_BYTES) return;
+    const header = decode(HEADER, datagram);
+    const id = Number(header.transactionId);
+    const transaction = this.byId.get(id);
+    if (transaction === undefined) return;
+
+    const { request, patience, ids, attempts } = transaction;
+    if (deliveryStatus !== 0) {
+      // A reported loss need not wait out the interval; the doubling keeps a dead route from spinning.
+      if (id === ids.at(-1) && 2 ** attempts < patience.retryInterval) this.retryAfter(transaction, 2 ** attempts);
+      return;
+    }
+    const answersRequest =
+      Number(header.method) === METHOD_GET_RESPONSE &&
+      Number(header.managementClass) === request.destination.managementClass &&
+      Number(header.attribute) === request.attribute;
+    if (!answersRequest) return;
+
+    const status = Number(header.status);
+    transaction.busy = (status & STATUS.busy) !== 0 || status === STATUS.noResources;
+    if (transaction.busy || (status === 0 && datagram.length < request.replyBytes)) return;
+    transaction.resolve({ status, datagram });
+    this.forget(transaction);
+  }
+
+  private fail(transaction: Transaction, error: unknown): void {
+    transaction.reject(error);
+    this.forget(transaction);
+  }
+
+  private forget(transaction: Transaction): void {
+    clearTimeout(transaction.expiry);
+    clearTimeout(transaction.retry);
+    for (const id of transaction.ids) this.byId.delete(id);
+    const { signal } = transaction.patience;
+    const sharers = signal && this.bySignal.get(signal);
+    if (signal && sharers?.delete(transaction) && sharers.size === 0) {
+      this.bySignal.delete(signal);
+      signal.removeEventListener('abort', this.onAbort);
+    }
+    this.waiting.delete(transaction);
+    this.inFlight.delete(transaction);
+    this.startWaiting();
+  }
+}
