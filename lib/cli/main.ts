@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { Command, CommanderError } from 'commander';
 import { addCountersCommand } from './counters';
 import { addPathCommand } from './path';
+import { addVmCommand } from './vm';
 
 const EXIT_FAILURE = 1;
 const EXIT_USAGE = 2;
@@ -20,6 +21,7 @@ const commands: ((program: Command) => void)[] = [
   // One line for each command.
   addCountersCommand,
   addPathCommand,
+  addVmCommand,
 ];
 for (const addCommand of commands) addCommand(program);
 for (const command of program.commands) command.version(version, '--version');

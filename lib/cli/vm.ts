@@ -1,0 +1,100 @@
+import { Command } from 'commander';
+import { oneOf, rangeError } from '../validate';
+import { report } from '../vm/programs';
+import { runInGuests } from '../vm/run';
+import { Driver, DRIVERS, Settings } from '../vm/settings';
+import { flagParser, integerFlag, secondsFlag } from './flags';
+
+/** Also for usage errors, since the usual 2 could be the command's own status. */
+const EXIT_RUNNER_FAILURE = 125;
+const DEFAULT_CPUS = 2;
+
+interface Flags {
+  kernel?: string;
+  device?: Driver[];
+  writable?: string[];
+  timeout?: number;
+  cpus?: number;
+  memory: number;
+  countInstructions?: boolean;
+  guests: number;
+  loss?: number;
+  delay?: number;
+  reorder?: number;
+  allowGuestLoss?: boolean;
+}
+
+const driversFlag = flagParser((written) => written.split(',').map((name) => oneOf('each', name, DRIVERS)));
+
+const percentFlag = flagParser((written) => {
+  const percent = Number(/^\s*(\d*\.?\d+)\s*%?\s*$/.exec(written)?.[1]);
+  if (!(percent <= 100)) throw rangeError('it', 'a percentage from 0 to 100', written);
+  return percent;
+});
+
+function settingsOf(command: string[], flags: Flags): Settings {
+  const { loss, delay, reorder, allowGuestLoss = false, countInstructions = false, guests } = flags;
+  if (guests === 1 && (allowGuestLoss || (loss ?? delay ?? reorder) !== undefined)) {
+    throw new Error('--loss, --delay, --reorder and --allow-guest-loss need --guests 2.');
+  }
+  const cpus = flags.cpus ?? (countInstructions ? 1 : DEFAULT_CPUS);
+  if (countInstructions && (cpus > 1 || guests > 1))
+    throw new Error('--count-instructions needs one guest with one CPU.');
+  return {
+    command,
+    kernel: flags.kernel,
+    drivers: [...new Set<Driver>(flags.device ?? ['rxe'])],
+    writable: flags.writable ?? [],
+    cpus,
+    memoryMebibytes: flags.memory,
+    countInstructions,
+    timeoutSeconds: flags.timeout,
+    guests,
+    lossPercent: loss,
+    delaySeconds: delay,
+    reorderPercent: reorder,
+    allowGuestLoss,
+  };
+}
+
+async function run(command: string[], flags: Flags): Promise<void> {
+  let status = EXIT_RUNNER_FAILURE;
+  try {
+    status = await runInGuests(settingsOf(command, flags));
+  } catch (error) {
+    report((error as Error).message);
+  }
+  process.exit(status);
+}
+
+export function addVmCommand(program: Command): void {
+  program
+    .command('vm')
+    .description('Run a command in a QEMU guest that has a software RDMA device.')
+    .usage('[options] -- <command...>')
+    .argument('<command...>', 'the program and its arguments')
+    .option('--device <drivers>', 'rxe (the default), siw or both; repeatable', (written, earlier: Driver[] = []) => [
+      ...earlier,
+      ...driversFlag(written),
+    ])
+    .option('--kernel <kernel>', 'a series such as 6.1, a package name or an unpacked package (default: the newest)')
+    .option(
+      '--writable <folder>',
+      'let the command write to this folder; repeatable',
+      (path, earlier: string[] = []) => [...earlier, path],
+    )
+    .option('--timeout <seconds>', 'stop the command after this long, with status 124', secondsFlag)
+    .option('--cpus <count>', `CPUs of each guest (default: ${DEFAULT_CPUS})`, integerFlag(1, 255))
+    .option('--memory <MiB>', 'memory of each guest', integerFlag(256, 2 ** 20), 3072)
+    .option('--count-instructions', 'make each nanosecond of guest time one instruction, on one CPU')
+    .option('--guests <count>', '2 runs the command in two guests on a private link', integerFlag(1, 2), 1)
+    .option('--loss <percent>', 'drop packets on the link', percentFlag)
+    .option('--delay <seconds>', 'delay packets on the link, each way', secondsFlag)
+    .option('--reorder <percent>', 'let packets on the link overtake others', percentFlag)
+    .option('--allow-guest-loss', 'if one of two guests vanishes, let the other decide the status')
+    .passThroughOptions()
+    .exitOverride((error) => {
+      throw Object.assign(error, { exitCode: error.exitCode && EXIT_RUNNER_FAILURE });
+    })
+    .action(run);
+}

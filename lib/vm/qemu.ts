@@ -1,0 +1,59 @@
+import { accessSync, constants, readFileSync } from 'node:fs';
+import { Folders } from './folders';
+import { PORTS } from './init';
+import { hardwareAddress } from './network';
+import { Settings } from './settings';
+
+/** Where QEMU finds what it inherits. Nothing has a name on disk, so no other process can connect. */
+export const DESCRIPTORS = { initramfs: 3, firstPort: 4, firstLink: 4 + PORTS.length };
+
+const KERNEL_OPTIONS = [
+  'console=ttyS0 quiet panic=-1',
+  // These only save time under emulation.
+  'mitigations=off cryptomgr.notests init_on_alloc=0 audit=0',
+  // A busy host can make the timer check fail.
+  'no_timer_check',
+].join(' ');
+
+function hasKvm(): boolean {
+  try {
+    accessSync('/dev/kvm', constants.R_OK | constants.W_OK);
+  } catch {
+    return false;
+  }
+  return /^flags.*\b(vmx|svm)\b/m.test(readFileSync('/proc/cpuinfo', 'utf8'));
+}
+
+function accelerator({ countInstructions }: Settings): string[] {
+  if (countInstructions) return ['-accel', 'tcg', '-icount', 'shift=0,sleep=off'];
+  return ['-accel', hasKvm() ? 'kvm' : 'tcg,thread=multi'];
+}
+
+function share(tag: string, path: string, ...options: string[]): string[] {
+  const backend = [
+    `local,id=${tag},path=${path.replaceAll(',', ',,')},security_model=none,multidevs=remap`,
+    ...options,
+  ];
+  return ['-fsdev', backend.join(','), '-device', `virtio-9p-pci,fsdev=${tag},mount_tag=${tag}`];
+}
+
+export function qemuCommand(settings: Settings, folders: Folders, image: string, guest: number): string[] {
+  const ports = PORTS.flatMap((name, index) => [
+    ['-chardev', `socket,id=${name},fd=${DESCRIPTORS.firstPort + index}`],
+    ['-device', `virtserialport,chardev=${name},nr=${index + 1}`],
+  ]);
+  const links = (settings.guests === 2 ? settings.drivers : []).flatMap((driver, index) => [
+    ['-netdev', `socket,id=${driver},fd=${DESCRIPTORS.firstLink + index}`],
+    ['-device', `virtio-net-pci,netdev=${driver},mac=${hardwareAddress(driver, guest)},romfile=`],
+  ]);
+  return [
+    ['qemu-system-x86_64', '-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-nic', 'none'],
+    [...accelerator(settings), '-cpu', 'max', '-smp', String(settings.cpus), '-m', String(settings.memoryMebibytes)],
+    ['-kernel', image, '-initrd', `/proc/self/fd/${DESCRIPTORS.initramfs}`, '-append', KERNEL_OPTIONS],
+    ['-serial', 'stdio', '-device', `virtio-serial-pci,max_ports=${PORTS.length + 1}`],
+    ...ports,
+    ...links,
+    share('root', '/', 'readonly=on'),
+    ...folders.writable.map((path, index) => share(`writable${index}`, path)),
+  ].flat();
+}
