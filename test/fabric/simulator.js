@@ -44,6 +44,7 @@ class Simulator {
       PATH: `${process.env.PATH}:/usr/sbin`,
       IBSIM_SOCKNAME: randomUUID(),
       IBSIM_SERVER_NAME: undefined,
+      LD_PRELOAD: undefined,
       OSM_CACHE_DIR: this.directory,
       OSM_TMP_DIR: this.directory,
     };
@@ -61,7 +62,7 @@ class Simulator {
     const log = join(this.directory, 'opensm.log');
     const policy = ['-Q', '-Y', fixture('qos-policy.conf'), '-P', fixture('partitions.conf')];
     this.manager = spawn('opensm', ['-F', '/dev/null', ...policy, '-f', log, '-d2', '-s', '0'], {
-      ...this.clientOptions('manager'),
+      ...this.clientOptions('manager', 'opensm'),
       stdio: 'ignore',
     });
     await once(this.manager, 'spawn');
@@ -78,8 +79,9 @@ class Simulator {
     return end(this.manager, 'SIGTERM');
   }
 
-  clientOptions(host) {
-    const preload = [process.env.LD_PRELOAD, this.preload].filter(Boolean).join(':');
+  clientOptions(host, program) {
+    // A sanitizer's runtime is meant for the addon, and OpenSM does not start under it.
+    const preload = [program === process.execPath && process.env.LD_PRELOAD, this.preload].filter(Boolean).join(':');
     return { cwd: this.directory, env: { ...this.environment, SIM_HOST: host, LD_PRELOAD: preload } };
   }
 
@@ -92,7 +94,12 @@ class Simulator {
 
   /** Runs a program on a simulated host. A crash or a hang shows as a signal's name in `status`. */
   execute(host, program, parameters) {
-    const options = { ...this.clientOptions(host), timeout: 90_000, killSignal: 'SIGKILL', maxBuffer: 2 ** 26 };
+    const options = {
+      ...this.clientOptions(host, program),
+      timeout: 90_000,
+      killSignal: 'SIGKILL',
+      maxBuffer: 2 ** 26,
+    };
     return new Promise((resolve) => {
       execFile(program, parameters.map(String), options, (error, stdout, stderr) =>
         resolve({ status: error ? (error.signal ?? error.code) : 0, stdout, stderr }),
