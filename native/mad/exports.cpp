@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <system_error>
 
@@ -30,8 +31,13 @@ Napi::Value describePort(const Napi::CallbackInfo& info) {
   const std::string device = info[0].As<Napi::String>();
   const Library& umad = library();
   umad_port_t port{};
-  const int result = umad.getPort(device.empty() ? nullptr : device.c_str(), integerOf(info[1]), &port);
-  if (result < 0) throw CallError("umad_get_port", -result);
+  {
+    // ibsim attaches on a process's first call, and aborts if two workers make it at once.
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    const int result = umad.getPort(device.empty() ? nullptr : device.c_str(), integerOf(info[1]), &port);
+    if (result < 0) throw CallError("umad_get_port", -result);
+  }
   const std::unique_ptr<umad_port_t, decltype(umad.releasePort)> release(&port, umad.releasePort);
 
   const std::array<__be64, 2> gid = {port.gid_prefix, port.port_guid};
