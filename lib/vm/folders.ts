@@ -29,7 +29,7 @@ export function planFolders(writable: readonly string[]): Folders {
   const scratch = ['/tmp', '/run', tmpdir()].filter(existsSync).map((path) => realpathSync(path));
   return {
     working: process.cwd(),
-    scratch: [...new Set(scratch)].sort(),
+    scratch: [...new Set(scratch)],
     writable: [...new Set(writable.map(writableFolder))].sort(),
   };
 }

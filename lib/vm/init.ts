@@ -14,9 +14,21 @@ const quote = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
 const portName = (name: Port): string => `vport*p${PORTS.indexOf(name) + 1}`;
 const port = (name: Port): string => `/dev/${portName(name)}`;
 
-/** `/host` is the host's root as it is; `/guest` is what the command sees. */
+// `/host` is the host's root as it is; `/guest` is what the command sees.
+const inHost = (path: string): string => quote(`/host${path}`);
+const inGuest = (path: string): string => quote(`/guest${path}`);
+
+function overlayScript(path: string, index: number): string[] {
+  const [lower, upper, work] = ['lower', 'upper', 'work'].map((part) => `/layers/${part}${index}`);
+  return [
+    `mkdir -m 1777 ${lower} ${upper} ${work}`,
+    // Bound to a plain name first, because mount options cannot hold every path.
+    `mount -o bind ${inHost(path)} ${lower}`,
+    `mount -t overlay -o lowerdir=${lower},upperdir=${upper},workdir=${work} overlay ${inGuest(path)}`,
+  ];
+}
+
 function mountScript({ working, scratch, writable }: Folders): string[] {
-  const inGuest = (path: string): string => quote(`/guest${path}`);
   const underScratch = [...scratch, '/dev/shm'].some((folder) => working.startsWith(`${folder}/`));
   return [
     'mkdir /host /guest /layers',
@@ -31,20 +43,11 @@ function mountScript({ working, scratch, writable }: Folders): string[] {
     'ln -s /proc/self/fd /dev/fd',
     ...['stdin', 'stdout', 'stderr'].map((name, descriptor) => `ln -s fd/${descriptor} /dev/${name}`),
     'mount -t tmpfs tmpfs /layers',
-    ...scratch.flatMap((path, index) => {
-      const [lower, upper, work] = ['lower', 'upper', 'work'].map((part) => `/layers/${part}${index}`);
-      return [
-        `mkdir -m 1777 ${lower} ${upper} ${work}`,
-        // Bound to a plain name first, because mount options cannot hold every path.
-        `mount -o bind ${quote(`/host${path}`)} ${lower}`,
-        `mkdir -p ${inGuest(path)}`,
-        `mount -t overlay -o lowerdir=${lower},upperdir=${upper},workdir=${work} overlay ${inGuest(path)}`,
-      ];
-    }),
-    // Read-only like any other working folder, so that a result written there is refused and not silently lost.
-    ...(underScratch && !scratch.includes(working)
-      ? [`mkdir -p ${inGuest(working)}`, `mount -o bind ${quote(`/host${working}`)} ${inGuest(working)}`]
-      : []),
+    ...[...new Set(underScratch ? [...scratch, working] : scratch)].sort().flatMap((path, index) => [
+      `mkdir -p ${inGuest(path)}`,
+      // The working folder stays read-only, so that a result written there is refused and not silently lost.
+      ...(scratch.includes(path) ? overlayScript(path, index) : [`mount -o bind ${inHost(path)} ${inGuest(path)}`]),
+    ]),
     ...writable.flatMap((path, index) => [
       `mkdir -p ${inGuest(path)}`,
       `mount -t 9p -o ${NINE_P},cache=mmap writable${index} ${inGuest(path)}`,
@@ -83,8 +86,9 @@ printf %s ${quote(hostname())} > /proc/sys/kernel/hostname
 ${modules.map((name) => `insmod /${name}.ko ${parameters[name] ?? ''}`).join('\n')}
 ${mountScript(folders).join('\n')}
 ${networkScript(settings, guest).join('\n')}
-chmod 666 /dev/infiniband/rdma_cm /dev/infiniband/uverbs* /dev/ptmx
+chmod 666 /dev/infiniband/rdma_cm /dev/infiniband/uverbs*
 ulimit -Hn 524288
+for cpu in $(seq 1 ${settings.cpus - 1}); do echo 1 > /sys/devices/system/cpu/cpu$cpu/online; done
 
 until [ -e ${port('errors')} ]; do usleep 10000; done
 exec 3<> "$(echo ${port('control')})"

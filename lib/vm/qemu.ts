@@ -13,6 +13,9 @@ const KERNEL_OPTIONS = [
   'mitigations=off cryptomgr.notests init_on_alloc=0 audit=0',
   // A busy host can make the timer check fail.
   'no_timer_check',
+  // The kernel patches its own code as it boots, and a second emulated CPU can run a stale copy and crash.
+  // So the init script brings the other CPUs up last.
+  'maxcpus=1',
 ].join(' ');
 
 function hasKvm(): boolean {
@@ -25,8 +28,10 @@ function hasKvm(): boolean {
 }
 
 function accelerator({ countInstructions }: Settings): string[] {
-  if (countInstructions) return ['-accel', 'tcg', '-icount', 'shift=0,sleep=off'];
-  return ['-accel', hasKvm() ? 'kvm' : 'tcg,thread=multi'];
+  // Five-level paging makes each emulated page walk longer.
+  const emulated = ['-cpu', 'max,la57=off', '-accel'];
+  if (countInstructions) return [...emulated, 'tcg', '-icount', 'shift=0,sleep=off'];
+  return hasKvm() ? ['-cpu', 'host', '-accel', 'kvm'] : [...emulated, 'tcg,thread=multi'];
 }
 
 function share(tag: string, path: string, ...options: string[]): string[] {
@@ -48,7 +53,7 @@ export function qemuCommand(settings: Settings, folders: Folders, image: string,
   ]);
   return [
     ['qemu-system-x86_64', '-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-nic', 'none'],
-    [...accelerator(settings), '-cpu', 'max', '-smp', String(settings.cpus), '-m', String(settings.memoryMebibytes)],
+    [...accelerator(settings), '-smp', String(settings.cpus), '-m', String(settings.memoryMebibytes)],
     ['-kernel', image, '-initrd', `/proc/self/fd/${DESCRIPTORS.initramfs}`, '-append', KERNEL_OPTIONS],
     ['-serial', 'stdio', '-device', `virtio-serial-pci,max_ports=${PORTS.length + 1}`],
     ...ports,
