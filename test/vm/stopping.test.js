@@ -1,0 +1,44 @@
+const { setTimeout: delay } = require('node:timers/promises');
+const { BOOT_TIMEOUT, isRunning, qemuOf, runVm, startVm } = require('./runner');
+
+jest.setTimeout(BOOT_TIMEOUT);
+
+test('--timeout gives 124, after output that came while the command ran', async () => {
+  const { child, result } = startVm(['--timeout', '3', '--', 'sh', '-c', 'echo started; sleep 1000']);
+  const qemu = await qemuOf(child);
+  expect(await result).toMatchObject({ status: 124, stdout: 'started\n', stderr: expect.stringMatching(/timed out/) });
+  expect(isRunning(qemu)).toBe(false);
+});
+
+test.each([
+  ['SIGINT', 130],
+  ['SIGTERM', 143],
+])('%s ends QEMU before the runner exits with %i', async (signal, status) => {
+  const { child, result } = startVm(['--', 'sleep', '1000']);
+  const qemu = await qemuOf(child);
+  child.kill(signal);
+  expect(await result).toMatchObject({ status });
+  expect(isRunning(qemu)).toBe(false);
+});
+
+test('QEMU ends even when the runner is killed outright', async () => {
+  const { child, said } = startVm(['--', 'sh', '-c', 'echo started; sleep 1000']);
+  await said('stdout', 'started');
+  const qemu = await qemuOf(child);
+  child.kill('SIGKILL');
+  for (let round = 0; round < 100 && isRunning(qemu); round++) await delay(50);
+  expect(isRunning(qemu)).toBe(false);
+});
+
+test('a reader that goes away ends the run, as in a pipeline', async () => {
+  const { child, result, said } = startVm(['--', 'yes']);
+  await said('stdout', 'y\n');
+  child.stdout.destroy();
+  expect(await result).toMatchObject({ status: 141 });
+});
+
+test("a guest that crashes gives 125 and the kernel's last messages", async () => {
+  const { status, stderr } = await runVm(['--', 'sh', '-c', 'echo c > /proc/sysrq-trigger']);
+  expect(status).toBe(125);
+  expect(stderr).toMatch(/The guest vanished[^]*Kernel panic/);
+});
