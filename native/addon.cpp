@@ -1,10 +1,25 @@
 #include <napi.h>
 
+#include "cm/identifier.h"
 #include "mad/exports.h"
+#include "support/resource.h"
+#include "verbs/exports.h"
 
 namespace {
 
 Napi::Object initialize(Napi::Env env, Napi::Object exports) {
+  rdma::Environment::install(env);
+  rdma::exportResources(exports);
+  rdma::exportDevices(exports);
+  rdma::exportProtectionDomains(exports);
+  rdma::exportRegions(exports);
+  rdma::exportWindows(exports);
+  rdma::exportAddressHandles(exports);
+  rdma::exportCompletionQueues(exports);
+  rdma::exportSharedReceiveQueues(exports);
+  rdma::exportQueuePairs(exports);
+  rdma::exportTrials(exports);
+  rdma::exportIdentifiers(exports);
   rdma::exportManagement(env, exports);
   return exports;
 }

@@ -23,13 +23,17 @@ function loadAdvice(cause: Error): string {
 }
 
 /** The addon throws a bare `{ syscall, errno }`; the wording belongs here. */
+export function toRdmaError(error: unknown): unknown {
+  const { syscall, errno } = error as { syscall?: string; errno: number };
+  return syscall === undefined ? error : systemError(syscall, errno);
+}
+
 function withRdmaErrors(call: NativeFunction): NativeFunction {
   return (...parameters) => {
     try {
       return call(...parameters);
     } catch (error) {
-      const { syscall, errno } = error as { syscall?: string; errno: number };
-      throw syscall === undefined ? error : systemError(syscall, errno);
+      throw toRdmaError(error);
     }
   };
 }

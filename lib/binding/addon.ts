@@ -1,0 +1,77 @@
+import { loadAddon } from './load';
+import type * as Native from './types';
+import type { Handle } from './types';
+
+interface Addon {
+  /** The addon holds the listener weakly. */
+  listen(handle: Handle, listener: Native.Listener): void;
+  /** Closes it and all that depends on it, and returns their listeners, children first. */
+  close(handle: Handle): Native.Listener[];
+  /** Closes it once no work holds it. */
+  abandon(handle: Handle): void;
+
+  listDevices(): Native.NativeIdentity[];
+  openDevice(name: string): Handle;
+  queryDevice<Limits>(device: Handle): Native.NativeDevice<Limits>;
+  queryPort(device: Handle, port: number): Native.NativePort;
+  queryGids(device: Handle, capacity: number): Native.NativeGid[];
+  queryPkey(device: Handle, port: number, index: number): number;
+  tryQueuePair(device: Handle, type: number, inlineBytes: number, extendedOperations: number): void;
+  tryPost(device: Handle, type: number, inlineBytes: number, extendedOperations: number, opcode: number): boolean;
+
+  createProtectionDomain(device: Handle): Handle;
+  createRegion(domain: Handle, memory: number | DataView, access: number): Native.RegionHandle;
+  createRegionAsync(domain: Handle, memory: number | DataView, access: number): Promise<Native.RegionHandle>;
+  createDmabufRegion(domain: Handle, fd: number, offset: number, length: number, access: number): Native.RegionHandle;
+  prefetch(region: Handle, offset: number, length: number, write: boolean): void;
+  createWindow(domain: Handle, type: number): Native.HeldHandle;
+  queryWindow(window: Handle): { binding: boolean; key?: number };
+  createAddressHandle(domain: Handle, address: Native.NativeAddress): Native.HeldHandle;
+
+  createCompletionQueue(
+    device: Handle,
+    depth: number,
+    ring: Int32Array,
+    capacity: number,
+  ): Native.CompletionQueueHandle;
+  resizeCompletionQueue(queue: Handle, depth: number): void;
+  createSharedReceiveQueue(
+    domain: Handle,
+    shape: Native.QueueShape,
+    datagram: boolean,
+  ): Native.SharedReceiveQueueHandle;
+  setLowWaterMark(queue: Handle, count: number): void;
+  createQueuePair(
+    domain: Handle,
+    completions: Handle,
+    shared: Handle | undefined,
+    options: Native.NativeQueuePairOptions,
+  ): Native.QueuePairHandle;
+  modifyQueuePair(queuePair: Handle, attributes: Partial<Native.NativeAttributes>, mask: number): void;
+  queryQueuePair(queuePair: Handle, mask: number): Native.NativeAttributes;
+  attachMulticast(queuePair: Handle, gid: Buffer, lid: number): void;
+  detachMulticast(queuePair: Handle, gid: Buffer, lid: number): void;
+
+  createIdentifier(portSpace: number): Handle;
+  setIdentifierOption(identifier: Handle, option: number, value: number): void;
+  bindAddress(identifier: Handle, address: Buffer): void;
+  startListening(identifier: Handle, backlog: number): void;
+  resolveAddress(identifier: Handle, source: Buffer | undefined, destination: Buffer, timeout: number): void;
+  resolveRoute(identifier: Handle, timeout: number): void;
+  queryIdentifier(identifier: Handle): Native.NativeIdentifier;
+  attributesForState(identifier: Handle, state: number): { attributes: Native.NativeAttributes; mask: number };
+  attachQueuePair(identifier: Handle, queuePair: Handle): void;
+  keepAlive(identifier: Handle, alive: boolean): void;
+  connect(identifier: Handle, parameters: Native.ConnectionParameters, privateData: Buffer): void;
+  establish(identifier: Handle): void;
+  accept(identifier: Handle, parameters: Native.ConnectionParameters, privateData: Buffer): void;
+  reject(identifier: Handle, privateData: Buffer): void;
+  disconnect(identifier: Handle): void;
+  notifyEstablished(identifier: Handle): void;
+  joinMulticast(identifier: Handle, group: Buffer): void;
+  leaveMulticast(identifier: Handle, group: Buffer): void;
+}
+
+export function addon(): Addon {
+  return loadAddon<Addon>();
+}

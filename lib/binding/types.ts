@@ -1,0 +1,180 @@
+import type { Notice } from './layout';
+
+// The addon's data, in verbs' own codes.
+
+declare const brand: unique symbol;
+
+/** A type-tagged native object. Collecting it closes the resource. */
+export interface Handle {
+  readonly [brand]: true;
+}
+
+export type Listener = (notice: Notice, value: number, detail?: unknown) => void;
+
+export interface HeldHandle extends Handle {
+  /** The slot and generation by which descriptors name it. */
+  readonly ticket: number;
+}
+
+export interface RegionHandle extends HeldHandle {
+  readonly address: bigint;
+  readonly key: number;
+  readonly buffer?: ArrayBuffer;
+}
+
+export interface CompletionQueueHandle extends Handle {
+  readonly poll: () => void;
+  readonly wait: () => void;
+  readonly rest: () => void;
+}
+
+export interface QueuePairHandle extends Handle {
+  readonly number: number;
+  readonly sendSlot: number;
+  readonly receiveSlot: number;
+  readonly postSends: () => void;
+  readonly postReceives: () => void;
+}
+
+export interface SharedReceiveQueueHandle extends Handle {
+  readonly slot: number;
+  readonly post: () => void;
+}
+
+export interface QueueShape {
+  ring: Int32Array;
+  depth: number;
+  segments: number;
+}
+
+export interface NativeQueuePairOptions {
+  type: number;
+  extendedOperations: number;
+  maxInlineBytes: number;
+  sends: QueueShape;
+  receives: QueueShape;
+}
+
+export interface NativeIdentity {
+  name: string;
+  guid: Buffer;
+  transport: number;
+}
+
+export interface NativeDevice<Limits> extends NativeIdentity {
+  limits: Limits;
+  firmwareVersion: string;
+  vendorId: number;
+  partId: number;
+  portCount: number;
+  flags: bigint;
+  atomics: boolean;
+  onDemandPaging: boolean;
+}
+
+export interface NativePort {
+  state: number;
+  mtu: number;
+  maxMtu: number;
+  maxMessageBytes: number;
+  lid: number;
+  lidMaskBits: number;
+  subnetManagerLid: number;
+  width: number;
+  speed: number;
+  gidCount: number;
+  pkeyCount: number;
+  ethernet: boolean;
+  needsRouteHeader: boolean;
+}
+
+export interface NativeGid {
+  port: number;
+  index: number;
+  type: number;
+  gid: Buffer;
+  networkInterface?: string;
+}
+
+export interface NativeAddress {
+  port: number;
+  lid: number;
+  sourcePathBits: number;
+  serviceLevel: number;
+  rate: number;
+  global: number;
+  gid: Buffer;
+  gidIndex: number;
+  flowLabel: number;
+  hopLimit: number;
+  trafficClass: number;
+}
+
+export interface NativeAttributes {
+  state: number;
+  port: number;
+  pkeyIndex: number;
+  queueKey: number;
+  access: number;
+  address: NativeAddress;
+  mtu: number;
+  remoteQueuePairNumber: number;
+  receiveSequenceNumber: number;
+  sendSequenceNumber: number;
+  readDepth: number;
+  responderDepth: number;
+  ackTimeout: number;
+  retryCount: number;
+  receiverNotReadyRetryCount: number;
+  receiverNotReadyDelay: number;
+  notifyWhenDrained: number;
+  migrationState: number;
+  alternateAddress: NativeAddress;
+  alternatePort: number;
+  alternatePkeyIndex: number;
+  alternateAckTimeout: number;
+}
+
+export interface NativePath {
+  sourceGid: Buffer;
+  destinationGid: Buffer;
+  sourceLid: number;
+  destinationLid: number;
+  pkey: number;
+  flowLabel: number;
+  serviceLevel: number;
+  trafficClass: number;
+  hopLimit: number;
+  mtu: number;
+  rate: number;
+  packetLifetime: number;
+}
+
+export interface NativeIdentifier {
+  local: Buffer;
+  remote: Buffer;
+  port: number;
+  device?: string;
+  path?: NativePath;
+}
+
+export interface ConnectionParameters {
+  queuePairNumber: number;
+  sharesReceives: boolean;
+  readDepth: number;
+  responderDepth: number;
+  retryCount: number;
+  receiverNotReadyRetryCount: number;
+}
+
+/** An rdma_cm event. The depths come with connections, the address and keys with datagrams. */
+export interface EventDetail {
+  status: number;
+  privateData: Buffer;
+  request: Handle;
+  readDepth: number;
+  responderDepth: number;
+  address: NativeAddress;
+  queuePairNumber: number;
+  queueKey: number;
+}

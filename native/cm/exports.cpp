@@ -1,0 +1,184 @@
+#include <endian.h>
+
+#include <cstring>
+
+#include "cm/identifier.h"
+#include "verbs/attributes.h"
+
+namespace rdma {
+namespace {
+
+Identifier& identifierFrom(Call call) { return Resource::from<Identifier>(call[0]); }
+
+// A socket address, as lib/cm/socket-address.ts encodes it.
+class Address {
+ public:
+  explicit Address(const Napi::Value& value) : given_(!value.IsUndefined()) {
+    if (!given_) return;
+    const auto bytes = value.As<Napi::Uint8Array>();
+    std::memcpy(&storage_, bytes.Data(), std::min(bytes.ByteLength(), sizeof storage_));
+  }
+
+  sockaddr* get() { return given_ ? reinterpret_cast<sockaddr*>(&storage_) : nullptr; }
+
+ private:
+  bool given_;
+  sockaddr_storage storage_{};
+};
+
+std::vector<uint8_t> privateDataFrom(const Napi::Value& value) {
+  const auto bytes = value.As<Napi::Uint8Array>();
+  // The length field has 8 bits, and would wrap.
+  if (bytes.ByteLength() > UINT8_MAX) throw SystemError("copying private data", EMSGSIZE);
+  return {bytes.Data(), bytes.Data() + bytes.ByteLength()};
+}
+
+rdma_conn_param parametersFrom(const Napi::Value& value, const std::vector<uint8_t>& privateData) {
+  const auto given = value.As<Napi::Object>();
+  rdma_conn_param parameters{};
+  parameters.private_data = privateData.data();
+  parameters.private_data_len = privateData.size();
+  parameters.qp_num = integerOf(given["queuePairNumber"]);
+  parameters.srq = booleanOf(given["sharesReceives"]) ? 1 : 0;
+  parameters.initiator_depth = integerOf<uint8_t>(given["readDepth"]);
+  parameters.responder_resources = integerOf<uint8_t>(given["responderDepth"]);
+  parameters.retry_count = integerOf<uint8_t>(given["retryCount"]);
+  parameters.rnr_retry_count = integerOf<uint8_t>(given["receiverNotReadyRetryCount"]);
+  parameters.flow_control = 1;
+  return parameters;
+}
+
+Napi::Object createIdentifier(Call call) {
+  Environment& environment = Environment::of(call.Env());
+  rdma_cm_id* id = nullptr;
+  checkErrno("rdma_create_id", rdma_create_id(EventChannel::of(environment).verbs().get(), &id, nullptr,
+                                              integerOf<rdma_port_space>(call[0])));
+  return Resource::open<Identifier>(environment, id).expose();
+}
+
+void setIdentifierOption(Call call) {
+  const int option = integerOf<int>(call[1]);
+  int word = integerOf<int>(call[2]);
+  auto byte = static_cast<uint8_t>(word);
+  const bool isByte = option == RDMA_OPTION_ID_TOS || option == RDMA_OPTION_ID_ACK_TIMEOUT;
+  checkErrno("rdma_set_option", rdma_set_option(identifierFrom(call).verbs(), RDMA_OPTION_ID, option,
+                                                isByte ? static_cast<void*>(&byte) : &word, isByte ? 1 : sizeof word));
+}
+
+void bindAddress(Call call) {
+  checkErrno("rdma_bind_addr",
+             rdma_bind_addr(identifierFrom(call).verbs(), Address(call[1].As<Napi::Uint8Array>()).get()));
+}
+
+void startListening(Call call) {
+  checkErrno("rdma_listen", rdma_listen(identifierFrom(call).verbs(), integerOf<int>(call[1])));
+}
+
+void resolveAddress(Call call) {
+  checkErrno("rdma_resolve_addr", rdma_resolve_addr(identifierFrom(call).verbs(), Address(call[1]).get(),
+                                                    Address(call[2]).get(), integerOf<int>(call[3])));
+}
+
+void resolveRoute(Call call) { identifierFrom(call).resolveRoute(integerOf<int>(call[1])); }
+
+Napi::Object describePath(Napi::Env env, const ibv_sa_path_rec& record) {
+  Napi::Object path = Napi::Object::New(env);
+  path["sourceGid"] = copyOf(env, &record.sgid, sizeof record.sgid);
+  path["destinationGid"] = copyOf(env, &record.dgid, sizeof record.dgid);
+  path["sourceLid"] = be16toh(record.slid);
+  path["destinationLid"] = be16toh(record.dlid);
+  path["pkey"] = be16toh(record.pkey);
+  path["flowLabel"] = be32toh(record.flow_label);
+  path["serviceLevel"] = record.sl;
+  path["trafficClass"] = record.traffic_class;
+  path["hopLimit"] = record.hop_limit;
+  path["mtu"] = record.mtu;
+  path["rate"] = record.rate;
+  path["packetLifetime"] = record.packet_life_time;
+  return path;
+}
+
+Napi::Object queryIdentifier(Call call) {
+  const rdma_cm_id* id = identifierFrom(call).verbs();
+  const Napi::Env env = call.Env();
+  Napi::Object result = Napi::Object::New(env);
+  result["local"] = copyOf(env, &id->route.addr.src_storage, sizeof(sockaddr_storage));
+  result["remote"] = copyOf(env, &id->route.addr.dst_storage, sizeof(sockaddr_storage));
+  result["port"] = id->port_num;
+  if (id->verbs != nullptr) result["device"] = ibv_get_device_name(id->verbs->device);
+  if (id->route.num_paths > 0 && id->route.path_rec != nullptr) result["path"] = describePath(env, *id->route.path_rec);
+  return result;
+}
+
+// The attributes and mask that rdma_cm wants for a queue pair's next state.
+Napi::Object attributesForState(Call call) {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = integerOf<ibv_qp_state>(call[1]);
+  int mask = 0;
+  checkErrno("rdma_init_qp_attr", rdma_init_qp_attr(identifierFrom(call).boundVerbs(), &attributes, &mask));
+  Napi::Object result = Napi::Object::New(call.Env());
+  result["attributes"] = toObject(call.Env(), attributes);
+  result["mask"] = mask;
+  return result;
+}
+
+void attachQueuePair(Call call) { identifierFrom(call).attach(Resource::from<QueuePair>(call[1])); }
+
+void keepAlive(Call call) { identifierFrom(call).keepAlive(booleanOf(call[1])); }
+
+void connect(Call call) {
+  std::vector<uint8_t> privateData = privateDataFrom(call[2]);
+  const rdma_conn_param parameters = parametersFrom(call[1], privateData);
+  identifierFrom(call).connect(parameters, std::move(privateData));
+}
+
+void establish(Call call) { checkErrno("rdma_establish", rdma_establish(identifierFrom(call).boundVerbs())); }
+
+void accept(Call call) {
+  const std::vector<uint8_t> privateData = privateDataFrom(call[2]);
+  rdma_conn_param parameters = parametersFrom(call[1], privateData);
+  checkErrno("rdma_accept", rdma_accept(identifierFrom(call).boundVerbs(), &parameters));
+}
+
+void reject(Call call) {
+  const std::vector<uint8_t> privateData = privateDataFrom(call[1]);
+  checkErrno("rdma_reject", rdma_reject(identifierFrom(call).boundVerbs(), privateData.data(), privateData.size()));
+}
+
+void disconnect(Call call) { checkErrno("rdma_disconnect", rdma_disconnect(identifierFrom(call).boundVerbs())); }
+
+// Fails harmlessly if the connection is established already.
+void notifyEstablished(Call call) { rdma_notify(identifierFrom(call).boundVerbs(), IBV_EVENT_COMM_EST); }
+
+void joinMulticast(Call call) {
+  checkErrno("rdma_join_multicast",
+             rdma_join_multicast(identifierFrom(call).boundVerbs(), Address(call[1]).get(), nullptr));
+}
+
+// librdmacm frees its record of a membership only here.
+void leaveMulticast(Call call) { rdma_leave_multicast(identifierFrom(call).boundVerbs(), Address(call[1]).get()); }
+
+}  // namespace
+
+void exportIdentifiers(Napi::Object exports) {
+  define(exports, "createIdentifier", createIdentifier);
+  define(exports, "setIdentifierOption", setIdentifierOption);
+  define(exports, "bindAddress", bindAddress);
+  define(exports, "startListening", startListening);
+  define(exports, "resolveAddress", resolveAddress);
+  define(exports, "resolveRoute", resolveRoute);
+  define(exports, "queryIdentifier", queryIdentifier);
+  define(exports, "attributesForState", attributesForState);
+  define(exports, "attachQueuePair", attachQueuePair);
+  define(exports, "keepAlive", keepAlive);
+  define(exports, "connect", connect);
+  define(exports, "establish", establish);
+  define(exports, "accept", accept);
+  define(exports, "reject", reject);
+  define(exports, "disconnect", disconnect);
+  define(exports, "notifyEstablished", notifyEstablished);
+  define(exports, "joinMulticast", joinMulticast);
+  define(exports, "leaveMulticast", leaveMulticast);
+}
+
+}  // namespace rdma

@@ -1,0 +1,210 @@
+#include "verbs/completion-queue.h"
+
+#include <algorithm>
+
+#include "verbs/exports.h"
+#include "verbs/queue-pair.h"
+
+namespace rdma {
+namespace {
+
+constexpr uint32_t kMaxSpinBackoff = 255;
+
+}  // namespace
+
+CompletionQueue::CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity)
+    : Resource(device.environment(), kKind),
+      queues_(environment().shared<WorkQueue::Table>()),
+      ring_(std::in_place, ring, CompletionHeader::kWords + Completion::kWords * capacity),
+      channel_(own("ibv_create_comp_channel", ibv_create_comp_channel(device.verbs().get()), ibv_destroy_comp_channel,
+                   device.verbs())),
+      verbs_(own("ibv_create_cq", ibv_create_cq(device.verbs().get(), depth, contextOf(id()), channel_.get(), 0),
+                 ibv_destroy_cq, channel_)),
+      taken_(capacity) {
+  poller_.emplace(environment().loop(), channel_->fd, [this] { onReadable(); });
+  dependOn(device);
+}
+
+void CompletionQueue::release() {
+  poller_.reset();
+  verbs_.reset();
+  channel_.reset();
+  ring_.reset();
+  backlog_.clear();
+}
+
+// Takes completions from the device into `taken_`.
+[[gnu::always_inline]] inline uint32_t CompletionQueue::take(uint32_t limit) {
+  const int count = ibv_poll_cq(verbs_.get(), static_cast<int>(limit), taken_.data());
+  if (count < 0) {
+    for (const auto& [number, queuePair] : queuePairs) {
+      if (!queuePair->hasFailed()) failing_.push_back(number);
+    }
+    return 0;
+  }
+  for (const ibv_wc *completion = taken_.data(), *end = completion + count; completion != end; completion++) {
+    if (completion->status == IBV_WC_SUCCESS) continue;
+    // A late flush of work that was already reported must not fail a queue pair that has been reset since.
+    const WorkQueue* queue = queueOf(*completion);
+    if (queue != nullptr && queue->awaits(completion->wr_id)) failing_.push_back(completion->qp_num);
+  }
+  return count;
+}
+
+void CompletionQueue::failQueuePairs() {
+  for (const uint32_t number : std::exchange(failing_, {})) {
+    const auto found = queuePairs.find(number);
+    if (found != queuePairs.end() && !found->second->hasFailed()) found->second->fail();
+  }
+}
+
+void CompletionQueue::drain() {
+  const auto capacity = static_cast<uint32_t>(taken_.size());
+  // One queue's worth covers all that was there at the start, however fast more arrives.
+  for (int64_t remaining = verbs_->cqe; remaining >= 0; remaining -= capacity) {
+    const uint32_t count = take(capacity);
+    backlog_.insert(backlog_.end(), taken_.begin(), taken_.begin() + count);
+    if (count < capacity) break;
+  }
+  if (!backlog_.empty() && std::exchange(waiting_, false)) tellLater(Notice::kWake);
+}
+
+void CompletionQueue::add(const ibv_wc& completion) {
+  backlog_.push_back(completion);
+  if (std::exchange(waiting_, false)) tellLater(Notice::kWake);
+}
+
+void CompletionQueue::dropStale() {
+  auto isStale = [this](const ibv_wc& completion) { return queueOf(completion) == nullptr; };
+  backlog_.erase(std::remove_if(backlog_.begin(), backlog_.end(), isStale), backlog_.end());
+}
+
+void CompletionQueue::poll() {
+  if (!ring_) return;
+  const uint32_t limit = std::min((*ring_)[CompletionHeader::kLimit], static_cast<uint32_t>(taken_.size()));
+  uint32_t* record = ring_->words() + CompletionHeader::kWords;
+  uint32_t count = 0;
+  auto deliver = [&](const ibv_wc& completion) {
+    WorkQueue* queue = queueOf(completion);
+    if (queue == nullptr || !queue->complete(completion, record)) return;
+    record += Completion::kWords;
+    count++;
+  };
+
+  // A failed completion may be reported only once its queue pair has stopped.
+  for (bool more = true; more && count < limit;) {
+    if (!failing_.empty()) {
+      failQueuePairs();
+    } else if (!backlog_.empty()) {
+      deliver(backlog_.front());
+      backlog_.pop_front();
+    } else {
+      const uint32_t wanted = limit - count;
+      const uint32_t taken = take(wanted);
+      if (failing_.empty()) {
+        std::for_each_n(taken_.begin(), taken, deliver);
+        more = taken == wanted;
+      } else {
+        backlog_.insert(backlog_.end(), taken_.begin(), taken_.begin() + taken);
+      }
+    }
+  }
+  (*ring_)[CompletionHeader::kCount] = count;
+}
+
+bool CompletionQueue::look() {
+  if (((*ring_)[CompletionHeader::kWaitFlags] & Wait::kPeek) == 0) {
+    poll();
+  } else {
+    if (backlog_.empty()) drain();
+    (*ring_)[CompletionHeader::kCount] = backlog_.size() + failing_.size();
+  }
+  return (*ring_)[CompletionHeader::kCount] != 0;
+}
+
+// Spinning pays only while completions come quickly, so each miss doubles the number of waits that go without.
+bool CompletionQueue::spin() {
+  const uint32_t nanoseconds = (*ring_)[CompletionHeader::kSpinNanoseconds];
+  if (nanoseconds == 0) return false;
+  if (spinsToSkip_ > 0) {
+    spinsToSkip_--;
+    return false;
+  }
+  const uint64_t deadline = uv_hrtime() + nanoseconds;
+  do {
+    if (look()) {
+      spinBackoff_ /= 2;
+      return true;
+    }
+  } while (uv_hrtime() < deadline);
+  spinsToSkip_ = spinBackoff_ = std::min(spinBackoff_ * 2 + 1, kMaxSpinBackoff);
+  return false;
+}
+
+void CompletionQueue::wait() {
+  if (!ring_) return;
+  waiting_ = false;
+  if (look() || spin()) return;
+  const uint32_t flags = (*ring_)[CompletionHeader::kWaitFlags];
+  const Armed wanted = (flags & Wait::kSolicitedOnly) != 0 ? Armed::kSolicited : Armed::kAny;
+  if (armed_ < wanted) {
+    armed_ = wanted;
+    if (ibv_req_notify_cq(verbs_.get(), wanted == Armed::kSolicited ? 1 : 0) != 0) {
+      environment().mailbox()->send({id(), Notice::kDeviceEvent, IBV_EVENT_CQ_ERR});
+    }
+    // Arming concerns only later completions.
+    if (look()) return;
+  }
+  waiting_ = true;
+  poller_->keepAlive((flags & Wait::kKeepAlive) != 0);
+}
+
+void CompletionQueue::rest() {
+  waiting_ = false;
+  if (poller_) poller_->keepAlive(false);
+}
+
+void CompletionQueue::onReadable() {
+  ibv_cq* queue = nullptr;
+  void* context = nullptr;
+  if (ibv_get_cq_event(channel_.get(), &queue, &context) == 0) {
+    // Destroying the queue waits until every event is acknowledged, so this comes before any JavaScript.
+    ibv_ack_cq_events(queue, 1);
+    armed_ = Armed::kNo;
+    if (waiting_) {
+      rest();
+      tell(Notice::kWake, 0);
+    }
+  } else if (errno != EAGAIN && errno != EINTR) {
+    poller_->stop();
+    tell(Notice::kDeviceEvent, IBV_EVENT_CQ_ERR);
+  }
+}
+
+namespace {
+
+// Takes a device, a depth, a ring and the ring's capacity.
+Napi::Object createCompletionQueue(Call call) {
+  auto& device = Resource::from<Device>(call[0]);
+  auto& queue = Resource::open<CompletionQueue>(device, integerOf<int>(call[1]), call[2], integerOf(call[3]));
+  Napi::Object handle = queue.expose();
+  handle["poll"] = queue.bind<CompletionQueue, &CompletionQueue::poll>(&queue);
+  handle["wait"] = queue.bind<CompletionQueue, &CompletionQueue::wait>(&queue);
+  handle["rest"] = queue.bind<CompletionQueue, &CompletionQueue::rest>(&queue);
+  return handle;
+}
+
+void resizeCompletionQueue(Call call) {
+  auto& queue = Resource::from<CompletionQueue>(call[0]);
+  queue.drain();
+  checkReturned("ibv_resize_cq", ibv_resize_cq(queue.verbs().get(), integerOf<int>(call[1])));
+}
+
+}  // namespace
+
+void exportCompletionQueues(Napi::Object exports) {
+  define(exports, "createCompletionQueue", createCompletionQueue);
+  define(exports, "resizeCompletionQueue", resizeCompletionQueue);
+}
+
+}  // namespace rdma

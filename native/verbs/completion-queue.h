@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+#include <unordered_map>
+
+#include "verbs/work-queue.h"
+
+namespace rdma {
+
+class CompletionQueue final : public Resource {
+ public:
+  static constexpr Kind kKind = Kind::kCompletionQueue;
+
+  // `capacity` is how many completions the ring holds.
+  CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity);
+
+  const Handle<ibv_cq>& verbs() const { return verbs_; }
+
+  // Moves completions into the ring.
+  void poll();
+  // Polls, for a short while if need be. If there is nothing, the listener is woken when there is.
+  void wait();
+  // Nobody waits any more.
+  void rest();
+
+  // Empties the device's queue into the backlog, which frees its room and saves what a reset would erase.
+  void drain();
+  // Adds a completion of the library's making.
+  void add(const ibv_wc& completion);
+  // Drops what the backlog has for closed queues.
+  void dropStale();
+  // Forgets failures seen under a queue pair number that is about to be used afresh.
+  void pardon(uint32_t number) {
+    failing_.erase(std::remove(failing_.begin(), failing_.end(), number), failing_.end());
+  }
+
+  std::unordered_map<uint32_t, QueuePair*> queuePairs;
+
+ private:
+  void release() override;
+  void onReadable();
+  uint32_t take(uint32_t limit);
+  void failQueuePairs();
+  bool look();
+  bool spin();
+  WorkQueue* queueOf(const ibv_wc& completion) const { return queues_.find(completion.wr_id >> 32); }
+
+  const WorkQueue::Table& queues_;
+  std::optional<Ring> ring_;
+  Handle<ibv_comp_channel> channel_;
+  Handle<ibv_cq> verbs_;
+  std::optional<Poller> poller_;
+  std::vector<ibv_wc> taken_;
+  // Completions that come before any still in the device's queue.
+  std::deque<ibv_wc> backlog_;
+  // The numbers of queue pairs seen to have failed.
+  std::vector<uint32_t> failing_;
+  enum class Armed : uint8_t { kNo, kSolicited, kAny } armed_ = Armed::kNo;
+  bool waiting_ = false;
+  uint32_t spinBackoff_ = 0;
+  uint32_t spinsToSkip_ = 0;
+};
+
+}  // namespace rdma

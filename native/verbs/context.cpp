@@ -1,0 +1,85 @@
+#include "verbs/context.h"
+
+#include <map>
+
+#include "support/resource.h"
+
+namespace rdma {
+namespace {
+
+using OpenContexts = std::map<std::string, std::weak_ptr<Context>>;
+
+// The id of the resource that an event concerns, or 0 for a port or the whole device.
+uint64_t subjectOf(const ibv_async_event& event) {
+  switch (event.event_type) {
+    case IBV_EVENT_CQ_ERR:
+      return idOf(event.element.cq->cq_context);
+    case IBV_EVENT_SRQ_ERR:
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+      return idOf(event.element.srq->srq_context);
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+    case IBV_EVENT_COMM_EST:
+    case IBV_EVENT_SQ_DRAINED:
+    case IBV_EVENT_PATH_MIG:
+    case IBV_EVENT_PATH_MIG_ERR:
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+      return idOf(event.element.qp->qp_context);
+    default:
+      return 0;
+  }
+}
+
+}  // namespace
+
+DeviceList listDevices() {
+  return {checkPointer("ibv_get_device_list", ibv_get_device_list(nullptr)), ibv_free_device_list};
+}
+
+std::shared_ptr<Context> Context::open(Environment& environment, const std::string& name) {
+  std::weak_ptr<Context>& known = environment.shared<OpenContexts>()[name];
+  if (auto context = known.lock(); context && !context->lost_) return context;
+  const DeviceList list = listDevices();
+  for (ibv_device** device = list.get(); *device != nullptr; device++) {
+    if (name != ibv_get_device_name(*device)) continue;
+    auto context =
+        std::make_shared<Context>(environment, own("ibv_open_device", ibv_open_device(*device), ibv_close_device));
+    known = context;
+    return context;
+  }
+  throw SystemError("ibv_open_device", ENODEV);
+}
+
+Context::Context(Environment& environment, Handle<ibv_context> verbs)
+    : environment_(environment),
+      verbs_(std::move(verbs)),
+      poller_(environment.loop(), verbs_->async_fd, [this] { readEvent(); }) {}
+
+void Context::readEvent() {
+  const auto self = shared_from_this();
+  ibv_async_event event{};
+  uint64_t subject = 0;
+  if (ibv_get_async_event(verbs_.get(), &event) == 0) {
+    subject = subjectOf(event);
+    // Destroying an object waits for its events to be acknowledged, so this comes before any JavaScript.
+    ibv_ack_async_event(&event);
+  } else if (errno == EAGAIN || errno == EINTR) {
+    return;
+  } else {
+    poller_.stop();
+    event.event_type = IBV_EVENT_DEVICE_FATAL;
+  }
+
+  if (subject != 0) return deliver(subject, event.event_type, 0);
+  if (event.event_type == IBV_EVENT_DEVICE_FATAL) lost_ = true;
+  for (const uint64_t device : std::set(devices)) deliver(device, event.event_type, event.element.port_num);
+}
+
+void Context::deliver(uint64_t id, ibv_event_type type, int port) {
+  const auto resource = environment_.find(id);
+  if (resource)
+    resource->tell(Notice::kDeviceEvent, type, [port](Napi::Env env) { return Napi::Number::New(env, port); });
+}
+
+}  // namespace rdma

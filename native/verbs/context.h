@@ -1,0 +1,41 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <set>
+#include <string>
+
+#include "support/environment.h"
+#include "support/poller.h"
+#include "verbs/handle.h"
+
+namespace rdma {
+
+using DeviceList = std::unique_ptr<ibv_device*[], decltype(&ibv_free_device_list)>;
+
+// Ends with a null pointer.
+DeviceList listDevices();
+
+// An open device, shared by one thread's handles to it. It reads and acknowledges the asynchronous events.
+class Context : public std::enable_shared_from_this<Context> {
+ public:
+  static std::shared_ptr<Context> open(Environment& environment, const std::string& name);
+  Context(Environment& environment, Handle<ibv_context> verbs);
+
+  const Handle<ibv_context>& verbs() const { return verbs_; }
+
+  // The ids of the resources that hear of port and device events.
+  std::set<uint64_t> devices;
+
+ private:
+  void readEvent();
+  void deliver(uint64_t id, ibv_event_type type, int port);
+
+  Environment& environment_;
+  Handle<ibv_context> verbs_;
+  Poller poller_;
+  bool lost_ = false;
+};
+
+}  // namespace rdma

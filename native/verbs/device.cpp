@@ -1,0 +1,132 @@
+#include "verbs/device.h"
+
+#include <endian.h>
+#include <net/if.h>
+
+#include <array>
+
+#include "verbs/exports.h"
+
+namespace rdma {
+namespace {
+
+Napi::Object identify(Napi::Env env, ibv_device* device) {
+  Napi::Object identity = Napi::Object::New(env);
+  const __be64 guid = ibv_get_device_guid(device);
+  identity["name"] = ibv_get_device_name(device);
+  identity["guid"] = copyOf(env, &guid, sizeof guid);
+  identity["transport"] = static_cast<int>(device->transport_type);
+  return identity;
+}
+
+Napi::Array identifyDevices(Call call) {
+  const DeviceList list = listDevices();
+  Napi::Array devices = Napi::Array::New(call.Env());
+  for (uint32_t index = 0; list[index] != nullptr; index++) devices[index] = identify(call.Env(), list[index]);
+  return devices;
+}
+
+Napi::Object openDevice(Call call) {
+  return Resource::open<Device>(Environment::of(call.Env()), call[0].As<Napi::String>().Utf8Value()).expose();
+}
+
+ibv_context* contextFrom(Call call) { return Resource::from<Device>(call[0]).verbs().get(); }
+
+Napi::Object queryDevice(Call call) {
+  ibv_device_attr_ex extended{};
+  checkReturned("ibv_query_device_ex", ibv_query_device_ex(contextFrom(call), nullptr, &extended));
+  const ibv_device_attr& device = extended.orig_attr;
+  const Napi::Env env = call.Env();
+
+  Napi::Object limits = Napi::Object::New(env);
+  limits["maxRegionBytes"] = Napi::BigInt::New(env, device.max_mr_size);
+  limits["maxRegions"] = device.max_mr;
+  limits["maxWindows"] = device.max_mw;
+  limits["maxProtectionDomains"] = device.max_pd;
+  limits["maxQueuePairs"] = device.max_qp;
+  limits["maxQueueDepth"] = device.max_qp_wr;
+  limits["maxSegments"] = device.max_sge;
+  limits["maxReadSegments"] = device.max_sge_rd;
+  limits["maxReadDepth"] = device.max_qp_init_rd_atom;
+  limits["maxResponderDepth"] = device.max_qp_rd_atom;
+  limits["maxCompletionQueues"] = device.max_cq;
+  limits["maxCompletionQueueDepth"] = device.max_cqe;
+  limits["maxSharedReceiveQueues"] = device.max_srq;
+  limits["maxSharedReceiveQueueDepth"] = device.max_srq_wr;
+  limits["maxSharedReceiveQueueSegments"] = device.max_srq_sge;
+  limits["maxAddressHandles"] = device.max_ah;
+  limits["maxMulticastGroups"] = device.max_mcast_grp;
+
+  Napi::Object result = identify(env, contextFrom(call)->device);
+  result["limits"] = limits;
+  result["firmwareVersion"] = std::string(device.fw_ver, strnlen(device.fw_ver, sizeof device.fw_ver));
+  result["vendorId"] = device.vendor_id;
+  result["partId"] = device.vendor_part_id;
+  result["portCount"] = device.phys_port_cnt;
+  result["flags"] = Napi::BigInt::New(env, extended.device_cap_flags_ex | device.device_cap_flags);
+  result["atomics"] = device.atomic_cap != IBV_ATOMIC_NONE;
+  result["onDemandPaging"] = (extended.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
+  return result;
+}
+
+Napi::Object queryPort(Call call) {
+  ibv_port_attr port{};
+  checkReturned("ibv_query_port", ibv_query_port(contextFrom(call), integerOf<uint8_t>(call[1]), &port));
+  Napi::Object result = Napi::Object::New(call.Env());
+  result["state"] = static_cast<int>(port.state);
+  result["mtu"] = static_cast<int>(port.active_mtu);
+  result["maxMtu"] = static_cast<int>(port.max_mtu);
+  result["maxMessageBytes"] = port.max_msg_sz;
+  result["lid"] = port.lid;
+  result["lidMaskBits"] = port.lmc;
+  result["subnetManagerLid"] = port.sm_lid;
+  result["width"] = port.active_width;
+  result["speed"] = port.active_speed;
+  result["gidCount"] = port.gid_tbl_len;
+  result["pkeyCount"] = port.pkey_tbl_len;
+  result["ethernet"] = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+  result["needsRouteHeader"] = (port.flags & IBV_QPF_GRH_REQUIRED) != 0;
+  return result;
+}
+
+// Every port's entries in one call, without the holes.
+Napi::Array queryGids(Call call) {
+  std::vector<ibv_gid_entry> entries(integerOf(call[1]));
+  const ssize_t count = ibv_query_gid_table(contextFrom(call), entries.data(), entries.size(), 0);
+  if (count < 0) throw SystemError("ibv_query_gid_table", static_cast<int>(count));
+  Napi::Array result = Napi::Array::New(call.Env());
+  for (uint32_t index = 0; index < count; index++) {
+    const ibv_gid_entry& entry = entries[index];
+    Napi::Object item = Napi::Object::New(call.Env());
+    item["port"] = entry.port_num;
+    item["index"] = entry.gid_index;
+    item["type"] = entry.gid_type;
+    item["gid"] = copyOf(call.Env(), &entry.gid, sizeof entry.gid);
+    std::array<char, IF_NAMESIZE> name{};
+    if (entry.ndev_ifindex != 0 && if_indextoname(entry.ndev_ifindex, name.data()) != nullptr) {
+      item["networkInterface"] = static_cast<const char*>(name.data());
+    }
+    result[index] = item;
+  }
+  return result;
+}
+
+uint16_t queryPkey(Call call) {
+  __be16 pkey = 0;
+  checkErrno("ibv_query_pkey",
+             ibv_query_pkey(contextFrom(call), integerOf<uint8_t>(call[1]), integerOf<int>(call[2]), &pkey));
+  return be16toh(pkey);
+}
+
+}  // namespace
+
+void exportDevices(Napi::Object exports) {
+  define(exports, "listDevices", identifyDevices);
+  define(exports, "openDevice", openDevice);
+  define(exports, "queryDevice", queryDevice);
+  define(exports, "queryPort", queryPort);
+  define(exports, "queryGids", queryGids);
+  define(exports, "queryPkey", queryPkey);
+}
+
+}  // namespace rdma

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "support/slot-table.h"
+#include "verbs/device.h"
+
+namespace rdma {
+
+class Held;
+class Window;
+class WorkQueue;
+
+class ProtectionDomain final : public Resource {
+ public:
+  static constexpr Kind kKind = Kind::kProtectionDomain;
+
+  explicit ProtectionDomain(Device& device)
+      : Resource(device.environment(), kKind),
+        verbs_(own("ibv_alloc_pd", ibv_alloc_pd(device.verbs().get()), ibv_dealloc_pd, device.verbs())) {
+    dependOn(device);
+  }
+
+  const Handle<ibv_pd>& verbs() const { return verbs_; }
+  bool isIwarp() const { return verbs_->context->device->transport_type == IBV_TRANSPORT_IWARP; }
+
+  // What descriptors on this domain's queues can name.
+  SlotTable<Held> held;
+  std::unordered_set<WorkQueue*> queues;
+  std::unordered_set<Window*> windows;
+
+ private:
+  void release() override { verbs_.reset(); }
+
+  Handle<ibv_pd> verbs_;
+};
+
+}  // namespace rdma

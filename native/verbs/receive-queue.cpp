@@ -1,0 +1,123 @@
+#include "verbs/receive-queue.h"
+
+#include <endian.h>
+
+#include "verbs/queue-pair.h"
+#include "verbs/window.h"
+
+namespace rdma {
+namespace {
+
+constexpr uint32_t kHeaderBytes = sizeof(ibv_grh);
+static_assert(kHeaderBytes == (Completion::kWords - Completion::kRouteHeader) * sizeof(uint32_t));
+
+}  // namespace
+
+ReceiveQueue::ReceiveQueue(ProtectionDomain& domain, QueuePair* queuePair, const Shape& shape, bool datagram)
+    : WorkQueue(domain, queuePair, shape), iwarp_(domain.isIwarp()), work_(depth_) {
+  if (datagram && depth_ > 0) {
+    headers_ = std::make_unique<Pages>((size_t{mask_} + 1) * kHeaderBytes);
+    headerRegion_ = registerMemory(domain.verbs(), headers_->data(), headers_->length(), IBV_ACCESS_LOCAL_WRITE);
+  }
+  lists_.resize(size_t{depth_} * deviceSegments());
+  for (size_t index = 0; index < depth_; index++) work_[index].sg_list = &lists_[index * deviceSegments()];
+}
+
+void ReceiveQueue::close() {
+  WorkQueue::close();
+  headerRegion_.reset();
+  headers_.reset();
+  work_ = std::vector<ibv_recv_wr>();
+  lists_ = std::vector<ibv_sge>();
+}
+
+[[gnu::always_inline]] inline bool ReceiveQueue::build(uint32_t sequence, const uint32_t* descriptor,
+                                                       ibv_recv_wr& work) {
+  Request& request = begin(sequence, descriptor);
+  request.operation = Operation::kReceive;
+  int hidden = 0;
+  if (headers_) {
+    const uint8_t* header = headers_->data() + size_t{sequence & mask_} * kHeaderBytes;
+    work.sg_list[hidden++] = {reinterpret_cast<uintptr_t>(header), kHeaderBytes, headerRegion_->lkey};
+  }
+  const int count = gather(sequence, request, descriptor, work.sg_list + hidden);
+  if (count < 0) {
+    request.status = Status::kRegionGone;
+    return false;
+  }
+  work.wr_id = workId(sequence);
+  work.next = &work + 1;
+  work.num_sge = hidden + count;
+  // Soft-iWARP refuses a receive without segments.
+  if (iwarp_ && work.num_sge == 0) work.sg_list[work.num_sge++] = {};
+  return true;
+}
+
+void ReceiveQueue::post() {
+  const uint32_t count = takeStaged();
+  if (count == 0) return;
+  bool healthy = !queuePair_->hasFailed();
+  const uint32_t* descriptor = firstDescriptor();
+  for (uint32_t index = 0; index < count; index++, descriptor += descriptorWords_) {
+    healthy &= build(posted_, descriptor, work_[index]);
+  }
+  if (healthy) {
+    work_[count - 1].next = nullptr;
+    ibv_recv_wr* refused = nullptr;
+    const int result = ibv_post_recv(queuePair_->verbs().get(), work_.data(), &refused);
+    if (refused != nullptr) refuse(static_cast<uint32_t>(refused->wr_id), result);
+    healthy = result == 0 && refused == nullptr;
+  }
+  if (!healthy) queuePair_->fail();
+}
+
+std::vector<ibv_wc> ReceiveQueue::postShared() {
+  std::vector<ibv_wc> failures;
+  uint32_t count = takeStaged();
+  if (count == 0) return failures;
+  ibv_recv_wr* end = work_.data();
+  for (const uint32_t* descriptor = firstDescriptor(); count > 0; count--, descriptor += descriptorWords_) {
+    const uint32_t sequence = vacant_.back();
+    vacant_.pop_back();
+    if (build(sequence, descriptor, *end)) {
+      end++;
+    } else {
+      failures.push_back(failureOf(sequence, 0));
+    }
+  }
+  if (end == work_.data()) return failures;
+
+  (end - 1)->next = nullptr;
+  ibv_recv_wr* refused = nullptr;
+  const int result = ibv_post_srq_recv(shared_, work_.data(), &refused);
+  for (; refused != nullptr; refused = refused->next) {
+    const auto sequence = static_cast<uint32_t>(refused->wr_id);
+    refuse(sequence, result);
+    failures.push_back(failureOf(sequence, 0));
+  }
+  return failures;
+}
+
+void ReceiveQueue::describeReceive(const ibv_wc& completion, uint32_t index, uint32_t* record) {
+  uint32_t& control = record[Completion::kControl];
+  record[Completion::kByteLength] = completion.byte_len;
+  if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) {
+    control |= Control::kImmediate;
+    if (completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM) control |= Outcome::kRemoteWrite;
+    record[Completion::kArgument] = be32toh(completion.imm_data);
+  } else if ((completion.wc_flags & IBV_WC_WITH_INV) != 0) {
+    control |= Control::kInvalidate;
+    record[Completion::kArgument] = completion.invalidated_rkey;
+    Window::invalidated(domain_, completion.invalidated_rkey);
+  }
+  if (!headers_) return;
+
+  control |= Outcome::kDatagram | ((completion.wc_flags & IBV_WC_GRH) != 0 ? Outcome::kRouteHeader : 0);
+  record[Completion::kByteLength] -= std::min(completion.byte_len, kHeaderBytes);
+  record[Completion::kSenderNumber] = completion.src_qp;
+  record[Completion::kSenderLid] = completion.slid;
+  record[Completion::kSenderServiceLevel] = completion.sl;
+  std::memcpy(record + Completion::kRouteHeader, headers_->data() + size_t{index} * kHeaderBytes, kHeaderBytes);
+}
+
+}  // namespace rdma

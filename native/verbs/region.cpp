@@ -1,0 +1,159 @@
+#include "verbs/region.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "verbs/exports.h"
+
+namespace rdma {
+
+Handle<ibv_mr> registerMemory(const Handle<ibv_pd>& domain, void* start, size_t length, unsigned access) {
+  ibv_mr* region = ibv_reg_mr_iova2(domain.get(), start, length, reinterpret_cast<uintptr_t>(start), access);
+  return own("ibv_reg_mr", region, ibv_dereg_mr, domain);
+}
+
+bool Region::isDetached() const {
+  napi_value buffer = nullptr;
+  bool detached = true;
+  napi_get_reference_value(memory_.buffer.Env(), memory_.buffer, &buffer);
+  napi_is_detached_arraybuffer(memory_.buffer.Env(), buffer, &detached);
+  return detached;
+}
+
+namespace {
+
+// The pages outlive whichever goes first, the buffer or the region.
+Napi::ArrayBuffer bufferOver(Napi::Env env, const std::shared_ptr<Pages>& pages) {
+  auto onCollected = [](Napi::Env, void*, std::shared_ptr<Pages>* share) { delete share; };
+  return Napi::ArrayBuffer::New(env, pages->data(), pages->length(), onCollected, new std::shared_ptr(pages));
+}
+
+// One registration, in three steps so that the slow one can run on another thread.
+class Registration {
+ public:
+  // Takes a domain, a length to allocate or a DataView to register, and access flags.
+  explicit Registration(Call call)
+      : domainId_(Resource::from<ProtectionDomain>(call[0]).id()),
+        domain_(Resource::from<ProtectionDomain>(call[0]).verbs()),
+        access_(integerOf(call[2])) {
+    if (call[1].IsNumber()) {
+      memory_.length = integerOf<uint64_t>(call[1]);
+      memory_.pages = std::make_shared<Pages>(memory_.length);
+      start_ = memory_.pages->data();
+    } else {
+      napi_value buffer = nullptr;
+      size_t length = 0;
+      const Napi::Env env = call.Env();
+      NAPI_THROW_IF_FAILED_VOID(env, napi_get_dataview_info(env, call[1], &length, &start_, &buffer, nullptr));
+      memory_.length = length;
+      memory_.buffer = Napi::Persistent(Napi::Object(env, buffer));
+      memory_.detachable = Napi::Value(env, buffer).IsArrayBuffer();
+    }
+    memory_.address = reinterpret_cast<uintptr_t>(start_);
+  }
+
+  void pin() { verbs_ = registerMemory(domain_, start_, memory_.length, access_); }
+
+  Napi::Object finish(Napi::Env env) {
+    const auto domain = Environment::of(env).find(domainId_);
+    if (!domain) throw SystemError("ibv_reg_mr", ECANCELED);
+    const Napi::Value buffer = memory_.pages ? bufferOver(env, memory_.pages) : env.Undefined();
+    Napi::Object handle = openRegion(static_cast<ProtectionDomain&>(*domain), std::move(verbs_), std::move(memory_));
+    handle["buffer"] = buffer;
+    return handle;
+  }
+
+  static Napi::Object openRegion(ProtectionDomain& domain, Handle<ibv_mr> verbs, Region::Memory memory) {
+    Region& region = Resource::open<Region>(domain, std::move(verbs), std::move(memory));
+    Napi::Object handle = region.exposeWithTicket();
+    handle["address"] = Napi::BigInt::New(handle.Env(), region.address());
+    handle["key"] = region.verbs()->rkey;
+    return handle;
+  }
+
+ private:
+  uint64_t domainId_;
+  Handle<ibv_pd> domain_;
+  unsigned access_;
+  void* start_ = nullptr;
+  Region::Memory memory_;
+  Handle<ibv_mr> verbs_;
+};
+
+class RegistrationWorker final : public Napi::AsyncWorker {
+ public:
+  explicit RegistrationWorker(Call call) : AsyncWorker(call.Env(), "rdma-verbs:register"), registration_(call) {}
+
+  const Napi::Promise::Deferred deferred{Env()};
+
+ private:
+  void Execute() override {
+    try {
+      registration_.pin();
+    } catch (const SystemError& failure) {
+      failure_ = failure;
+    }
+  }
+
+  void OnOK() override {
+    try {
+      if (failure_) throw SystemError(*failure_);
+      deferred.Resolve(registration_.finish(Env()));
+    } catch (const SystemError& failure) {
+      deferred.Reject(toError(Env(), failure).Value());
+    }
+  }
+
+  void OnError(const Napi::Error& error) override { deferred.Reject(error.Value()); }
+
+  Registration registration_;
+  std::optional<SystemError> failure_;
+};
+
+Napi::Object createRegion(Call call) {
+  Registration registration(call);
+  registration.pin();
+  return registration.finish(call.Env());
+}
+
+Napi::Promise createRegionAsync(Call call) {
+  // A worker deletes itself when it has run.
+  auto* worker = new RegistrationWorker(call);
+  worker->Queue();
+  return worker->deferred.Promise();
+}
+
+// Takes a domain, a descriptor, an offset, a length and access flags.
+Napi::Object createDmabufRegion(Call call) {
+  auto& domain = Resource::from<ProtectionDomain>(call[0]);
+  Region::Memory memory;
+  // The device's address must have the same offset within its page as the buffer has.
+  memory.address = integerOf<uint64_t>(call[2]);
+  memory.length = integerOf<uint64_t>(call[3]);
+  ibv_mr* region = ibv_reg_dmabuf_mr(domain.verbs().get(), memory.address, memory.length, memory.address,
+                                     integerOf<int>(call[1]), integerOf<int>(call[4]));
+  auto verbs = own("ibv_reg_dmabuf_mr", region, ibv_dereg_mr, domain.verbs());
+  return Registration::openRegion(domain, std::move(verbs), std::move(memory));
+}
+
+// Takes a region, an offset, a length and whether the device will write.
+void prefetch(Call call) {
+  const auto& region = Resource::from<Region>(call[0]);
+  const auto offset = integerOf<uint64_t>(call[1]);
+  const auto length = integerOf<uint32_t>(call[2]);
+  if (!region.covers(offset, length)) throw SystemError("ibv_advise_mr", EINVAL);
+  ibv_sge range{region.address() + offset, length, region.localKey()};
+  const auto advice = booleanOf(call[3]) ? IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE : IBV_ADVISE_MR_ADVICE_PREFETCH;
+  checkReturned("ibv_advise_mr", ibv_advise_mr(region.verbs()->pd, advice, 0, &range, 1));
+}
+
+}  // namespace
+
+void exportRegions(Napi::Object exports) {
+  define(exports, "createRegion", createRegion);
+  define(exports, "createRegionAsync", createRegionAsync);
+  define(exports, "createDmabufRegion", createDmabufRegion);
+  define(exports, "prefetch", prefetch);
+}
+
+}  // namespace rdma

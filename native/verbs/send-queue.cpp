@@ -1,0 +1,202 @@
+#include "verbs/send-queue.h"
+
+#include <endian.h>
+
+#include "verbs/address-handle.h"
+#include "verbs/queue-pair.h"
+#include "verbs/window.h"
+
+namespace rdma {
+namespace {
+
+constexpr unsigned kSendFlags = IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+static_assert(Control::kFence >> Control::kFlagShift == IBV_SEND_FENCE &&
+              Control::kSignaled >> Control::kFlagShift == IBV_SEND_SIGNALED &&
+              Control::kSolicited >> Control::kFlagShift == IBV_SEND_SOLICITED &&
+              Control::kInline >> Control::kFlagShift == IBV_SEND_INLINE);
+
+// The slots that follow wr_abort in newer releases of ibv_qp_ex. In an older library they hold other data, so they
+// may be read only on a queue pair that was created with the operation's flag.
+struct NewerOperations {
+  void (*atomicWrite)(ibv_qp_ex*, uint32_t key, uint64_t address, const void* value);
+  void (*flush)(ibv_qp_ex*, uint32_t key, uint64_t address, size_t length, uint8_t type, uint8_t level);
+};
+
+const NewerOperations& newerOperationsOf(const ibv_qp_ex* queuePair) {
+  const char* slots = reinterpret_cast<const char*>(queuePair) + offsetof(ibv_qp_ex, wr_abort) + sizeof(void*);
+  return *reinterpret_cast<const NewerOperations*>(slots);
+}
+
+uint64_t remoteAddressOf(const uint32_t* descriptor) {
+  return readPair(descriptor + Descriptor::kRemoteAddress) + readSize(descriptor + Descriptor::kRemoteOffset);
+}
+
+bool needsOwnCall(uint8_t operation) { return operation >= Operation::kAtomicWrite && operation <= Operation::kBind; }
+
+}  // namespace
+
+SendQueue::SendQueue(ProtectionDomain& domain, QueuePair& queuePair, const Shape& shape)
+    : WorkQueue(domain, &queuePair, shape),
+      iwarp_(domain.isIwarp()),
+      work_(depth_),
+      lists_(size_t{depth_} * segments_) {
+  for (size_t index = 0; index < depth_; index++) work_[index].sg_list = &lists_[index * segments_];
+}
+
+void SendQueue::close() {
+  WorkQueue::close();
+  work_ = std::vector<ibv_send_wr>();
+  lists_ = std::vector<ibv_sge>();
+}
+
+[[gnu::always_inline]] inline unsigned SendQueue::flagsFor(uint32_t sequence, uint32_t control) {
+  unsigned flags = (control >> Control::kFlagShift) & kSendFlags;
+  // Slots are freed only by a later completion, so a queue full of unsignaled requests would never move again.
+  if ((flags & IBV_SEND_SIGNALED) != 0 || ++unsignaled_ >= depth_) {
+    flags |= IBV_SEND_SIGNALED;
+    unsignaled_ = 0;
+  }
+  if (!iwarp_) return flags;
+
+  // Soft-iWARP completes a send or write ahead of earlier reads unless it is fenced, and fails a fenced read.
+  const bool read = (control & Control::kOperationMask) == Operation::kRead;
+  if (std::exchange(readSinceFence_, read) && sequence != retired_) flags |= IBV_SEND_FENCE;
+  return read ? flags & ~IBV_SEND_FENCE : flags;
+}
+
+bool SendQueue::address(uint32_t sequence, Request& request, const uint32_t* descriptor, ibv_send_wr& work) {
+  const auto* handle = hold<AddressHandle>(sequence, request, descriptor[Descriptor::kTarget]);
+  if (handle == nullptr || request.operation != Operation::kSend) return false;
+  work.wr.ud = {handle->verbs(), descriptor[Descriptor::kRemoteAddress], descriptor[Descriptor::kRemoteKey]};
+  return true;
+}
+
+[[gnu::always_inline]] inline bool SendQueue::build(uint32_t sequence, Request& request, const uint32_t* descriptor,
+                                                    ibv_send_wr& work) {
+  const uint32_t control = descriptor[Descriptor::kControl];
+  const bool immediate = (control & Control::kImmediate) != 0;
+  work.num_sge = gather(sequence, request, descriptor, work.sg_list);
+  if (work.num_sge < 0) return false;
+  if ((control & Control::kInline) != 0 && request.byteLength > queuePair_->maxInlineBytes()) return false;
+  work.wr_id = workId(sequence);
+  work.next = &work + 1;
+  work.send_flags = flagsFor(sequence, control);
+  work.imm_data = immediate ? htobe32(descriptor[Descriptor::kArgument]) : 0;
+
+  switch (request.operation) {
+    case Operation::kWrite:
+      work.opcode = immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+      work.wr.rdma = {remoteAddressOf(descriptor), descriptor[Descriptor::kRemoteKey]};
+      break;
+    case Operation::kRead:
+      work.opcode = IBV_WR_RDMA_READ;
+      work.wr.rdma = {remoteAddressOf(descriptor), descriptor[Descriptor::kRemoteKey]};
+      // Soft-iWARP wants a segment even for no bytes.
+      if (iwarp_ && work.num_sge == 0) work.sg_list[work.num_sge++] = {};
+      break;
+    case Operation::kSend:
+      work.opcode = immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+      if ((control & Control::kInvalidate) != 0) {
+        work.opcode = IBV_WR_SEND_WITH_INV;
+        work.invalidate_rkey = descriptor[Descriptor::kArgument];
+        // Soft-iWARP takes the key from here.
+        work.wr.rdma = {0, work.invalidate_rkey};
+      }
+      break;
+    case Operation::kFetchAdd:
+    case Operation::kCompareSwap:
+      work.opcode = request.operation == Operation::kFetchAdd ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
+      work.wr.atomic = {remoteAddressOf(descriptor), readPair(descriptor + Descriptor::kFirstOperand),
+                        readPair(descriptor + Descriptor::kSecondOperand), descriptor[Descriptor::kRemoteKey]};
+      break;
+    case Operation::kInvalidate:
+      work.opcode = IBV_WR_LOCAL_INV;
+      work.invalidate_rkey = request.argument = descriptor[Descriptor::kArgument];
+      break;
+    default:
+      return false;
+  }
+  return !queuePair_->isDatagram() || address(sequence, request, descriptor, work);
+}
+
+// Posts the list from the start of `work_` to `end`.
+[[gnu::always_inline]] inline bool SendQueue::submit(ibv_send_wr* end) {
+  if (end == work_.data()) return true;
+  (end - 1)->next = nullptr;
+  ibv_send_wr* refused = nullptr;
+  const int result = ibv_post_send(queuePair_->verbs().get(), work_.data(), &refused);
+  // Providers can return 0 with a refused request, or an error with none.
+  if (refused != nullptr) refuse(static_cast<uint32_t>(refused->wr_id), result);
+  return result == 0 && refused == nullptr;
+}
+
+int SendQueue::postExtended(uint32_t sequence, const uint32_t* descriptor, unsigned flags) {
+  const bool flush = requestAt(sequence).operation == Operation::kFlush;
+  if ((queuePair_->extendedOperations() & (flush ? kWithFlush : kWithAtomicWrite)) == 0) return EOPNOTSUPP;
+  ibv_qp_ex* extended = ibv_qp_to_qp_ex(queuePair_->verbs().get());
+  const uint32_t key = descriptor[Descriptor::kRemoteKey];
+  const uint32_t* operand = descriptor + Descriptor::kFirstOperand;
+
+  ibv_wr_start(extended);
+  extended->wr_id = workId(sequence);
+  extended->wr_flags = flags;
+  if (flush) {
+    newerOperationsOf(extended).flush(extended, key, remoteAddressOf(descriptor), *operand,
+                                      descriptor[Descriptor::kArgument], descriptor[Descriptor::kSecondOperand]);
+  } else {
+    newerOperationsOf(extended).atomicWrite(extended, key, remoteAddressOf(descriptor), operand);
+  }
+  return ibv_wr_complete(extended);
+}
+
+bool SendQueue::postAlone(uint32_t sequence, Request& request, const uint32_t* descriptor) {
+  const unsigned flags = flagsFor(sequence, descriptor[Descriptor::kControl]) & ~IBV_SEND_INLINE;
+  int error = 0;
+  if (request.operation == Operation::kBind) {
+    const uint32_t* segment = descriptor + Descriptor::kWords;
+    const uint64_t offset = readSize(segment + Segment::kOffset);
+    const uint64_t length = readSize(descriptor + Descriptor::kRemoteOffset);
+    const auto* found = domain_.held.find(descriptor[Descriptor::kTarget]);
+    // Holding a window makes this request answer for its bind, so a second one at once must not get that far.
+    const bool busy =
+        found != nullptr && found->kind() == Kind::kWindow && static_cast<const Window*>(found)->isBinding();
+    auto* window = busy ? nullptr : hold<Window>(sequence, request, descriptor[Descriptor::kTarget]);
+    auto* region = hold<Region>(sequence, request, segment[Segment::kRegion]);
+    if (window == nullptr || region == nullptr || !region->covers(offset, length) || !isAttached(*region)) {
+      request.status = Status::kRegionGone;
+      return false;
+    }
+    const ibv_mw_bind_info range{region->verbs(), region->address() + offset, length,
+                                 descriptor[Descriptor::kArgument]};
+    error = window->bind(*queuePair_, queuePair_->verbs().get(), *region, {workId(sequence), flags, range});
+  } else {
+    error = postExtended(sequence, descriptor, flags);
+  }
+  if (error != 0) refuse(sequence, error);
+  return error == 0;
+}
+
+void SendQueue::post() {
+  uint32_t count = takeStaged();
+  if (count == 0) return;
+  bool healthy = !queuePair_->hasFailed();
+  ibv_send_wr* work = work_.data();
+
+  // After a failure the rest is only recorded, so that each request still gets its completion.
+  for (const uint32_t* descriptor = firstDescriptor(); count > 0; count--, descriptor += descriptorWords_) {
+    const uint32_t sequence = posted_;
+    Request& request = begin(sequence, descriptor);
+    if (!healthy) continue;
+    if (needsOwnCall(request.operation)) {
+      healthy = submit(std::exchange(work, work_.data())) && postAlone(sequence, request, descriptor);
+    } else if (build(sequence, request, descriptor, *work)) {
+      work++;
+    } else {
+      request.status = Status::kRegionGone;
+      healthy = false;
+    }
+  }
+  if (!healthy || !submit(work)) queuePair_->fail();
+}
+
+}  // namespace rdma

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "verbs/work-queue.h"
+
+namespace rdma {
+
+// Bits of ibv_qp_create_send_ops_flags that older headers lack.
+constexpr uint64_t kWithFlush = 1U << 11;
+constexpr uint64_t kWithAtomicWrite = 1U << 12;
+
+class SendQueue final : public WorkQueue {
+ public:
+  SendQueue(ProtectionDomain& domain, QueuePair& queuePair, const Shape& shape);
+
+  // Posts every staged descriptor. One that cannot be posted fails the queue pair.
+  void post();
+  void close() override;
+
+ private:
+  bool build(uint32_t sequence, Request& request, const uint32_t* descriptor, ibv_send_wr& work);
+  bool address(uint32_t sequence, Request& request, const uint32_t* descriptor, ibv_send_wr& work);
+  unsigned flagsFor(uint32_t sequence, uint32_t control);
+  bool submit(ibv_send_wr* end);
+  bool postAlone(uint32_t sequence, Request& request, const uint32_t* descriptor);
+  int postExtended(uint32_t sequence, const uint32_t* descriptor, unsigned flags);
+
+  const bool iwarp_;
+  uint32_t unsignaled_ = 0;
+  bool readSinceFence_ = false;
+  std::vector<ibv_send_wr> work_;
+  std::vector<ibv_sge> lists_;
+};
+
+}  // namespace rdma

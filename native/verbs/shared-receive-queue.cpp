@@ -1,0 +1,64 @@
+#include "verbs/shared-receive-queue.h"
+
+#include "verbs/completion-queue.h"
+#include "verbs/exports.h"
+
+namespace rdma {
+
+SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& domain, const WorkQueue::Shape& shape, bool datagram)
+    : Resource(domain.environment(), kKind), queue_(domain, nullptr, shape, datagram) {
+  ibv_srq_init_attr attributes{contextOf(id()), {shape.depth, queue_.deviceSegments(), 0}};
+  verbs_ = own("ibv_create_srq", ibv_create_srq(domain.verbs().get(), &attributes), ibv_destroy_srq, domain.verbs());
+  queue_.share(verbs_.get());
+  dependOn(domain);
+}
+
+void SharedReceiveQueue::post() {
+  for (const ibv_wc& failure : queue_.postShared()) failures_.push_back(failure);
+  reportFailures();
+}
+
+void SharedReceiveQueue::attach(CompletionQueue& completions) {
+  attached_[&completions]++;
+  reportFailures();
+}
+
+void SharedReceiveQueue::detach(CompletionQueue& completions) {
+  if (--attached_[&completions] == 0) attached_.erase(&completions);
+}
+
+void SharedReceiveQueue::reportFailures() {
+  if (failures_.empty() || attached_.empty()) return;
+  for (const ibv_wc& failure : std::exchange(failures_, {})) attached_.begin()->first->add(failure);
+}
+
+void SharedReceiveQueue::release() {
+  verbs_.reset();
+  queue_.close();
+}
+
+namespace {
+
+Napi::Object createSharedReceiveQueue(Call call) {
+  auto& domain = Resource::from<ProtectionDomain>(call[0]);
+  auto& shared = Resource::open<SharedReceiveQueue>(domain, WorkQueue::Shape(call[1]), booleanOf(call[2]));
+  Napi::Object handle = shared.expose();
+  handle["slot"] = shared.queue().open();
+  handle["post"] = shared.bind<SharedReceiveQueue, &SharedReceiveQueue::post>(&shared);
+  return handle;
+}
+
+void setLowWaterMark(Call call) {
+  ibv_srq_attr attributes{0, 0, integerOf(call[1])};
+  ibv_srq* shared = Resource::from<SharedReceiveQueue>(call[0]).verbs().get();
+  checkReturned("ibv_modify_srq", ibv_modify_srq(shared, &attributes, IBV_SRQ_LIMIT));
+}
+
+}  // namespace
+
+void exportSharedReceiveQueues(Napi::Object exports) {
+  define(exports, "createSharedReceiveQueue", createSharedReceiveQueue);
+  define(exports, "setLowWaterMark", setLowWaterMark);
+}
+
+}  // namespace rdma

@@ -1,0 +1,146 @@
+#include "verbs/work-queue.h"
+
+#include <algorithm>
+
+#include "verbs/completion-queue.h"
+#include "verbs/queue-pair.h"
+#include "verbs/window.h"
+
+namespace rdma {
+namespace {
+
+constexpr uint32_t kMaxDepth = 1U << 22;
+constexpr uint32_t kMaxSegments = 128;
+
+uint32_t maskFor(uint32_t depth) {
+  uint32_t capacity = 1;
+  while (capacity < depth) capacity *= 2;
+  return capacity - 1;
+}
+
+}  // namespace
+
+WorkQueue::Shape::Shape(const Napi::Value& object)
+    : ring(object.As<Napi::Object>().Get("ring")),
+      depth(integerOf(object.As<Napi::Object>().Get("depth"))),
+      segments(integerOf(object.As<Napi::Object>().Get("segments"))) {
+  if (depth > kMaxDepth || segments == 0 || segments > kMaxSegments) throw SystemError("sizing a queue", EINVAL);
+}
+
+WorkQueue::WorkQueue(ProtectionDomain& domain, QueuePair* queuePair, const Shape& shape)
+    : domain_(domain),
+      queuePair_(queuePair),
+      depth_(shape.depth),
+      segments_(shape.segments),
+      descriptorWords_(Descriptor::kWords + Segment::kWords * segments_),
+      mask_(maskFor(depth_)),
+      table_(domain.environment().shared<Table>()),
+      ring_(std::in_place, shape.ring, QueueHeader::kWords + descriptorWords_ * depth_),
+      heldStride_(segments_ + 1),
+      requests_(mask_ + 1),
+      held_(requests_.size() * heldStride_) {
+  for (uint32_t sequence = depth_; isShared() && sequence > 0; sequence--) vacant_.push_back(sequence - 1);
+}
+
+uint32_t WorkQueue::open() {
+  ticket_ = table_.add(this);
+  domain_.queues.insert(this);
+  return Table::slotOf(ticket_);
+}
+
+void WorkQueue::close() {
+  if (domain_.queues.erase(this) != 0) table_.remove(ticket_);
+  for (uint32_t index = 0; index <= mask_; index++) {
+    if (requests_[index].outstanding) retire(index, false);
+  }
+  ring_.reset();
+  requests_ = std::vector<Request>();
+  held_ = std::vector<Held*>();
+}
+
+bool WorkQueue::holds(const Held& item) const {
+  // A retired request leaves null pointers behind.
+  return !isIdle() && std::find(held_.begin(), held_.end(), &item) != held_.end();
+}
+
+void WorkQueue::revoke(Held& item) {
+  if (!holds(item)) return;
+  if (queuePair_ != nullptr) queuePair_->fail(Health::kRevoked);
+  for (Held*& entry : held_) {
+    if (entry == &item) std::exchange(entry, nullptr)->dropWhileClosing();
+  }
+}
+
+void WorkQueue::finishWindowWork(uint32_t sequence, bool succeeded) {
+  const Request& request = requestAt(sequence);
+  if (request.operation == Operation::kInvalidate) {
+    if (succeeded) Window::invalidated(domain_, request.argument);
+  } else if (Held* first = *heldBy(sequence); first != nullptr && first->kind() == Kind::kWindow) {
+    static_cast<Window*>(first)->bindFinished(succeeded);
+  }
+}
+
+[[gnu::always_inline]] inline void WorkQueue::retire(uint32_t sequence, bool succeeded) {
+  Request& request = requestAt(sequence);
+  if (request.operation == Operation::kBind || request.operation == Operation::kInvalidate) {
+    finishWindowWork(sequence, succeeded);
+  }
+  request.outstanding = false;
+  Held** held = heldBy(sequence);
+  for (Held** end = held + request.heldCount; held != end; held++) {
+    if (Held* item = std::exchange(*held, nullptr)) item->drop();
+  }
+  retired_++;
+}
+
+bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
+  const auto sequence = static_cast<uint32_t>(completion.wr_id);
+  uint32_t status = 0;
+  std::memcpy(&status, &completion.status, sizeof status);
+  const Request& request = requestAt(sequence);
+
+  if (isShared()) {
+    if (sequence >= depth_ || !request.outstanding) return false;
+    vacant_.push_back(sequence);
+  } else {
+    // Drivers flush unreliably, so the library reports every abandoned request itself, in order.
+    if (sequence - retired_ >= posted_ - retired_ || status == IBV_WC_WR_FLUSH_ERR) return false;
+    // A completion covers the unsignaled requests before it.
+    while (retired_ != sequence) retire(retired_, true);
+  }
+
+  record[Completion::kQueue] = Table::slotOf(ticket_);
+  record[Completion::kId] = request.id;
+  record[Completion::kStatus] = status;
+  record[Completion::kControl] = request.operation;
+  record[Completion::kByteLength] = request.byteLength;
+  record[Completion::kQueuePairNumber] = completion.qp_num;
+  if (status != IBV_WC_SUCCESS) {
+    // No other field of a failed completion is defined.
+    record[Completion::kArgument] = completion.vendor_err;
+  } else if (request.operation == Operation::kReceive) {
+    describeReceive(completion, sequence & mask_, record);
+  }
+  retire(sequence, status == IBV_WC_SUCCESS);
+  (*ring_)[QueueHeader::kRetired] = retired_;
+  return true;
+}
+
+ibv_wc WorkQueue::failureOf(uint32_t sequence, uint32_t queuePairNumber) {
+  const Request& request = requestAt(sequence);
+  const uint32_t status = request.status;
+  ibv_wc completion{};
+  completion.wr_id = workId(sequence);
+  std::memcpy(&completion.status, &status, sizeof status);
+  completion.vendor_err = status == Status::kRefused ? request.argument : 0;
+  completion.qp_num = queuePairNumber;
+  return completion;
+}
+
+void WorkQueue::abandonOutstanding(CompletionQueue& completions, uint32_t queuePairNumber) {
+  for (uint32_t sequence = retired_; sequence != posted_; sequence++) {
+    if (!std::exchange(requestAt(sequence).abandoned, true)) completions.add(failureOf(sequence, queuePairNumber));
+  }
+}
+
+}  // namespace rdma
