@@ -1,4 +1,7 @@
+import { constants } from 'node:os';
 import { getSystemErrorMap } from 'node:util';
+import type { CompletionStatus, OperationName } from './verbs/completion-status';
+import type { AnyQueuePair } from './verbs/queue-pair';
 
 /** The stable codes of {@link RdmaError}. A failed system call with no code of its own uses its errno's name. */
 export type RdmaErrorCode =
@@ -31,6 +34,14 @@ export class RdmaError extends Error {
   declare readonly errno?: number;
   /** With `ERR_RDMA_UNSUPPORTED`: what is missing. */
   declare readonly feature?: string;
+  /** With `ERR_RDMA_COMPLETION`: how the operation ended. */
+  declare readonly status?: CompletionStatus;
+  /** With `ERR_RDMA_COMPLETION`: the device's own code for it. */
+  declare readonly vendorError?: number;
+  /** The operation that failed. */
+  declare readonly operation?: OperationName;
+  /** The queue pair it was on. */
+  declare readonly queuePair?: AnyQueuePair;
   /** The limit that was exceeded. */
   declare readonly limit?: number;
   /** With `ERR_RDMA_REJECTED`: the reason by name. */
@@ -42,17 +53,20 @@ export class RdmaError extends Error {
 
   /** @internal */
   constructor(code: RdmaErrorCode, message: string, details: { cause?: unknown; [name: string]: unknown } = {}) {
-    const { cause, ...properties } = details;
+    const { cause, queuePair, ...properties } = details;
     super(message, cause === undefined ? undefined : { cause });
     this.code = code;
     Object.assign(this, properties);
+    // Not enumerable, so that logging or serialising the error stays small.
+    if (queuePair !== undefined) Object.defineProperty(this, 'queuePair', { value: queuePair });
   }
 }
 RdmaError.prototype.name = 'RdmaError';
 
 /** Describes a failed call by its positive error number. */
 export function systemError(syscall: string, errno: number, advice = ''): RdmaError {
-  const [name, description] = getSystemErrorMap().get(-errno) ?? ['EUNKNOWN', `error ${errno}`];
+  const knownToSystem = Object.entries(constants.errno).find(([, number]) => number === errno)?.[0];
+  const [name, description] = getSystemErrorMap().get(-errno) ?? [knownToSystem ?? 'EUNKNOWN', `error ${errno}`];
   const message = `${syscall} failed: ${description} (${name}). ${advice}`.trimEnd();
   return new RdmaError(name as RdmaErrorCode, message, { syscall, errno: -errno });
 }
@@ -65,4 +79,8 @@ export function closedError(what: string): RdmaError {
 export function abortError(signal: AbortSignal): Error {
   const error = new Error('The operation was aborted', { cause: signal.reason });
   return Object.assign(error, { name: 'AbortError', code: 'ABORT_ERR' });
+}
+
+export function stateError(message: string): RdmaError {
+  return new RdmaError('ERR_RDMA_INVALID_STATE', message);
 }

@@ -1,0 +1,227 @@
+import { Control } from '../binding/layout';
+import { flag, integer, MAX_UINT32, object } from '../validate';
+import type { LocalMemory, MemoryRegion } from './memory-region';
+import type { MemoryWindow } from './memory-window';
+import type * as Options from './operation-options';
+import type { Segments, Signaling } from './operation-options';
+import type { QueuePairType } from './queue-pair-options';
+import type { RemoteMemory } from './remote-memory';
+import { postStagedReceives } from './scheduler';
+import { ATOMIC_BYTES, type SendQueue } from './send-queue';
+import type { WorkQueue } from './work-queue';
+
+const NO_MEMORY: LocalMemory = [];
+
+function begin(queue: WorkQueue, id: number): void {
+  if (!queue.hasRoom) throw queue.noRoomError();
+  if (typeof id !== 'number' || id >>> 0 !== id) integer('id', id, 0, MAX_UINT32);
+}
+
+function gather(queue: WorkQueue, region: MemoryRegion, offset: number, length: number, options?: Segments): number {
+  queue.range(region, offset, length);
+  if (options === undefined || object('options', options).extraSegments === undefined) return length;
+  return queue.append(options.extraSegments as LocalMemory, length);
+}
+
+function signalingOf(options: Signaling | undefined): number {
+  return options === undefined || flag('signaled', options.signaled, true) ? Control.Signaled : 0;
+}
+
+/** Stages receives without allocating, until `post`. A call that throws stages nothing. */
+export class ReceiveBatch {
+  /** @internal */
+  protected readonly receives: WorkQueue;
+
+  /** @internal */
+  constructor(receives: WorkQueue) {
+    this.receives = receives;
+  }
+
+  /** How many more receives fit. Polling their completions makes room. */
+  get available(): number {
+    return this.receives.depth - this.receives.outstanding;
+  }
+
+  /** Stages a receive. One without a region serves a write with immediate data, or an empty message. */
+  receive(id: number, region?: MemoryRegion, offset = 0, length?: number, options?: Segments): void {
+    const queue = this.receives;
+    begin(queue, id);
+    if (region === undefined && length === undefined) queue.local(NO_MEMORY);
+    else gather(queue, region as MemoryRegion, offset, length ?? (region as MemoryRegion)?.length - offset, options);
+    queue.commit(queue.receive(), id);
+  }
+
+  /** Posts what is staged. What the driver refuses comes back as failed completions. */
+  post(): void {
+    if (this.receives.staged === 0) return;
+    if (this.receives.refusal !== undefined) throw this.receives.refusal();
+    this.receives.post();
+  }
+}
+
+/** Stages a queue pair's requests without allocating, until `post`. IDs are uint32, and come back in completions. */
+export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
+  /** The type of its queue pair. */
+  readonly type: Type;
+  private readonly sends: SendQueue;
+
+  /** @internal */
+  constructor(type: Type, sends: SendQueue, receives: WorkQueue) {
+    super(receives);
+    this.type = type;
+    this.sends = sends;
+  }
+
+  /** How many more requests other than receives fit. Polling their completions makes room. */
+  override get available(): number {
+    return this.sends.depth - this.sends.outstanding;
+  }
+
+  /** How many more receives fit. */
+  get availableReceives(): number {
+    return this.receives.depth - this.receives.outstanding;
+  }
+
+  /** Stages a send. */
+  send(
+    id: number,
+    region: MemoryRegion,
+    offset: number,
+    length: number,
+    options?: Options.SendOptions & Signaling & Segments,
+  ): void {
+    const queue = this.sends;
+    begin(queue, id);
+    queue.commit(queue.send(gather(queue, region, offset, length, options), options) | signalingOf(options), id);
+  }
+
+  /** Stages a write to `remoteOffset` within `remote`. */
+  write(
+    this: Batch<'rc' | 'uc'>,
+    id: number,
+    region: MemoryRegion,
+    offset: number,
+    length: number,
+    remote: RemoteMemory,
+    remoteOffset = 0,
+    options?: Options.WriteOptions & Signaling & Segments,
+  ): void {
+    const queue = this.sends;
+    begin(queue, id);
+    const total = gather(queue, region, offset, length, options);
+    queue.commit(queue.write(total, remote, remoteOffset, options) | signalingOf(options), id);
+  }
+
+  /** Stages a read from `remoteOffset` within `remote`. */
+  read(
+    this: Batch,
+    id: number,
+    region: MemoryRegion,
+    offset: number,
+    length: number,
+    remote: RemoteMemory,
+    remoteOffset = 0,
+    options?: Options.RequestOptions & Signaling & Segments,
+  ): void {
+    const queue = this.sends;
+    begin(queue, id);
+    const total = gather(queue, region, offset, length, options);
+    queue.commit(queue.read(total, remote, remoteOffset, options) | signalingOf(options), id);
+  }
+
+  /** Stages a fetch-and-add. The old value lands in the 8 bytes at `offset` in `region`. */
+  fetchAdd(
+    this: Batch,
+    id: number,
+    region: MemoryRegion,
+    offset: number,
+    remote: RemoteMemory,
+    remoteOffset: number,
+    addend: bigint,
+    options?: Options.RequestOptions & Signaling,
+  ): void {
+    const queue = this.sends;
+    begin(queue, id);
+    queue.range(region, offset, ATOMIC_BYTES);
+    queue.commit(queue.fetchAdd(remote, remoteOffset, addend, options) | signalingOf(options), id);
+  }
+
+  /** Stages a compare-and-swap. The old value lands in the 8 bytes at `offset` in `region`. */
+  compareSwap(
+    this: Batch,
+    id: number,
+    region: MemoryRegion,
+    offset: number,
+    remote: RemoteMemory,
+    remoteOffset: number,
+    expected: bigint,
+    desired: bigint,
+    options?: Options.RequestOptions & Signaling,
+  ): void {
+    const queue = this.sends;
+    begin(queue, id);
+    queue.range(region, offset, ATOMIC_BYTES);
+    queue.commit(queue.compareSwap(remote, remoteOffset, expected, desired, options) | signalingOf(options), id);
+  }
+
+  /** Stages an atomic write. */
+  atomicWrite(
+    this: Batch,
+    id: number,
+    remote: RemoteMemory,
+    remoteOffset: number,
+    value: bigint,
+    options?: Options.RequestOptions & Signaling,
+  ): void {
+    begin(this.sends, id);
+    this.sends.commit(this.sends.atomicWrite(remote, remoteOffset, value, options) | signalingOf(options), id);
+  }
+
+  /** Stages a flush of `length` bytes from `remoteOffset` within `remote`. */
+  flush(
+    this: Batch,
+    id: number,
+    remote: RemoteMemory,
+    remoteOffset: number,
+    length: number,
+    options?: Options.FlushOptions & Signaling,
+  ): void {
+    begin(this.sends, id);
+    this.sends.commit(this.sends.flush(remote, remoteOffset, length, options) | signalingOf(options), id);
+  }
+
+  /** Stages a bind. The window has its new key once the completion has been polled. */
+  bind(
+    this: Batch<'rc' | 'uc'>,
+    id: number,
+    window: MemoryWindow,
+    region: MemoryRegion,
+    offset: number,
+    length: number,
+    options?: Options.BindOptions & Signaling,
+  ): void {
+    begin(this.sends, id);
+    this.sends.commit(signalingOf(options) | this.sends.bind(window, region, offset, length, options), id);
+  }
+
+  /** Stages the invalidation of a type 2 window. */
+  invalidate(
+    this: Batch<'rc' | 'uc'>,
+    id: number,
+    window: MemoryWindow,
+    options?: Options.RequestOptions & Signaling,
+  ): void {
+    begin(this.sends, id);
+    this.sends.commit(this.sends.invalidate(window, options) | signalingOf(options), id);
+  }
+
+  /** Posts the staged receives, and then the rest. What the driver refuses comes back as failed completions. */
+  override post(): void {
+    const { sends } = this;
+    super.post();
+    if (sends.staged === 0) return;
+    if (sends.refusal !== undefined) throw sends.refusal();
+    postStagedReceives();
+    sends.post();
+  }
+}

@@ -1,0 +1,22 @@
+/** The values of ibv_event_type. */
+export const enum DeviceEvent {
+  CompletionQueueError = 0,
+  QueuePairFatal = 1,
+  QueuePairRequestError = 2,
+  QueuePairAccessError = 3,
+  Established = 4,
+  SendQueueDrained = 5,
+  PathMigrated = 6,
+  PathMigrationFailed = 7,
+  DeviceFatal = 8,
+  PortActive = 9,
+  PortDown = 10,
+  LidChange = 11,
+  PkeyChange = 12,
+  SubnetManagerChange = 13,
+  SharedReceiveQueueError = 14,
+  LowWater = 15,
+  LastReceive = 16,
+  ClientReregister = 17,
+  GidChange = 18,
+}

@@ -1,0 +1,64 @@
+import { addon } from '../binding/addon';
+import type { HeldHandle } from '../binding/types';
+import { stateError } from '../errors';
+import { integer, knownOptions } from '../validate';
+import { Lifetime } from './lifetime';
+import type { MemoryRegion } from './memory-region';
+import type { ProtectionDomain } from './protection-domain';
+import { RemoteMemory } from './remote-memory';
+import { Resource } from './resource';
+
+/** Options of `createMemoryWindow`. */
+export interface MemoryWindowOptions {
+  /**
+   * Type 1 serves every queue pair of the domain, and is revoked by binding it again. Type 2, the default, serves only
+   * the queue pair that bound it, and is revoked by invalidation, which the peer can do too.
+   */
+  type?: 1 | 2;
+}
+
+/** Grants a peer a part of a region under a key of its own, which can be revoked cheaply. */
+export class MemoryWindow extends Resource {
+  /** The domain that it belongs to. */
+  readonly protectionDomain: ProtectionDomain;
+  /** See {@link MemoryWindowOptions.type}. */
+  readonly type: 1 | 2;
+  /** @internal */
+  readonly lifetime: Lifetime<HeldHandle>;
+  /** The range of the latest bind, and before it any that an unfinished or failed bind leaves standing. */
+  private ranges: { region: MemoryRegion; offset: number; length: number; previousKey?: number }[] = [];
+
+  /** @internal */
+  constructor(domain: ProtectionDomain, options: MemoryWindowOptions) {
+    super();
+    this.protectionDomain = domain;
+    this.type = integer('type', knownOptions(options, ['type']).type ?? 2, 1, 2) as 1 | 2;
+    const domainHandle = domain.lifetime.handle;
+    domain.device.support.require(`memoryWindowType${this.type}`);
+    this.lifetime = new Lifetime('memory window', addon().createWindow(domainHandle, this.type), {
+      onClosed: () => (this.ranges = []),
+    });
+    this.lifetime.pin();
+  }
+
+  /** What a peer needs to reach the bound range, or a part of it. Each bind gives a new key. */
+  remote(start?: number, end?: number): RemoteMemory {
+    const { key } = addon().queryWindow(this.lifetime.handle);
+    const range = this.ranges.findLast(({ previousKey }) => previousKey !== key);
+    if (key === undefined || range === undefined) {
+      throw stateError('The memory window is not bound. Wait for a bind to complete.');
+    }
+    const { address, length } = range.region.remote(range.offset, range.offset + range.length);
+    return new RemoteMemory({ address, key, length }).slice(start, end);
+  }
+
+  /** @internal */
+  prepareBind(region: MemoryRegion, offset: number, length: number): void {
+    const { binding, key } = addon().queryWindow(this.lifetime.handle);
+    if (binding) throw stateError('The memory window has a bind under way. Wait for it to complete.');
+    if (this.type === 2 && key !== undefined)
+      throw stateError('A type 2 window must be invalidated before it is bound again.');
+    const standing = this.ranges.filter(({ previousKey }) => previousKey !== key).slice(-1);
+    this.ranges = [...standing, { region, offset, length, previousKey: key }];
+  }
+}

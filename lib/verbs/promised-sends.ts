@@ -1,0 +1,90 @@
+import { Completion, CompletionHeader, Control, Descriptor, Operation } from '../binding/layout';
+import type { Completions } from './completions';
+import type { MemoryRegion } from './memory-region';
+import { PromiseQueue } from './promise-queue';
+import type { AnyQueuePair } from './queue-pair';
+import { ATOMIC_BYTES, type SendQueue } from './send-queue';
+
+/** So many bytes take long enough that their promises should not wait for the rest of the post. */
+const MAX_UNSIGNALED_BYTES = 256 * 1024;
+
+/** The promises of a send queue. Requests complete in order, so one completion settles all that came before it. */
+export class PromisedSends extends PromiseQueue<SendQueue> {
+  private settled = 0;
+  private unsignaled = 0;
+  private unsignaledBytes = 0;
+  private results: { region: MemoryRegion; values: BigUint64Array } | undefined = undefined;
+
+  constructor(
+    queue: SendQueue,
+    queuePair: AnyQueuePair,
+    private readonly signalInterval: number,
+  ) {
+    super(queue, queuePair, false);
+  }
+
+  /** Makes sure of the registered memory that the results of atomics land in. */
+  withResults(): this {
+    if (this.results === undefined && !this.queuePair?.closed) {
+      const region = this.queue.domain.allocate(this.capacity * ATOMIC_BYTES);
+      this.results = { region, values: region.view(BigUint64Array) };
+    }
+    return this;
+  }
+
+  releaseResults(): void {
+    this.results?.region.close();
+  }
+
+  settle(completions: Completions, index: number): void {
+    const { words } = completions;
+    const at = CompletionHeader.Words + index * Completion.Words;
+    const id = words[at + Completion.Id];
+    const mask = this.capacity - 1;
+    for (let earlier = this.settled; earlier !== id; earlier = (earlier + 1) & mask) this.resolve(earlier, undefined);
+    this.settled = (id + 1) & mask;
+    if (words[at + Completion.Status] !== 0) this.fail(id, completions, index);
+    else this.resolve(id, isAtomic(words[at + Completion.Control]) ? this.results?.values[id] : undefined);
+    this.resume();
+  }
+
+  protected get oldest(): number {
+    return this.settled;
+  }
+
+  protected commit(control: number, length: number): number {
+    const { queue } = this;
+    const id = queue.issued & (this.capacity - 1);
+    const operation = control & Control.OperationMask;
+    // What needs a receive at the peer can stall, and would hold up the promises of unsignaled requests before it.
+    if (operation === Operation.Send || (control & Control.Immediate) !== 0) this.signalPrevious();
+    if (isAtomic(control)) queue.resultInto(this.results?.region as MemoryRegion, id * ATOMIC_BYTES);
+
+    this.unsignaledBytes += length;
+    if (
+      operation > Operation.Write ||
+      ++this.unsignaled >= this.signalInterval ||
+      this.unsignaledBytes >= MAX_UNSIGNALED_BYTES
+    ) {
+      control |= Control.Signaled;
+      this.unsignaled = this.unsignaledBytes = 0;
+    }
+    queue.commit(control, id);
+    return id;
+  }
+
+  protected override beforePost(): void {
+    this.signalPrevious();
+  }
+
+  private signalPrevious(): void {
+    const { queue } = this;
+    if (queue.staged > 0) queue.words[queue.at - queue.stride + Descriptor.Control] |= Control.Signaled;
+    this.unsignaled = this.unsignaledBytes = 0;
+  }
+}
+
+function isAtomic(control: number): boolean {
+  const operation = control & Control.OperationMask;
+  return operation === Operation.FetchAdd || operation === Operation.CompareSwap;
+}

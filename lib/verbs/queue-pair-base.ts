@@ -1,0 +1,343 @@
+import { randomInt } from 'node:crypto';
+import { addon } from '../binding/addon';
+import { Health, Notice, QueueHeader } from '../binding/layout';
+import type { QueuePairHandle } from '../binding/types';
+import { closedError, RdmaError, stateError } from '../errors';
+import { type CompletionQueue, QUEUE_ENTRY_BYTES } from './completion-queue';
+import { endpointOf } from './connect-plan';
+import { DeviceEvent } from './device-events';
+import { type Endpoint, MAX_UINT24 } from './endpoint';
+import { EXTENDED_OPERATIONS, QUEUE_PAIR_TYPES } from './features';
+import { Lifetime } from './lifetime';
+import { pinning } from './locked-memory';
+import { PromisedReceives } from './promised-receives';
+import { PromisedSends } from './promised-sends';
+import type { ProtectionDomain } from './protection-domain';
+import type { AnyQueuePair } from './queue-pair';
+import {
+  type Change,
+  checkTransition,
+  encodeAttributes,
+  queryAttributes,
+  type QueuePairAttributes,
+  type QueuePairState,
+  STATES,
+} from './queue-pair-attributes';
+import type { QueuePairSettings, QueuePairType } from './queue-pair-options';
+import { Reservation } from './reservation';
+import { EventResource } from './resource';
+import { postStaged } from './scheduler';
+import { SendQueue } from './send-queue';
+import type { SharedReceiveQueue } from './shared-receive-queue';
+import { WorkQueue } from './work-queue';
+
+/** The events of a queue pair. */
+export interface QueuePairEvents {
+  /** It has entered the error state, and its pending work has failed or is about to. */
+  failure: [error: Error];
+  /** A packet has arrived while it was only ready to receive. */
+  established: [];
+  /** It has finished its requests, after a change to `sendQueueDrained` with `notifyWhenDrained`. */
+  sendQueueDrained: [];
+  /** It has moved to its alternate path. */
+  pathMigrated: [];
+  /** It could not move to its alternate path. */
+  pathMigrationFailed: [];
+  /** It has failed, and will take no more receives from its shared queue. */
+  lastReceive: [];
+  /** It has been closed. */
+  close: [];
+}
+
+const PLAIN_EVENTS: Record<number, Exclude<keyof QueuePairEvents, 'failure'> | undefined> = {
+  [DeviceEvent.Established]: 'established',
+  [DeviceEvent.SendQueueDrained]: 'sendQueueDrained',
+  [DeviceEvent.PathMigrated]: 'pathMigrated',
+  [DeviceEvent.PathMigrationFailed]: 'pathMigrationFailed',
+  [DeviceEvent.LastReceive]: 'lastReceive',
+};
+
+const FATAL_EVENTS: Record<number, string | undefined> = {
+  [DeviceEvent.QueuePairFatal]: 'The device stopped it: the peer broke a rule, or the connection was lost.',
+  [DeviceEvent.QueuePairRequestError]: 'The peer sent a request that is not valid.',
+  [DeviceEvent.QueuePairAccessError]: 'The peer tried to reach memory that it was not granted.',
+};
+
+const ownError = (message: string): RdmaError => stateError(`${message} Close it, or reset and connect it again.`);
+
+/** The state and lifetime of a queue pair; {@link QueuePair} adds the operations. */
+export abstract class QueuePairBase<Type extends QueuePairType> extends EventResource<QueuePairEvents> {
+  /** Reliable connected, unreliable connected, or unreliable datagram. */
+  readonly type: Type;
+  /** The device's number for it. */
+  readonly number: number;
+  /** The domain that it belongs to. */
+  readonly protectionDomain: ProtectionDomain;
+  /** Where it reports. */
+  readonly completionQueue: CompletionQueue;
+  /** Where its receives come from, if not from a queue of its own. */
+  readonly sharedReceiveQueue: SharedReceiveQueue | undefined;
+  /** How many requests other than receives can be posted at once. */
+  readonly sendDepth: number;
+  /** How many receives can be posted at once. */
+  readonly receiveDepth: number;
+  /** How many segments a request may have. */
+  readonly maxSegments: number;
+  /** Sends and writes up to this size are copied as they are posted. */
+  readonly maxInlineBytes: number;
+  /** @internal */
+  readonly lifetime: Lifetime<QueuePairHandle>;
+  /** @internal */
+  readonly settings: QueuePairSettings;
+  /** @internal */
+  readonly sends: SendQueue;
+  /** @internal */
+  readonly receives: WorkQueue;
+  /** @internal */
+  readonly promisedSends: PromisedSends | undefined = undefined;
+  /** @internal */
+  readonly promisedReceives: PromisedReceives | undefined = undefined;
+  /** @internal */
+  failure: Error | undefined = undefined;
+  /** @internal */
+  routeSummary = '';
+  /**
+   * For a connection's queue pair, what it means when the device stops it without saying why.
+   * @internal
+   */
+  lostError: (() => Error) | undefined = undefined;
+  /** @internal */
+  protected sequenceNumber = randomInt(MAX_UINT24 + 1);
+  private entered: QueuePairState = 'reset';
+
+  /** @internal */
+  constructor(domain: ProtectionDomain, settings: QueuePairSettings) {
+    super();
+    this.protectionDomain = domain;
+    this.settings = settings;
+    this.type = settings.type as Type;
+    this.sharedReceiveQueue = settings.sharedReceiveQueue;
+    this.sendDepth = settings.sendDepth;
+    this.receiveDepth = settings.receiveDepth;
+    this.maxSegments = settings.maxSegments;
+    this.maxInlineBytes = settings.maxInlineBytes;
+    this.sends = new SendQueue(domain, settings);
+    this.receives = new WorkQueue(domain, this.receiveDepth, this.maxSegments);
+    const depth = this.sendDepth + this.receiveDepth + (this.sharedReceiveQueue?.depth ?? 0);
+    this.completionQueue = settings.completionQueue ?? domain.device.createCompletionQueue({ depth });
+
+    const reservation = new Reservation(
+      this.completionQueue,
+      this.sendDepth + this.receiveDepth,
+      this.sharedReceiveQueue,
+      !settings.completionQueue,
+    );
+    const handle = this.createNative(reservation);
+    const self = this as unknown as AnyQueuePair;
+    this.number = handle.number;
+    this.sends.link(handle.sendSlot, handle.postSends);
+    this.receives.link(handle.receiveSlot, handle.postReceives);
+    reservation.assign(self);
+    if (this.completionQueue.mode === 'promise') {
+      this.promisedSends = new PromisedSends(this.sends, self, settings.signalInterval);
+      this.promisedReceives = new PromisedReceives(this.receives, self);
+      this.promisedSends.attach(this.completionQueue.dispatcher);
+      this.promisedReceives.attach(this.completionQueue.dispatcher);
+    }
+    this.lifetime = new Lifetime('queue pair', handle, {
+      onClosed: (reason) => this.onClosed(reason, reservation),
+      onNotice: (notice, event) => this.onNotice(notice, event),
+    });
+    this.enter('reset');
+  }
+
+  /** Its state, as far as the library has seen; `query` asks the device. */
+  get state(): QueuePairState {
+    return this.sends.words[QueueHeader.Health] === Health.Good ? this.entered : 'error';
+  }
+
+  /** What a peer needs to connect or send to it. It survives JSON. */
+  get endpoint(): Endpoint {
+    this.lifetime.assertOpen();
+    return endpointOf(this.protectionDomain.device, this.settings, this.number, this.sequenceNumber);
+  }
+
+  /** @internal */
+  get queueKey(): number {
+    return this.settings.queueKey;
+  }
+
+  /** Changes its state or attributes. An attribute that is missing, or not allowed in that change, is named. */
+  modify(attributes: QueuePairAttributes): void {
+    this.lifetime.assertOpen();
+    const state = checkTransition(this.type, this.state, attributes);
+    const change = encodeAttributes(this.type, { ...attributes, state });
+    if (state === 'error') return this.fail(ownError('The queue pair was put in the error state.'));
+    if (state === 'reset') this.stop(stateError('The queue pair was reset.'));
+    this.apply(change);
+  }
+
+  /** Asks the device for its attributes. */
+  query(): QueuePairAttributes {
+    const attributes = queryAttributes(this.type, (mask) => addon().queryQueuePair(this.lifetime.handle, mask));
+    // A failed queue pair may have been reset behind the scenes, to make sure that the device has let go.
+    return this.state === 'error' ? { ...attributes, state: 'error' } : attributes;
+  }
+
+  /** Lets its pending promises keep the process alive, as they do by default. */
+  ref(): this {
+    return this.setReferenced(true);
+  }
+
+  /** Lets the process end even if it has promises pending. */
+  unref(): this {
+    return this.setReferenced(false);
+  }
+
+  /** Closes it. Pending promises are rejected, and pending batch requests get no completion. */
+  override close(): void {
+    this.closeBecause(undefined);
+  }
+
+  /** @internal */
+  closeBecause(reason: Error | undefined): void {
+    if (!this.closed) this.completionQueue.dispatcher.reapEverything();
+    this.lifetime.close(reason);
+  }
+
+  /** @internal */
+  apply({ attributes, mask }: Change): void {
+    this.postAllStaged();
+    addon().modifyQueuePair(this.lifetime.handle, attributes, mask);
+    if (attributes.readDepth !== undefined) this.sends.mayRead = attributes.readDepth > 0;
+    if (this.type === 'ud') this.settings.queueKey = attributes.queueKey ?? this.queueKey;
+    this.enter(STATES[attributes.state as number]);
+  }
+
+  /** @internal */
+  enter(state: QueuePairState): void {
+    const wrongState = (what: string) => (): Error =>
+      stateError(`The queue pair cannot ${what} in the ${state} state. Connect it first.`);
+    if (state === 'reset' && this.entered !== 'reset') this.sequenceNumber = randomInt(MAX_UINT24 + 1);
+    if (state === 'reset') this.failure = undefined;
+    this.entered = state;
+    if (this.sharedReceiveQueue)
+      this.receives.refuse(() =>
+        stateError('This queue pair takes its receives from a shared queue. Post them there.'),
+      );
+    else if (state === 'reset') this.receives.refuse(wrongState('receive'));
+    else this.receives.admit();
+    if (state === 'readyToSend' || state === 'sendQueueDrained') this.sends.admit();
+    else this.sends.refuse(wrongState('send'));
+    this.promisedSends?.resume();
+    if (state === 'readyToReceive' && this.type !== 'ud') this.lifetime.pin();
+  }
+
+  /**
+   * Puts it in the error state.
+   * @internal
+   */
+  fail(cause: Error): void {
+    if (this.closed) return;
+    // What has really failed comes first, and says more.
+    this.completionQueue.dispatcher.reapEverything();
+    this.noteFailure(cause);
+    this.postAllStaged();
+    const { attributes, mask } = encodeAttributes(this.type, { state: 'error' });
+    addon().modifyQueuePair(this.lifetime.handle, attributes, mask);
+  }
+
+  /**
+   * Keeps the first reason for its failure, and returns it.
+   * @internal
+   */
+  noteFailure(cause: Error | undefined): Error {
+    if (this.sends.words[QueueHeader.Health] === Health.Revoked) {
+      this.failure ??= ownError('A region or window was closed while the queue pair had work on it.');
+    }
+    return (this.failure ??=
+      cause ?? this.lostError?.() ?? ownError('The device put the queue pair in the error state.'));
+  }
+
+  /** Settles all that is pending, so that nothing from before a reset is left for after it. */
+  private stop(cause: Error): void {
+    this.fail(cause);
+    this.completionQueue.dispatcher.reapEverything();
+    this.promisedSends?.rejectAll(cause);
+    this.promisedReceives?.rejectAll(cause);
+  }
+
+  /** @internal */
+  postAllStaged(): void {
+    postStaged();
+    this.receives.post();
+    this.sends.post();
+  }
+
+  private createNative(reservation: Reservation): QueuePairHandle {
+    const { completionQueue, sharedReceiveQueue, protectionDomain, type, sendDepth, receiveDepth } = this;
+    try {
+      const { support } = protectionDomain.device;
+      const extendedOperations =
+        type !== 'rc'
+          ? 0
+          : (support.mayHave('atomicWrite') ? EXTENDED_OPERATIONS.atomicWrite : 0) |
+            (support.mayHave('flush') || support.mayHave('flushPersistent') ? EXTENDED_OPERATIONS.flush : 0);
+      const options = {
+        type: QUEUE_PAIR_TYPES[type],
+        extendedOperations,
+        maxInlineBytes: this.maxInlineBytes,
+        sends: this.sends.shape,
+        receives: this.receives.shape,
+      };
+      return pinning((sendDepth * 4 + receiveDepth) * QUEUE_ENTRY_BYTES, () =>
+        addon().createQueuePair(
+          protectionDomain.lifetime.handle,
+          completionQueue.lifetime.handle,
+          sharedReceiveQueue?.lifetime.handle,
+          options,
+        ),
+      );
+    } catch (error) {
+      reservation.release();
+      throw error;
+    }
+  }
+
+  private setReferenced(referenced: boolean): this {
+    this.promisedSends?.setReferenced(referenced);
+    this.promisedReceives?.setReferenced(referenced);
+    return this;
+  }
+
+  private onNotice(notice: Notice, event: DeviceEvent): void {
+    if (notice === Notice.Failed) {
+      if (this.state !== 'error') return;
+      this.completionQueue.dispatcher.reapEverything();
+      this.emitSoon('failure', this.noteFailure(undefined));
+      return;
+    }
+    const [name, fatal] = [PLAIN_EVENTS[event], FATAL_EVENTS[event]];
+    if (name !== undefined) this.emit(name);
+    // An event from before a reset is no longer about this connection.
+    else if (fatal !== undefined && this.entered !== 'reset' && this.entered !== 'init') {
+      this.fail(
+        this.lostError && event === DeviceEvent.QueuePairFatal
+          ? this.lostError()
+          : ownError(`The queue pair has failed. ${fatal}`),
+      );
+    }
+  }
+
+  private onClosed(reason: Error | undefined, reservation: Reservation): void {
+    const refusal = (): Error => Object.assign(closedError('queue pair'), reason && { cause: reason });
+    this.sends.refuse(refusal);
+    this.receives.refuse(refusal);
+    this.promisedSends?.rejectAll(reason ?? refusal());
+    this.promisedReceives?.rejectAll(reason ?? refusal());
+    this.promisedSends?.releaseResults();
+    this.sends.closeAddressHandles();
+    reservation.release();
+    this.emitSoon('close');
+  }
+}
