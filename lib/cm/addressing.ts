@@ -1,0 +1,77 @@
+import { lookup } from 'node:dns/promises';
+import { isIP } from 'node:net';
+import { MAX_UINT64, parseUnsigned, text, typeError } from '../validate';
+import { unsupportedError } from '../verbs/feature-support';
+import { normalizeGid } from '../verbs/gid';
+import { parsePkey, type PkeyLike } from '../verbs/pkey';
+import { addressesOf, surveyDevices } from './devices';
+import { type Address, infinibandAddress, type InfinibandAddress, ipAddress, type IpAddress } from './socket-address';
+
+/** Where to connect or listen: by `host` and `port`, or on InfiniBand by `gid` and `serviceId`. */
+export interface AddressOptions {
+  /** A name or an IP address. `localhost` stands for the first address of a local RDMA device. */
+  host?: string;
+  /** The port. For a listener, 0 picks one. */
+  port?: number | string;
+  /** For native InfiniBand addressing, which has room for 92 bytes of private data: the port's GID. */
+  gid?: string;
+  /** For native InfiniBand addressing: the service. */
+  serviceId?: bigint | number | string;
+  /** For native InfiniBand addressing: the partition. The default is 0xffff. */
+  pkey?: PkeyLike;
+}
+
+export const ADDRESS_OPTIONS = ['host', 'port', 'gid', 'serviceId', 'pkey'];
+/** The values of rdma_port_space. */
+const PORT_SPACES = { tcp: 0x106, udp: 0x111, infiniband: 0x13f };
+
+export function portSpaceOf(address: Address, datagram: boolean): number {
+  if (datagram) return PORT_SPACES.udp;
+  return address.family !== 'IB' || address.serviceId >> 16n === BigInt(PORT_SPACES.tcp)
+    ? PORT_SPACES.tcp
+    : PORT_SPACES.infiniband;
+}
+
+export function portFrom(name: string, value: unknown): number {
+  return Number(parseUnsigned(name, value, 0xffff));
+}
+
+export function isLoopback({ address }: Address): boolean {
+  return address === '::1' || address.startsWith('127.');
+}
+
+export function isWildcard({ address }: Address): boolean {
+  return address === '::' || address === '0.0.0.0';
+}
+
+/** The address, if the options ask for native InfiniBand addressing. */
+export function nativeAddressFrom(options: AddressOptions): InfinibandAddress | undefined {
+  if ((options.gid ?? options.serviceId ?? options.pkey) === undefined) return undefined;
+  if ((options.host ?? options.port) !== undefined) {
+    throw typeError('host and port', 'absent with gid, serviceId or pkey', options.host ?? options.port);
+  }
+  const serviceId = parseUnsigned('serviceId', options.serviceId, MAX_UINT64);
+  const address = infinibandAddress(
+    normalizeGid('gid', options.gid ?? '::'),
+    parsePkey(options.pkey ?? 0xffff),
+    serviceId,
+  );
+  if (surveyDevices(({ ports }) => ports.filter(({ linkLayer }) => linkLayer === 'infiniband')).length === 0) {
+    const message =
+      'Native InfiniBand addressing (AF_IB) needs an InfiniBand port, and cannot work on RoCE or iWARP. Use host and port.';
+    throw unsupportedError('infinibandAddressing', message);
+  }
+  return address;
+}
+
+export async function lookUpHost(name: string, host: unknown, port: number): Promise<IpAddress[]> {
+  const written = text(name, host).replace(/^\[(.*)\]$/, '$1');
+  if (isIP(written)) return [ipAddress(written, port)];
+  return (await lookup(written, { all: true })).map(({ address }) => ipAddress(address, port));
+}
+
+/** rdma_cm cannot route the loopback addresses on Ethernet, so an address of a local device stands in for them. */
+export function localStandIn(address: IpAddress): IpAddress {
+  const [local] = surveyDevices(addressesOf);
+  return local === undefined ? address : ipAddress(local, address.port);
+}

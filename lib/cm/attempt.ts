@@ -1,0 +1,85 @@
+import { onAbort } from '../abort';
+import { abortError, closedError } from '../errors';
+import { duration, optionalSignal } from '../validate';
+import { timeoutError } from './failures';
+import type { Identifier } from './identifier';
+
+/** Bounds a wait for a peer. */
+export interface WaitOptions {
+  /** Milliseconds until it fails with `ETIMEDOUT`. The default is 30 seconds; 0 leaves it to the kernel. */
+  timeout?: number;
+  /** Rejects at once, and frees all that was set up. */
+  signal?: AbortSignal;
+}
+
+export const WAIT_OPTIONS = ['timeout', 'signal'];
+const DEFAULT_TIMEOUT = 30_000;
+
+/** One try at a handshake. Whichever way it fails, what it set up is closed. */
+export class Attempt {
+  private readonly timeout: number;
+  private readonly signal: AbortSignal | undefined;
+  private readonly cleanups: ((reason: Error) => void)[] = [];
+  private readonly interrupted: Promise<never>;
+  private rejectWait: (error: Error) => void = () => {};
+  private failure: Error | undefined;
+
+  /** Throws before anything is done if the options are wrong or the signal is aborted. */
+  constructor(options: WaitOptions) {
+    this.timeout = duration('timeout', options.timeout ?? DEFAULT_TIMEOUT);
+    this.signal = optionalSignal(options.signal);
+    if (this.signal?.aborted) throw abortError(this.signal);
+    this.interrupted = new Promise((_, reject) => (this.rejectWait = reject));
+    this.interrupted.catch(() => {});
+  }
+
+  /** The kernel needs a positive time for resolving an address or a route. */
+  get kernelTimeout(): number {
+    return Math.ceil(this.timeout || DEFAULT_TIMEOUT);
+  }
+
+  async run<Result>(what: string, steps: () => Promise<Result>): Promise<Result> {
+    const { signal, timeout } = this;
+    const timer = timeout > 0 ? setTimeout(() => this.fail(timeoutError(what)), timeout) : undefined;
+    const stopListening = onAbort(signal, () => this.fail(abortError(signal as AbortSignal)));
+    try {
+      return await steps();
+    } catch (error) {
+      this.fail(error as Error);
+      throw this.failure;
+    } finally {
+      clearTimeout(timer);
+      stopListening();
+    }
+  }
+
+  /** Waits for a step, unless the attempt fails first. */
+  async wait<Result>(step: Result | Promise<Result>): Promise<Result> {
+    const result = await Promise.race([step, this.interrupted]);
+    if (this.failure !== undefined) throw this.failure;
+    return result;
+  }
+
+  /** The newest runs first. */
+  onFailure(cleanup: (reason: Error) => void): void {
+    this.cleanups.push(cleanup);
+  }
+
+  adopt(identifier: Identifier): void {
+    identifier.keepAlive(true);
+    identifier.onClosed = (reason) => this.fail(reason ?? closedError('queue pair of the connection being made'));
+    this.onFailure((reason) => identifier.lifetime.close(reason));
+  }
+
+  /** Closes an identifier that has served its purpose, without failing. */
+  finish(identifier: Identifier): void {
+    identifier.onClosed = () => {};
+    identifier.lifetime.close();
+  }
+
+  private fail(error: Error): void {
+    this.failure ??= error;
+    this.rejectWait(error);
+    while (this.cleanups.length > 0) this.cleanups.pop()?.(this.failure);
+  }
+}

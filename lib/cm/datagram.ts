@@ -1,0 +1,102 @@
+import { addon } from '../binding/addon';
+import type { ConnectionParameters } from '../binding/types';
+import { knownOptions, typeError } from '../validate';
+import type { Sender } from '../verbs/address-handle';
+import type { Device } from '../verbs/device';
+import { DEFAULT_QUEUE_KEY } from '../verbs/endpoint';
+import { QueuePair } from '../verbs/queue-pair';
+import { fromNativeAddress } from '../verbs/routing';
+import { Attempt, WAIT_OPTIONS, type WaitOptions } from './attempt';
+import { deviceFor } from './devices';
+import { connectError } from './failures';
+import { EventType } from './identifier';
+import { createListener, type Listener, type ListenOptions } from './listener';
+import { checkPrivateData, privateDataFrom, privateDataLimits } from './private-data';
+import { PendingRequest } from './request';
+import { DESTINATION_OPTIONS, type DestinationOptions, resolveRoute, routeOf } from './resolve';
+
+/** Options of `lookupDatagram`. */
+export interface DatagramLookupOptions extends DestinationOptions, WaitOptions {
+  /** Bytes for the service. */
+  privateData?: ArrayBufferView;
+}
+
+/** A datagram service that has been looked up. Nothing in it needs closing. */
+export interface DatagramService {
+  /** The device that reaches it. */
+  readonly device: Device;
+  /** What to give `send` as `to`, or `createAddressHandle`. */
+  readonly address: Sender;
+  /** What the service answered, filled up with zeros. */
+  readonly privateData: Buffer;
+}
+
+function parametersFor(queuePairNumber: number): ConnectionParameters {
+  return {
+    queuePairNumber,
+    sharesReceives: false,
+    readDepth: 0,
+    responderDepth: 0,
+    retryCount: 0,
+    receiverNotReadyRetryCount: 0,
+  };
+}
+
+/** rdma_cm tells peers its own Q_Key, so the queue pair must have that. */
+export function checkDatagramQueuePair(queuePair: QueuePair<'ud'>, device?: string): void {
+  if (!(queuePair instanceof QueuePair) || queuePair.type !== 'ud' || queuePair.queueKey !== DEFAULT_QUEUE_KEY) {
+    throw typeError('queuePair', "a queue pair of type 'ud' with the default queueKey", queuePair);
+  }
+  queuePair.lifetime.assertOpen();
+  const { name } = queuePair.protectionDomain.device;
+  if (name !== (device ?? name))
+    throw typeError('queuePair', `on ${device}, which this address is reached through`, name);
+}
+
+/** A peer's question which queue pair serves a port. */
+export class DatagramRequest extends PendingRequest {
+  /** Answers with a queue pair, which can serve any number of peers. */
+  accept(options: { queuePair: QueuePair<'ud'>; privateData?: ArrayBufferView }): void {
+    const { queuePair, privateData } = knownOptions(options, ['queuePair', 'privateData']);
+    const data = checkPrivateData(privateDataFrom(privateData), this.privateDataLimits, 'accept');
+    checkDatagramQueuePair(queuePair, this.device.name);
+    this.assertUnanswered();
+    this.markAnswered();
+    queuePair.postAllStaged();
+    try {
+      this.whileClientWaits(() => addon().accept(this.identifier.handle, parametersFor(queuePair.number), data));
+    } finally {
+      this.identifier.lifetime.close();
+    }
+  }
+}
+
+/** Listens for datagram lookups. Their ports are apart from those of connections, as UDP's are from TCP's. */
+export async function listenDatagram(options: ListenOptions = {}): Promise<Listener<DatagramRequest>> {
+  return createListener(options, true, (identifier, event) => new DatagramRequest(identifier, event, true));
+}
+
+/** Asks a host which datagram queue pair serves a port. It fails with the same codes as `connect`. */
+export async function lookupDatagram(options: DatagramLookupOptions): Promise<DatagramService> {
+  const attempt = new Attempt(knownOptions(options, [...DESTINATION_OPTIONS, ...WAIT_OPTIONS, 'privateData']));
+  const data = privateDataFrom(options.privateData);
+  return attempt.run(`Looking up ${options.gid ?? options.host ?? 'localhost'}`, async () => {
+    const { identifier, destination } = await resolveRoute(attempt, options, true);
+    const resolved = identifier.query();
+    const device = deviceFor(resolved.device as string);
+    device.support.require('unreliableDatagram');
+    const limits = privateDataLimits(device, {
+      datagram: true,
+      addressing: destination.family === 'IB' ? 'infiniband' : 'ip',
+    });
+    addon().connect(identifier.handle, parametersFor(0), checkPrivateData(data, limits, 'connect'));
+
+    const answer = await attempt.wait(identifier.next());
+    if (answer.type !== EventType.Established) throw connectError(answer, destination);
+    attempt.finish(identifier);
+    const { gid, lid = 0, serviceLevel = 0 } = fromNativeAddress(answer.address);
+    const { queuePairNumber, queueKey, privateData } = answer;
+    const destinationGid = gid && routeOf(resolved.path)?.sourceGid;
+    return { device, privateData, address: { queuePairNumber, queueKey, lid, gid, destinationGid, serviceLevel } };
+  });
+}

@@ -1,0 +1,112 @@
+import { addon } from '../binding/addon';
+import { Notice } from '../binding/layout';
+import type { EventDetail, Handle, NativeIdentifier } from '../binding/types';
+import { RdmaError } from '../errors';
+import { deviceLostError } from '../verbs/device';
+import { nodeProblem, openDevice } from '../verbs/discovery';
+import { Lifetime } from '../verbs/lifetime';
+import { forgetDevice } from './devices';
+
+/** The values of rdma_cm_event_type, and one for a call that failed on a background thread. */
+export const enum EventType {
+  CallFailed = -1,
+  AddressResolved = 0,
+  AddressError = 1,
+  RouteResolved = 2,
+  RouteError = 3,
+  Request = 4,
+  Response = 5,
+  ConnectError = 6,
+  Unreachable = 7,
+  Rejected = 8,
+  Established = 9,
+  Disconnected = 10,
+  DeviceRemoval = 11,
+  MulticastJoined = 12,
+  MulticastError = 13,
+}
+
+export const enum IdentifierOption {
+  TypeOfService = 0,
+  OneFamilyOnly = 2,
+  AckTimeout = 3,
+}
+
+export interface ConnectionEvent extends EventDetail {
+  type: EventType;
+}
+
+/** An rdma_cm identifier and its events. It lives until it is closed. */
+export class Identifier {
+  readonly lifetime: Lifetime;
+  /** Called when it has been closed, which its queue pair's closing also does. */
+  onClosed: (reason: Error | undefined) => void = () => {};
+  private onEvent: ((event: ConnectionEvent) => void) | undefined;
+  private readonly early: ConnectionEvent[] = [];
+
+  constructor(handle: Handle) {
+    this.lifetime = new Lifetime('connection', handle, {
+      onClosed: (reason) => this.onClosed(reason),
+      onNotice: (notice, value, detail) => {
+        const event =
+          notice === Notice.CallFailed
+            ? { type: EventType.CallFailed, status: -value }
+            : { type: value, ...(detail as EventDetail) };
+        this.deliver(event as ConnectionEvent);
+      },
+    });
+    this.lifetime.pin();
+  }
+
+  static create(portSpace: number): Identifier {
+    try {
+      return new Identifier(addon().createIdentifier(portSpace));
+    } catch (cause) {
+      const { syscall, code } = cause as RdmaError;
+      if (syscall !== 'rdma_create_event_channel' || code === 'EMFILE') throw cause;
+      openDevice().close();
+      const problem = nodeProblem('/dev/infiniband/rdma_cm') ?? (cause as Error).message;
+      const message = `The connection manager is not available: ${problem} Its kernel module is rdma_ucm.`;
+      throw new RdmaError('ERR_RDMA_NO_DEVICE', message, { reason: 'noConnectionManager', cause });
+    }
+  }
+
+  get handle(): Handle {
+    return this.lifetime.handle;
+  }
+
+  query(): NativeIdentifier {
+    return addon().queryIdentifier(this.handle);
+  }
+
+  keepAlive(alive: boolean): void {
+    if (!this.lifetime.closed) addon().keepAlive(this.handle, alive);
+  }
+
+  /** Hands every event, from the oldest not yet seen, to `listener`. */
+  listen(listener: (event: ConnectionEvent) => void): void {
+    this.onEvent = listener;
+    while (this.onEvent === listener && this.early.length > 0) listener(this.early.shift() as ConnectionEvent);
+  }
+
+  /** The next event. It never comes if the identifier is closed first. */
+  next(): Promise<ConnectionEvent> {
+    return new Promise((resolve) =>
+      this.listen((event) => {
+        this.onEvent = undefined;
+        resolve(event);
+      }),
+    );
+  }
+
+  private deliver(event: ConnectionEvent): void {
+    // The later types are hints that need no action.
+    if (event.type > EventType.MulticastError) return;
+    if (event.type === EventType.DeviceRemoval) {
+      const { device } = this.query();
+      this.lifetime.close(deviceLostError(device));
+      forgetDevice(device);
+    } else if (this.onEvent) this.onEvent(event);
+    else this.early.push(event);
+  }
+}

@@ -1,0 +1,174 @@
+import { addon } from '../binding/addon';
+import { RdmaError, stateError } from '../errors';
+import { knownOptions } from '../validate';
+import type { Device } from '../verbs/device';
+import type { Path } from '../verbs/path';
+import { Attempt } from './attempt';
+import { Connection } from './connection';
+import { deviceFor } from './devices';
+import { resetError, timeoutError } from './failures';
+import { type ConnectionEvent, EventType, type Identifier } from './identifier';
+import { checkPrivateData, privateDataFrom, privateDataLimits, type PrivateDataLimits } from './private-data';
+import { routeOf } from './resolve';
+import { CONNECTION_OPTIONS, type ConnectionOptions, Setup } from './setup';
+import { type Address, decodeAddress, formatAddress } from './socket-address';
+
+/** A peer's request, which waits for an answer. */
+export abstract class PendingRequest {
+  /** What the peer sent with it. */
+  readonly privateData: Buffer;
+  /** Whether the transport filled `privateData` up with zeros, as InfiniBand and RoCE do. */
+  readonly privateDataPadded: boolean;
+  /** How much private data the answer can carry. */
+  readonly privateDataLimits: PrivateDataLimits;
+  /** The device that it came through. */
+  readonly device: Device;
+  /** The address that it came to. */
+  readonly localAddress: Address;
+  /** The peer's address. */
+  readonly remoteAddress: Address;
+  /** The path that it came on. iWARP has none. */
+  readonly route: Path | undefined;
+  /** @internal */
+  onAnswered: () => void = () => {};
+  /** @internal */
+  protected readonly identifier: Identifier;
+  /** @internal */
+  protected readonly event: ConnectionEvent;
+  /** Why it can no longer be answered. */
+  private gone: (() => Error) | undefined;
+
+  /** @internal */
+  constructor(identifier: Identifier, event: ConnectionEvent, datagram: boolean) {
+    const { local, remote, device, path } = identifier.query();
+    this.identifier = identifier;
+    this.event = event;
+    this.device = deviceFor(device as string);
+    this.localAddress = decodeAddress(local);
+    this.remoteAddress = decodeAddress(remote);
+    this.route = routeOf(path);
+    this.privateData = event.privateData;
+    this.privateDataLimits = privateDataLimits(this.device, {
+      datagram,
+      addressing: this.localAddress.family === 'IB' ? 'infiniband' : 'ip',
+    });
+    this.privateDataPadded = this.privateDataLimits.padded;
+  }
+
+  /** Refuses it. This does nothing if it has been answered or has expired. */
+  reject(privateData?: ArrayBufferView): void {
+    const data = checkPrivateData(privateDataFrom(privateData), this.privateDataLimits, 'reject');
+    this.refuse(data, () => stateError('The request has been rejected already.'));
+  }
+
+  /** @internal */
+  expire(): void {
+    this.refuse(
+      Buffer.alloc(0),
+      () =>
+        new RdmaError('ETIMEDOUT', "The request has expired. Answer sooner, or raise the listener's requestTimeout."),
+    );
+  }
+
+  /** @internal */
+  protected assertUnanswered(): void {
+    if (this.gone !== undefined) throw this.gone();
+  }
+
+  /** @internal */
+  protected markAnswered(gone = (): Error => stateError('The request has been accepted already.')): void {
+    this.gone = gone;
+    this.onAnswered();
+  }
+
+  /**
+   * A call on a request fails when its client has given up: the kernel has no other way to say so.
+   * @internal
+   */
+  protected whileClientWaits(call: () => void): void {
+    try {
+      call();
+    } catch (error) {
+      const { syscall, code } = error as RdmaError;
+      throw syscall?.startsWith('rdma_') && code !== 'ENOMEM' ? this.vanishedError() : error;
+    }
+  }
+
+  /** @internal */
+  protected vanishedError(): Error {
+    return resetError(`${formatAddress(this.remoteAddress)} gave up before the connection was made.`);
+  }
+
+  private refuse(data: Buffer, gone: () => Error): void {
+    if (this.gone !== undefined) return;
+    this.markAnswered(gone);
+    turnAway(this.identifier, data);
+  }
+}
+
+export function turnAway(identifier: Identifier, data: Buffer = Buffer.alloc(0)): void {
+  try {
+    addon().reject(identifier.handle, data);
+  } catch {
+    // The client has given up already.
+  }
+  identifier.lifetime.close();
+}
+
+/** A peer's request to connect. */
+export class ConnectionRequest extends PendingRequest {
+  /**
+   * Accepts it, and resolves once the peer has confirmed. After a wrong option or too much private data it can still
+   * be answered; any later failure refuses it.
+   */
+  async accept(options: ConnectionOptions = {}): Promise<Connection> {
+    const attempt = new Attempt(knownOptions(options, CONNECTION_OPTIONS));
+    const { identifier, device, event, privateDataLimits: limits } = this;
+    const { privateData } = options;
+    const fixedData = checkPrivateData(
+      privateDataFrom(typeof privateData === 'function' ? undefined : privateData),
+      limits,
+      'accept',
+    );
+    this.assertUnanswered();
+    // iWARP drivers disagree on whose view the two depths are from, and settle them with the peer themselves.
+    const either = Math.max(event.readDepth, event.responderDepth);
+    const setup = new Setup(
+      identifier,
+      device,
+      options,
+      device.transport === 'iwarp' ? { readDepth: either, responderDepth: either } : event,
+    );
+    this.markAnswered();
+
+    return attempt.run(`Accepting ${formatAddress(this.remoteAddress)}`, async () => {
+      attempt.adopt(identifier);
+      attempt.onFailure((reason) => setup.close(reason));
+      let accepted = false;
+      attempt.onFailure(() => accepted || turnAway(identifier));
+      this.whileClientWaits(() => setup.initialize());
+      await attempt.wait(setup.prepare());
+      const data =
+        typeof privateData === 'function'
+          ? checkPrivateData(privateDataFrom(privateData()), limits, 'accept')
+          : fixedData;
+      this.whileClientWaits(() => {
+        setup.activate(true);
+        setup.commit();
+        addon().accept(identifier.handle, setup.parameters, data);
+      });
+      accepted = true;
+      // The confirmation can be lost or overtaken by data, which then stands in for it.
+      setup.queuePair.once(
+        'established',
+        () => identifier.lifetime.closed || addon().notifyEstablished(identifier.handle),
+      );
+
+      const { type } = await attempt.wait(identifier.next());
+      if (type === EventType.Unreachable)
+        throw timeoutError(`Waiting for ${formatAddress(this.remoteAddress)} to confirm`);
+      if (type !== EventType.Established) throw this.vanishedError();
+      return new Connection(identifier, setup, this.privateData);
+    });
+  }
+}

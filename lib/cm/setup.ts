@@ -1,0 +1,180 @@
+import { addon } from '../binding/addon';
+import type { ConnectionParameters } from '../binding/types';
+import { integer, typeError } from '../validate';
+import { fullAccess, MAX_READ_DEPTH, RETRY_DEFAULTS, RETRY_OPTIONS } from '../verbs/connect-plan';
+import type { Device } from '../verbs/device';
+import { choosePort } from '../verbs/port';
+import { ProtectionDomain } from '../verbs/protection-domain';
+import { QueuePair } from '../verbs/queue-pair';
+import {
+  encodeAttributes,
+  type QueuePairAttributes,
+  type QueuePairState,
+  type RetryOptions,
+  STATES,
+} from '../verbs/queue-pair-attributes';
+import { QUEUE_OPTIONS, type QueueOptions, settingsFrom } from '../verbs/queue-pair-options';
+import { fromNativeAddress, summarizeRoute } from '../verbs/routing';
+import { mtuBytesOf } from '../verbs/units';
+import { WAIT_OPTIONS, type WaitOptions } from './attempt';
+import { resetError } from './failures';
+import type { Identifier } from './identifier';
+
+/** What `prepare` gets. */
+export interface Preparation {
+  /** The connection's domain. */
+  readonly protectionDomain: ProtectionDomain;
+  /** The connection's queue pair. Promise operations other than receives wait until it is connected. */
+  readonly queuePair: QueuePair;
+}
+
+/** What `connect` and `accept` both take. */
+export interface ConnectionOptions extends QueueOptions, RetryOptions, WaitOptions {
+  /** Bytes for the peer; see `privateDataLimits`. A function is called after `prepare`, so it can name memory. */
+  privateData?: ArrayBufferView | (() => ArrayBufferView);
+  /** Runs before the handshake: post receives here, since the peer may send at once. It may return a promise. */
+  prepare?(preparation: Preparation): unknown;
+  /** A domain to share. By default each connection has its own, so that one peer's keys are useless to another. */
+  protectionDomain?: ProtectionDomain;
+  /** How many of the peer's reads and atomics this side serves at once. The default is as many as both allow. */
+  responderDepth?: number;
+}
+
+export const CONNECTION_OPTIONS = [
+  ...QUEUE_OPTIONS,
+  ...RETRY_OPTIONS,
+  ...WAIT_OPTIONS,
+  'privateData',
+  'prepare',
+  'protectionDomain',
+  'responderDepth',
+];
+
+function givenDomain(device: Device, options: ConnectionOptions): ProtectionDomain | undefined {
+  const domain = options.protectionDomain ?? options.sharedReceiveQueue?.protectionDomain;
+  if (domain === undefined || (domain instanceof ProtectionDomain && domain.device.name === device.name)) return domain;
+  const received = domain instanceof ProtectionDomain ? `one of ${domain.device.name}` : domain;
+  throw typeError(
+    'protectionDomain',
+    `a protection domain of ${device.name}, which this connection goes through`,
+    received,
+  );
+}
+
+/** A connection's queue pair, taken through its states as rdma_cm says. */
+export class Setup {
+  readonly protectionDomain: ProtectionDomain;
+  readonly queuePair: QueuePair;
+  readonly parameters: ConnectionParameters;
+  private readonly ownsDomain: boolean;
+  private readonly overrides: QueuePairAttributes;
+
+  /** If this throws, nothing is left behind and the identifier is untouched. `offered` is what a request asks for. */
+  constructor(
+    private readonly identifier: Identifier,
+    private readonly device: Device,
+    private readonly options: ConnectionOptions,
+    offered?: { readDepth: number; responderDepth: number },
+  ) {
+    if (options.prepare !== undefined && typeof options.prepare !== 'function')
+      throw typeError('prepare', 'a function', options.prepare);
+    const depth = (name: 'readDepth' | 'responderDepth', limit: number): number => {
+      const most = Math.min(limit, MAX_READ_DEPTH);
+      return Math.min(integer(name, options[name] ?? most, 0, most), offered?.[name] ?? most);
+    };
+    const depths = {
+      readDepth: depth('readDepth', device.limits.maxReadDepth),
+      responderDepth: depth('responderDepth', device.limits.maxResponderDepth),
+    };
+    const {
+      ackTimeout,
+      retryCount,
+      receiverNotReadyRetryCount,
+      receiverNotReadyDelay = RETRY_DEFAULTS.receiverNotReadyDelay,
+    } = options;
+    // The side that connects learns the agreed depths from the kernel.
+    this.overrides = {
+      access: fullAccess(device),
+      ackTimeout,
+      retryCount,
+      receiverNotReadyRetryCount,
+      receiverNotReadyDelay,
+      ...(offered && depths),
+    };
+    encodeAttributes('rc', this.overrides);
+
+    const given = givenDomain(device, options);
+    this.ownsDomain = given === undefined;
+    this.protectionDomain = given ?? device.createProtectionDomain();
+    try {
+      const queueOptions = Object.fromEntries(QUEUE_OPTIONS.map((name) => [name, options[name]]));
+      const port = identifier.query().port || undefined;
+      this.queuePair = new QueuePair(
+        this.protectionDomain,
+        settingsFrom(this.protectionDomain, { ...queueOptions, port }),
+      );
+    } catch (error) {
+      if (this.ownsDomain) this.protectionDomain.close();
+      throw error;
+    }
+    this.parameters = {
+      ...depths,
+      queuePairNumber: this.queuePair.number,
+      sharesReceives: options.sharedReceiveQueue !== undefined,
+      retryCount: retryCount ?? RETRY_DEFAULTS.retryCount,
+      receiverNotReadyRetryCount: RETRY_DEFAULTS.receiverNotReadyRetryCount,
+    };
+  }
+
+  /** Makes the queue pair ready for receives. */
+  initialize(): void {
+    const { queuePair } = this;
+    this.advance('init');
+    queuePair.lostError = () => resetError('The connection was closed by the peer, or lost.');
+    if (queuePair.promisedSends) queuePair.promisedSends.patient = true;
+  }
+
+  prepare(): unknown {
+    return this.options.prepare?.({ protectionDomain: this.protectionDomain, queuePair: this.queuePair });
+  }
+
+  /** Posts the staged receives, and ties the identifier to the queue pair, just before the peer hears of it. */
+  commit(): void {
+    this.queuePair.postAllStaged();
+    addon().attachQueuePair(this.identifier.handle, this.queuePair.lifetime.handle);
+  }
+
+  /** With `hold`, promises wait for `open`: what is sent before the peer is ready is lost until a timeout. */
+  activate(hold: boolean): void {
+    for (const state of ['init', 'readyToReceive', 'readyToSend'] as const) this.advance(state);
+    if (hold && this.queuePair.promisedSends) this.queuePair.enter('readyToReceive');
+  }
+
+  open(): void {
+    const { queuePair } = this;
+    if (this.device.transport === 'iwarp') queuePair.sends.mayRead = this.parameters.readDepth > 0;
+    if (queuePair.promisedSends) queuePair.promisedSends.patient = false;
+    if (!queuePair.closed) queuePair.enter('readyToSend');
+  }
+
+  /** Frees what was created for the connection, never what was given. */
+  close(reason: Error | undefined): void {
+    this.queuePair.closeBecause(reason);
+    if (this.ownsDomain) this.protectionDomain.close();
+  }
+
+  private advance(state: QueuePairState): void {
+    const { attributes, mask } = addon().attributesForState(this.identifier.handle, STATES.indexOf(state));
+    // The mask decides which of the overrides count.
+    Object.assign(attributes, encodeAttributes('rc', { ...this.overrides, state }).attributes);
+    if (state === 'readyToReceive' && attributes.mtu !== 0) {
+      const port = choosePort(this.device, attributes.address.port);
+      this.queuePair.routeSummary = summarizeRoute(
+        port,
+        fromNativeAddress(attributes.address),
+        mtuBytesOf(attributes.mtu),
+      );
+    }
+    this.queuePair.apply({ attributes, mask });
+  }
+}
