@@ -1,0 +1,22 @@
+const { join } = require('node:path');
+const { cmake } = require('../cmake');
+const { ROOT } = require('../setup');
+
+const FOLDER = join(ROOT, 'build-bench');
+
+/** Where `buildBench` leaves the stand-in provider and the C baseline. */
+const PATHS = { folder: FOLDER, standIn: join(FOLDER, 'libstand-in.so'), baseline: join(FOLDER, 'baseline') };
+
+/** Builds what is out of date, and returns `PATHS`. */
+function buildBench() {
+  cmake('build', 'scripts/bench/c', 'bench');
+  return PATHS;
+}
+
+/** The environment of a process whose only device is the stand-in. A sanitizer's runtime stays first in the list. */
+function standInEnvironment(variables = {}) {
+  const LD_PRELOAD = [process.env.LD_PRELOAD, PATHS.standIn].filter(Boolean).join(':');
+  return { ...process.env, LD_PRELOAD, ...variables };
+}
+
+module.exports = { buildBench, PATHS, standInEnvironment };

@@ -1,0 +1,14 @@
+# The stand-in provider and the C baseline of `npm run bench`. Neither ships.
+cmake_minimum_required(VERSION 3.16)
+project(rdma_verbs_bench C)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -fno-plt)
+
+add_library(stand-in SHARED stand-in/device.c stand-in/events.c stand-in/queues.c stand-in/quick.c stand-in/strict.c)
+set_target_properties(stand-in PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
+
+add_executable(baseline baseline/main.c baseline/rig.c)
+set_target_properties(baseline PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
+target_link_libraries(baseline PRIVATE ibverbs)

@@ -1,0 +1,153 @@
+// The Node side of each comparison: `node workloads.js NAME=VALUE...` prints the nanoseconds per operation of each
+// round as JSON. c/baseline takes the same words.
+//
+//   work            write; send (a send and its receive); or roundTrip (one of those each way)
+//   style           batch or promise
+//   depth           how many operations are posted together
+//   signalInterval  how often a write asks for a completion
+//   queuePairs      how many connected pairs share the completion queue; each post goes to the next
+//   regions         how many regions the writes take turns to come from
+//   size, operations, rounds, warmUp, busyPoll
+const { getHeapStatistics, GCProfiler } = require('node:v8');
+const { openDevice } = require('../..');
+
+const QUEUE_DEPTH = 64;
+const WARM_UP_BYTES = 64;
+const WARM_UP_ROUNDS = 16;
+
+function createRig({ style, size, queuePairs, regions, signalInterval, busyPoll }) {
+  const device = openDevice();
+  const domain = device.createProtectionDomain();
+  const mode = style === 'batch' ? 'manual' : 'promise';
+  const completionQueue = device.createCompletionQueue({ depth: queuePairs * 4 * QUEUE_DEPTH, mode, busyPoll });
+  const options = { completionQueue, signalInterval, sendDepth: QUEUE_DEPTH, receiveDepth: QUEUE_DEPTH };
+  const pairs = Array.from({ length: queuePairs }, () => {
+    const [initiator, responder] = [domain.createQueuePair(options), domain.createQueuePair(options)];
+    initiator.connect(responder.endpoint);
+    responder.connect(initiator.endpoint);
+    return { initiator, responder };
+  });
+  const sources = Array.from({ length: regions }, () => domain.allocate(size));
+  for (const source of sources) source.buffer.fill(1);
+  const target = domain.allocate(size, { remoteWrite: true });
+  return { device, completionQueue, pairs, sources, target, remote: target.remote() };
+}
+
+/** Polls until the queue is empty or `wanted` have come, and returns how many are still to come. */
+function collect(completionQueue, wanted) {
+  while (wanted > 0) {
+    const done = completionQueue.poll();
+    if (done.count === 0) break;
+    for (let index = 0; index < done.count; index++) if (!done.ok(index)) throw done.error(index);
+    wanted -= done.count;
+  }
+  return wanted;
+}
+
+function batches({ completionQueue, pairs, sources, target, remote }, { work, depth }) {
+  let pair = 0;
+  let region = 0;
+  const postWrites = (size) => {
+    const { batch } = pairs[pair].initiator;
+    if (++pair === pairs.length) pair = 0;
+    for (let id = 0; id < depth; id++) {
+      batch.write(id, sources[region], 0, size, remote, 0);
+      if (++region === sources.length) region = 0;
+    }
+    batch.post();
+    return depth;
+  };
+  const [from, to] = [pairs[0].initiator.batch, pairs[0].responder.batch];
+  const postSends = (size) => {
+    for (let id = 0; id < depth; id++) to.receive(id, target, 0, size);
+    to.post();
+    for (let id = 0; id < depth; id++) from.send(id, sources[0], 0, size);
+    from.post();
+    return 2 * depth;
+  };
+  const post = work === 'write' ? postWrites : postSends;
+  return async (count, size) => {
+    for (; count > 0; count -= depth) {
+      for (let wanted = post(size); (wanted = collect(completionQueue, wanted)) > 0;) await completionQueue.ready();
+    }
+  };
+}
+
+function promises({ pairs, sources, target, remote }, { work, depth }) {
+  const [{ initiator, responder }] = pairs;
+  let pair = 0;
+  let region = 0;
+  const loops = {
+    async write(count, parts) {
+      for (; count > 0; count--) {
+        const written = pairs[pair].initiator.write(parts[region], remote);
+        if (++pair === pairs.length) pair = 0;
+        if (++region === parts.length) region = 0;
+        await written;
+      }
+    },
+    async send(count, [part]) {
+      for (; count > 0; count--) {
+        const received = responder.receive(target);
+        await initiator.send(part);
+        await received;
+      }
+    },
+    async roundTrip(count, [part]) {
+      for (; count > 0; count--) {
+        const asked = responder.receive(target);
+        await initiator.send(part);
+        await asked;
+        const answered = initiator.receive(target);
+        await responder.send(part);
+        await answered;
+      }
+    },
+  };
+  const slices = new Map();
+  return (count, size) => {
+    const parts = slices.get(size) ?? sources.map((source) => source.slice(0, size));
+    slices.set(size, parts);
+    return Promise.all(Array.from({ length: depth }, () => loops[work](count / depth, parts)));
+  };
+}
+
+/** Sets up and warms up. `measure` then gives the nanoseconds and heap bytes per operation. */
+async function prepare(settings) {
+  const { style, size, depth, operations, rounds, warmUp } = settings;
+  const rig = createRig(settings);
+  const run = (style === 'batch' ? batches : promises)(rig, settings);
+  // Small messages take the compiler through the same code sooner.
+  const warmUpCount = Math.ceil(warmUp / WARM_UP_ROUNDS / depth) * depth;
+  for (let round = 0; round < WARM_UP_ROUNDS; round++) await run(warmUpCount, Math.min(size, WARM_UP_BYTES + 1));
+  await run(operations, size);
+
+  return async function measure() {
+    const times = [];
+    const profiler = new GCProfiler();
+    profiler.start();
+    let heapBytes = -getHeapStatistics().used_heap_size;
+    for (let round = 0; round < rounds; round++) {
+      const start = process.hrtime.bigint();
+      await run(operations, size);
+      times.push(Number(process.hrtime.bigint() - start) / operations);
+    }
+    heapBytes += getHeapStatistics().used_heap_size;
+    for (const { beforeGC, afterGC } of profiler.stop().statistics) {
+      heapBytes += beforeGC.heapStatistics.usedHeapSize - afterGC.heapStatistics.usedHeapSize;
+    }
+    const arrived = rig.target.buffer.equals(rig.sources[0].buffer);
+    return { rounds: times, heapBytes: heapBytes / (operations * rounds), arrived };
+  };
+}
+
+function settingsFrom(words) {
+  const pairs = words.map((word) => word.split('='));
+  return Object.fromEntries(pairs.map(([name, value]) => [name, Number.isNaN(Number(value)) ? value : Number(value)]));
+}
+
+module.exports = { prepare, settingsFrom };
+
+if (require.main === module) {
+  prepare(settingsFrom(process.argv.slice(2))).then(async (measure) => console.log(JSON.stringify(await measure())));
+}
