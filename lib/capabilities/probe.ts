@@ -85,7 +85,7 @@ async function verify(
   }
 }
 
-async function examine(
+export async function examine(
   device: Device,
   names: readonly FeatureName[],
   options: ProbeOptions,

@@ -3,7 +3,11 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command, CommanderError } from 'commander';
 import { addCountersCommand } from './counters';
+import { addDoctorCommand } from './doctor';
+import { addInfoCommand } from './info';
 import { addPathCommand } from './path';
+import { addPingCommand } from './ping';
+import { addProbeCommand } from './probe';
 import { addVmCommand } from './vm';
 
 const EXIT_FAILURE = 1;
@@ -19,6 +23,10 @@ const program = new Command('rdma-verbs')
 
 const commands: ((program: Command) => void)[] = [
   // One line for each command.
+  addInfoCommand,
+  addProbeCommand,
+  addDoctorCommand,
+  addPingCommand,
   addCountersCommand,
   addPathCommand,
   addVmCommand,
