@@ -1,0 +1,138 @@
+import { randomUUID } from 'node:crypto';
+import { EventEmitter } from 'node:events';
+import type { DestinationOptions } from '../cm';
+import { duration, integer, knownOptions, optionalSignal, rangeError, text } from '../validate';
+import { decodeStamp, encodeChannelRequest, MAX_CHANNELS, MAX_GROUP_ID_BYTES } from './channel-header';
+import { type Channel, Coordinator, type Opening } from './coordinator';
+import { DESTINATION_OPTIONS, dial } from './dial';
+import type { Established } from './exchange';
+import { type Handshake, handshakeFrom, pick, settingsFrom, SOCKET_OPTIONS, type SocketOptions } from './options';
+import { Socket } from './socket';
+
+/** What can differ between the channels of a group. */
+export type ChannelOptions = Pick<SocketOptions, 'typeOfService' | 'windowSize'>;
+
+/** Options of `connectGroup`. */
+export interface GroupOptions extends Omit<SocketOptions, 'handshakeTimeout'>, Omit<DestinationOptions, 'localPort'> {
+  /** How many channels, 1 to 64, or the options of each. */
+  channels: number | readonly ChannelOptions[];
+  /** Names the group on both sides, in up to 255 bytes. A new group replaces one of its ID. The default is random. */
+  id?: string;
+  /** What the peer's server gets as `peerHandshake`, on every channel. */
+  handshake?: Handshake;
+  /** Milliseconds until opening fails with `ETIMEDOUT`. The default is 30 seconds. */
+  timeout?: number;
+  /** Gives up opening. */
+  signal?: AbortSignal;
+}
+
+/** The events of a {@link ChannelGroup}. */
+export interface ChannelGroupEvents {
+  /** Every channel has closed. There is an error if one failed, which takes the others with it. */
+  close: [error: Error | undefined];
+}
+
+/** Several sockets to one peer, numbered alike on both sides. */
+export class ChannelGroup extends EventEmitter<ChannelGroupEvents> {
+  /** The name that both sides know it by. */
+  readonly id: string;
+  /** The sockets, by channel ID. */
+  readonly channels: readonly Socket[];
+
+  /** @internal */
+  constructor(id: string, channels: Socket[]) {
+    super();
+    this.id = id;
+    this.channels = Object.freeze(channels);
+    let open = channels.length;
+    let failure: Error | undefined;
+    for (const channel of channels) {
+      channel.on('error', (error) => {
+        failure ??= error;
+        for (const other of channels) other.resetWith(error);
+      });
+      channel.once('close', () => --open === 0 && this.emit('close', failure));
+    }
+  }
+
+  /** Whether every channel has been closed. */
+  get closed(): boolean {
+    return this.channels.every((channel) => channel.destroyed);
+  }
+
+  /** Destroys every channel. Closing again does nothing. */
+  close(): void {
+    for (const channel of this.channels) channel.destroy();
+  }
+
+  /** The same as `close`, for `using`. */
+  [Symbol.dispose](): void {
+    this.close();
+  }
+}
+
+export type Member = Channel & Established;
+
+export function memberOf({ link, peerHandshake, channelHeader }: Established): Member {
+  return {
+    link,
+    peerHandshake,
+    channelHeader,
+    down: link.down,
+    get isOpen() {
+      return link.isOpen;
+    },
+    abort: (reason) => link.abort(reason),
+  };
+}
+
+const GROUP_OPTIONS = [...SOCKET_OPTIONS, ...DESTINATION_OPTIONS, 'channels', 'id', 'handshake', 'timeout', 'signal'];
+const NOT_FOR_GROUPS = ['handshakeTimeout', 'localPort'];
+
+/** Checks the options, and says how to dial with them. `defaults` are a server's. */
+export function openingFrom(options: GroupOptions, defaults?: SocketOptions): Opening<Member, ChannelGroup> {
+  const names = GROUP_OPTIONS.filter((name) => !NOT_FOR_GROUPS.includes(name));
+  const { channels } = knownOptions(options, names);
+  const id = Buffer.from(text('id', options.id ?? randomUUID()));
+  if (id.length > MAX_GROUP_ID_BYTES) throw rangeError('id', `at most ${MAX_GROUP_ID_BYTES} bytes long`, options.id);
+  const list = Array.isArray(channels) ? (channels as ChannelOptions[]) : undefined;
+  const count = integer('the number of channels', list?.length ?? channels, 1, MAX_CHANNELS);
+  const timeout = duration('timeout', options.timeout ?? 0) || 30_000;
+  const shared = { ...defaults, ...pick(options as SocketOptions, SOCKET_OPTIONS), handshakeTimeout: timeout };
+  const settings = Array.from({ length: count }, (_, channel) =>
+    settingsFrom({ ...shared, ...(list && knownOptions(list[channel], ['typeOfService', 'windowSize'])) }),
+  );
+  const handshake = handshakeFrom(options.handshake);
+  const destination = pick(options as DestinationOptions, DESTINATION_OPTIONS);
+  return {
+    id: id.toString(),
+    count,
+    timeout,
+    signal: optionalSignal(options.signal),
+    patient: defaults !== undefined,
+    async dial(request, signal) {
+      const channelHeader = encodeChannelRequest(request);
+      const channel = memberOf(
+        await dial({ destination, settings: settings[request.channel], handshake, channelHeader, signal }),
+      );
+      try {
+        return { channel, stamp: decodeStamp(channel.channelHeader) };
+      } catch (error) {
+        channel.abort(error as Error);
+        throw error;
+      }
+    },
+    build: (members) => groupOf(id.toString(), members, shared),
+  };
+}
+
+export function groupOf(id: string, members: Member[], options: SocketOptions): ChannelGroup {
+  const sockets = members.map((member) => new Socket(options).adopt(member));
+  return new ChannelGroup(id, sockets);
+}
+
+/** Opens several sockets to a server in one call. The server gets them together, in its `group` event. */
+export async function connectGroup(options: GroupOptions): Promise<ChannelGroup> {
+  const opening = openingFrom(options);
+  return new Coordinator<Member, ChannelGroup>((_, members) => opening.build(members)).open(opening);
+}

@@ -1,0 +1,90 @@
+// The client's side of the handshake.
+import { onAbort } from '../abort';
+import { sharedFeatures } from '../capabilities';
+import { connect, type DestinationOptions, privateDataLimits } from '../cm';
+import { abortError, RdmaError } from '../errors';
+import type { FeatureName } from '../verbs';
+import { type Established, NOTHING, readExactly, writeAll } from './exchange';
+import { quote, socketError } from './failures';
+import { featuresOf } from './features';
+import { ACCEPTED, decodeVerdict, VERDICT_BYTES } from './frames';
+import { decodeHello, decodeRefusal, encodeHello, Refusal } from './hello';
+import { Link, QUEUE_SIZES } from './link';
+import type { Settings } from './options';
+
+export const DESTINATION_OPTIONS = ['host', 'port', 'localAddress', 'localPort', 'gid', 'serviceId', 'pkey'] as const;
+
+export interface Dialing {
+  destination: DestinationOptions;
+  settings: Settings;
+  handshake: Buffer;
+  channelHeader?: Buffer;
+  signal: AbortSignal;
+}
+
+function refusalError(code: number, reason: string): RdmaError {
+  const message = `The server refused the connection: ${quote(reason)}`;
+  if (code === Refusal.Busy) return socketError('ECONNREFUSED', message);
+  if (code === Refusal.Retry) return new RdmaError('EAGAIN', message, { reason });
+  const mismatch = code === Refusal.Protocol || code === Refusal.Version;
+  return new RdmaError(mismatch ? 'ERR_RDMA_PROTOCOL' : 'ERR_RDMA_REJECTED', message, { reason });
+}
+
+function explainRejection(error: RdmaError): Error {
+  if (error.code !== 'ERR_RDMA_REJECTED' || error.reason !== 'consumer') return error;
+  const refusal = decodeRefusal(error.privateData ?? NOTHING);
+  if (refusal !== undefined) return refusalError(refusal.code, refusal.reason);
+  const message =
+    'The server refused the connection and gave no reason. It is overloaded, closing, out of lockable memory, or not a server of rdma-verbs/net.';
+  return socketError('ECONNREFUSED', message, error);
+}
+
+export async function dial(dialing: Dialing): Promise<Established> {
+  const { destination, settings, handshake, channelHeader = NOTHING, signal } = dialing;
+  const { windowSize, typeOfService, handshakeTimeout } = settings;
+  const opening = Buffer.concat([channelHeader, handshake]);
+  const deadline = performance.now() + handshakeTimeout;
+  let link!: Link;
+  let features!: FeatureName[];
+  let request!: { bytes: Buffer; taken: number };
+
+  const connection = await connect({
+    ...destination,
+    ...QUEUE_SIZES,
+    typeOfService,
+    signal,
+    timeout: handshakeTimeout,
+    async prepare(preparation) {
+      const { device } = preparation.protectionDomain;
+      features = await featuresOf(device);
+      link = new Link(preparation, windowSize);
+      const lengths = { channelHeaderLength: channelHeader.length, handshakeLength: handshake.length };
+      request = encodeHello({ ...link.offer, ...lengths, features, opening }, privateDataLimits(device).connect);
+    },
+    privateData: () => request.bytes,
+  }).catch((error: RdmaError) => Promise.reject(explainRejection(error)));
+
+  link.start(connection);
+  const expire = (): void => link.abort(socketError('ETIMEDOUT', 'The server did not finish the handshake in time.'));
+  const timer = setTimeout(expire, Math.max(deadline - performance.now(), 1));
+  const stopListening = onAbort(signal, () => link.abort(abortError(signal)));
+  try {
+    if (signal.aborted) throw abortError(signal);
+    const hello = decodeHello(connection.peerPrivateData);
+    link.agree(hello, sharedFeatures(features, hello.features));
+    if (request.taken === opening.length) link.greet();
+    else await writeAll(link, opening.subarray(request.taken));
+
+    const verdict = decodeVerdict(await readExactly(link, VERDICT_BYTES));
+    const peerHeader = await readExactly(link, verdict.channelHeaderLength);
+    const body = await readExactly(link, verdict.bodyLength);
+    if (verdict.code !== ACCEPTED) throw refusalError(verdict.code, body.toString());
+    return { link, peerHandshake: body, channelHeader: peerHeader };
+  } catch (error) {
+    link.abort(error as Error);
+    throw error;
+  } finally {
+    clearTimeout(timer);
+    stopListening();
+  }
+}

@@ -1,0 +1,34 @@
+// Reads and writes on a link by promise, for the time before it belongs to a socket.
+import type { Link } from './link';
+
+/** A link whose handshake is over. */
+export interface Established {
+  link: Link;
+  peerHandshake: Buffer;
+  /** Empty unless it is a channel of a group. */
+  channelHeader: Buffer;
+}
+
+export const NOTHING: Buffer = Buffer.alloc(0);
+
+export async function until(link: Link, condition: () => boolean): Promise<void> {
+  while (!condition()) {
+    if (link.failure !== undefined) throw link.failure;
+    await new Promise<void>((resolve) => (link.onChange = resolve));
+  }
+}
+
+export async function readExactly(link: Link, length: number): Promise<Buffer> {
+  const bytes = Buffer.alloc(length);
+  let filled = 0;
+  await until(link, () => {
+    while (filled < length && link.available > 0) filled += link.read(length - filled).copy(bytes, filled);
+    return filled === length;
+  });
+  return bytes;
+}
+
+export function writeAll(link: Link, bytes: Buffer): Promise<void> {
+  let written = 0;
+  return until(link, () => link.failure === undefined && (written += link.write(bytes, written)) === bytes.length);
+}

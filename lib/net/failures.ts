@@ -1,0 +1,38 @@
+import { constants } from 'node:os';
+import { RdmaError } from '../errors';
+
+/** An error with the code and number that `node:net` would give. */
+export function socketError(
+  code: 'ECONNREFUSED' | 'ECONNRESET' | 'EPIPE' | 'ETIMEDOUT',
+  message: string,
+  cause?: unknown,
+): RdmaError {
+  return new RdmaError(code, message, { errno: -constants.errno[code], cause });
+}
+
+export function protocolError(problem: string, cause?: unknown): RdmaError {
+  return new RdmaError('ERR_RDMA_PROTOCOL', `The peer broke the socket protocol: ${problem}.`, { cause });
+}
+
+/** Checks a number from the wire. */
+export function checkRange(what: string, value: number, minimum: number, maximum: number): number {
+  if (value >= minimum && value <= maximum) return value;
+  throw protocolError(`its ${what} is ${value}, outside ${minimum} to ${maximum}`);
+}
+
+/** Makes a peer's text safe for a log or a terminal. */
+export function quote(text: string): string {
+  const escape = (character: string): string => `\\u{${character.codePointAt(0)?.toString(16)}}`;
+  return JSON.stringify(text).replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, escape);
+}
+
+/** Says what a failed operation or connection means for the socket. */
+export function linkError(error: Error | undefined): Error {
+  const { code, status } = (error ?? {}) as Partial<RdmaError>;
+  if (status === 'retryExceeded') return socketError('ETIMEDOUT', 'The peer has stopped answering.', error);
+  if (status === 'localLengthError') return protocolError('it sent a frame that is too long', error);
+  if (status === 'remoteAccessError') return protocolError('its window cannot be reached', error);
+  if (status === 'receiverNotReady') return protocolError('it gave credit that it did not have', error);
+  if (error !== undefined && code !== 'ECONNRESET' && status !== 'flushed') return error;
+  return socketError('ECONNRESET', 'The connection was reset by the peer.', error);
+}

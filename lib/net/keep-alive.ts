@@ -1,0 +1,63 @@
+/** Keep-alives with the same delay share one timer, so that any number of idle sockets cost two wake-ups per delay. */
+const sweeps = new Map<number, { timer: NodeJS.Timeout; members: Set<KeepAlive> }>();
+
+/** Probes a peer that has been silent, and gives up on one that does not answer. */
+export class KeepAlive {
+  private delay: number | undefined = undefined;
+  private timeout = 0;
+  private silentSweeps = 0;
+  private deadline: NodeJS.Timeout | undefined = undefined;
+  private probing = false;
+
+  constructor(
+    private readonly probe: () => Promise<unknown>,
+    private readonly onDead: () => void,
+  ) {}
+
+  /** Notes a sign of life. */
+  heard(): void {
+    this.silentSweeps = 0;
+    if (this.deadline === undefined) return;
+    clearTimeout(this.deadline);
+    this.deadline = undefined;
+  }
+
+  start(delay: number, timeout: number): void {
+    this.timeout = timeout;
+    if (delay === this.delay) return;
+    this.stop();
+    this.delay = delay;
+    let sweep = sweeps.get(delay);
+    if (sweep === undefined) {
+      const members = new Set<KeepAlive>();
+      sweep = { members, timer: setInterval(() => members.forEach((member) => member.sweep()), delay / 2).unref() };
+      sweeps.set(delay, sweep);
+    }
+    sweep.members.add(this);
+  }
+
+  stop(): void {
+    this.heard();
+    if (this.delay === undefined) return;
+    const sweep = sweeps.get(this.delay);
+    if (sweep?.members.delete(this) && sweep.members.size === 0) {
+      clearInterval(sweep.timer);
+      sweeps.delete(this.delay);
+    }
+    this.delay = undefined;
+  }
+
+  private sweep(): void {
+    if (++this.silentSweeps < 2 || this.deadline !== undefined) return;
+    // If this process was too busy to see the answer, the event loop's next turns bring it.
+    const expire = (): unknown => this.deadline === deadline && this.onDead();
+    const deadline = setTimeout(() => setImmediate(() => setImmediate(expire)), this.timeout).unref();
+    this.deadline = deadline;
+    if (this.probing) return;
+    this.probing = true;
+    void this.probe().then(() => {
+      this.probing = false;
+      this.heard();
+    });
+  }
+}

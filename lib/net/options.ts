@@ -1,0 +1,75 @@
+import { bytesOf, duration, flag, integer, rangeError } from '../validate';
+import { MAX_HANDSHAKE_BYTES, MAX_WINDOW_BYTES, MIN_WINDOW_BYTES } from './hello';
+
+/** Up to 64 KiB that reach the peer before the socket is handed over. A string is sent as UTF-8. */
+export type Handshake = ArrayBufferView | string;
+
+/** What clients and servers both take for their sockets. */
+export interface SocketOptions {
+  /** Stays writable after the peer has ended. The default is false. */
+  allowHalfOpen?: boolean;
+  /** The high-water mark of both sides of the stream. */
+  highWaterMark?: number;
+  /** Accepted as in `node:net`. Writes are never delayed. */
+  noDelay?: boolean;
+  /** Probes a silent peer. Unlike in `node:net`, the default is true. */
+  keepAlive?: boolean;
+  /** The most milliseconds of silence before a probe. The default is 60 seconds. */
+  keepAliveInitialDelay?: number;
+  /** Milliseconds that a probe may take before the socket fails with `ETIMEDOUT`. The default is 10 seconds. */
+  keepAliveTimeout?: number;
+  /** Milliseconds for connecting and the handshake together. The default is 30 seconds. */
+  handshakeTimeout?: number;
+  /** Bytes under way in each direction, 4 KiB to 8 MiB. A socket pins twice this and 12 KiB. The default is 112 KiB. */
+  windowSize?: number;
+  /** The IP type of service, 0 to 255. */
+  typeOfService?: number;
+}
+
+export const SOCKET_OPTIONS = [
+  'allowHalfOpen',
+  'highWaterMark',
+  'noDelay',
+  'keepAlive',
+  'keepAliveInitialDelay',
+  'keepAliveTimeout',
+  'handshakeTimeout',
+  'windowSize',
+  'typeOfService',
+] as const;
+
+export type Settings = Required<Omit<SocketOptions, 'highWaterMark' | 'noDelay' | 'typeOfService'>> & SocketOptions;
+
+/** With its frames, and the queues that hardware pins, a socket then stays within 256 KiB. */
+const DEFAULT_WINDOW_BYTES = 112 * 1024;
+
+export function settingsFrom(options: SocketOptions): Settings {
+  const { highWaterMark, typeOfService } = options;
+  // As in node:net, 0 asks for the default.
+  const time = (name: keyof SocketOptions, fallback: number): number => duration(name, options[name] ?? 0) || fallback;
+  return {
+    allowHalfOpen: flag('allowHalfOpen', options.allowHalfOpen),
+    highWaterMark: highWaterMark === undefined ? undefined : integer('highWaterMark', highWaterMark, 0),
+    keepAlive: flag('keepAlive', options.keepAlive, true),
+    keepAliveInitialDelay: time('keepAliveInitialDelay', 60_000),
+    keepAliveTimeout: time('keepAliveTimeout', 10_000),
+    handshakeTimeout: time('handshakeTimeout', 30_000),
+    windowSize: integer('windowSize', options.windowSize ?? DEFAULT_WINDOW_BYTES, MIN_WINDOW_BYTES, MAX_WINDOW_BYTES),
+    typeOfService: typeOfService === undefined ? undefined : integer('typeOfService', typeOfService, 0, 255),
+  };
+}
+
+/** A copy, so that later changes by the caller are not sent. */
+export function handshakeFrom(value: Handshake | undefined = ''): Buffer {
+  const bytes = typeof value === 'string' ? Buffer.from(value) : bytesOf('handshake', value);
+  if (bytes.length <= MAX_HANDSHAKE_BYTES) return Buffer.from(bytes);
+  throw rangeError('the length of handshake', `at most ${MAX_HANDSHAKE_BYTES} bytes`, bytes.length);
+}
+
+export function pick<Source extends object, Name extends keyof Source>(
+  source: Source,
+  names: readonly Name[],
+): Pick<Source, Name> {
+  const given = names.filter((name) => source[name] !== undefined);
+  return Object.fromEntries(given.map((name) => [name, source[name]])) as Pick<Source, Name>;
+}
