@@ -72,7 +72,7 @@ export function systemError(syscall: string, errno: number, advice = ''): RdmaEr
 }
 
 export function closedError(what: string): RdmaError {
-  return new RdmaError('ERR_RDMA_CLOSED', `The ${what} is closed. Create a new one, or close it later.`);
+  return new RdmaError('ERR_RDMA_CLOSED', `The ${what} is closed. Close it only after its last use.`);
 }
 
 /** Has the shape of Node's own abort errors, so that the same handling works. */

@@ -70,8 +70,8 @@ export class Connection extends EventResource<ConnectionEvents> {
     this.ended = new Promise((resolve) => {
       identifier.onClosed = (reason) => {
         clearTimeout(this.timer);
-        // Whatever closed the identifier may not have reached the queue pair and the domain.
         const error = this.disconnected ? undefined : reason;
+        // Whatever closed the identifier may not have reached the queue pair and the domain.
         queueMicrotask(() => setup.close(reason));
         this.emitSoon('close', error);
         resolve();
@@ -132,7 +132,7 @@ export class Connection extends EventResource<ConnectionEvents> {
     try {
       addon().disconnect(this.identifier.handle);
     } catch {
-      // The peer was first, and its event is on the way.
+      // The connection is over already.
     }
   }
 
@@ -150,6 +150,8 @@ export class Connection extends EventResource<ConnectionEvents> {
     const failure = queuePair.failure as NodeJS.ErrnoException | undefined;
     if (failure !== undefined && failure.code !== 'ECONNRESET') return this.windDown(failure);
     this.disconnected = true;
+    // The peer waits for an answer, and closing may take a moment yet.
+    if (!this.disconnecting) this.tellPeer();
     this.windDown(this.disconnecting ? closedError('connection') : resetError('The peer closed the connection.'));
   }
 

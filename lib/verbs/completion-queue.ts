@@ -30,7 +30,7 @@ export interface CompletionQueueOptions {
 export interface ReadyOptions {
   /** Ends the wait. */
   signal?: AbortSignal;
-  /** Sleeps through new completions other than failures and receives of `solicited` messages. */
+  /** Sleeps through new completions other than failures and receives of `solicited` messages. Ignored on iWARP. */
   solicitedOnly?: boolean;
 }
 
@@ -123,7 +123,9 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
       if (this.nativePoll === undefined) throw this.notManualError();
       if (options === undefined) return this.readiness.wait(false, undefined);
       knownOptions(options, ['signal', 'solicitedOnly']);
-      return this.readiness.wait(flag('solicitedOnly', options.solicitedOnly), optionalSignal(options.signal));
+      // Soft-iWARP would never wake: it forgets that a message was solicited.
+      const solicitedOnly = flag('solicitedOnly', options.solicitedOnly) && this.device.transport !== 'iwarp';
+      return this.readiness.wait(solicitedOnly, optionalSignal(options.signal));
     } catch (error) {
       return Promise.reject(error);
     }

@@ -94,7 +94,7 @@ export class MemoryRegion extends Resource {
     this.sentinel = given?.sentinel ?? null;
     this.inHostMemory = this.memory !== undefined;
     this.lifetime = new Lifetime('memory region', handle, { onClosed: () => (this.usableIn = null) });
-    if (REMOTE_RIGHTS.some((name) => access & ACCESS[name])) this.lifetime.pin();
+    if (access & ACCESS.windowBinding || REMOTE_RIGHTS.some((name) => access & ACCESS[name])) this.lifetime.pin();
   }
 
   /** Its bytes. They stay readable and writable after it is closed. */

@@ -3,7 +3,6 @@ import type { HeldHandle } from '../binding/types';
 import { stateError } from '../errors';
 import { integer, knownOptions } from '../validate';
 import { Lifetime } from './lifetime';
-import type { MemoryRegion } from './memory-region';
 import type { ProtectionDomain } from './protection-domain';
 import { RemoteMemory } from './remote-memory';
 import { Resource } from './resource';
@@ -25,8 +24,8 @@ export class MemoryWindow extends Resource {
   readonly type: 1 | 2;
   /** @internal */
   readonly lifetime: Lifetime<HeldHandle>;
-  /** The range of the latest bind, and before it any that an unfinished or failed bind leaves standing. */
-  private ranges: { region: MemoryRegion; offset: number; length: number; previousKey?: number }[] = [];
+  /** The addon learns of a bind only when it is posted. */
+  private promisedBind = false;
 
   /** @internal */
   constructor(domain: ProtectionDomain, options: MemoryWindowOptions) {
@@ -35,30 +34,29 @@ export class MemoryWindow extends Resource {
     this.type = integer('type', knownOptions(options, ['type']).type ?? 2, 1, 2) as 1 | 2;
     const domainHandle = domain.lifetime.handle;
     domain.device.support.require(`memoryWindowType${this.type}`);
-    this.lifetime = new Lifetime('memory window', addon().createWindow(domainHandle, this.type), {
-      onClosed: () => (this.ranges = []),
-    });
+    this.lifetime = new Lifetime('memory window', addon().createWindow(domainHandle, this.type), {});
     this.lifetime.pin();
   }
 
   /** What a peer needs to reach the bound range, or a part of it. Each bind gives a new key. */
   remote(start?: number, end?: number): RemoteMemory {
-    const { key } = addon().queryWindow(this.lifetime.handle);
-    const range = this.ranges.findLast(({ previousKey }) => previousKey !== key);
-    if (key === undefined || range === undefined) {
-      throw stateError('The memory window is not bound. Wait for a bind to complete.');
-    }
-    const { address, length } = range.region.remote(range.offset, range.offset + range.length);
+    const { key, address, length } = addon().queryWindow(this.lifetime.handle);
+    if (key === undefined) throw stateError('The memory window is not bound. Wait for a bind to complete.');
     return new RemoteMemory({ address, key, length }).slice(start, end);
   }
 
   /** @internal */
-  prepareBind(region: MemoryRegion, offset: number, length: number): void {
+  assertBindable(): void {
     const { binding, key } = addon().queryWindow(this.lifetime.handle);
-    if (binding) throw stateError('The memory window has a bind under way. Wait for it to complete.');
+    if (binding || this.promisedBind)
+      throw stateError('The memory window has a bind under way. Wait for it to complete.');
     if (this.type === 2 && key !== undefined)
       throw stateError('A type 2 window must be invalidated before it is bound again.');
-    const standing = this.ranges.filter(({ previousKey }) => previousKey !== key).slice(-1);
-    this.ranges = [...standing, { region, offset, length, previousKey: key }];
+  }
+
+  /** @internal */
+  during(bind: Promise<void>): Promise<void> {
+    this.promisedBind = true;
+    return bind.finally(() => (this.promisedBind = false));
   }
 }

@@ -174,7 +174,7 @@ export class QueuePair<Type extends QueuePairType = 'rc'> extends QueuePairBase<
       const part = local instanceof MemoryRegion ? local.slice() : local;
       if (!(part instanceof RegionSlice)) throw typeError('local', 'a region or a slice of one', local);
       const control = this.sends.bind(window, part.region, part.offset, part.length, options);
-      return promises.add(control, 0, options?.signal, local, window);
+      return window.during(promises.add(control, 0, options?.signal, local, window));
     });
   }
 

@@ -124,7 +124,7 @@ export class SendQueue extends WorkQueue {
     this.range(region, offset, 0);
     this.words[this.at + Descriptor.Argument] = accessBitsOf(options, WINDOW_RIGHTS);
     this.doubles[(this.at + Descriptor.RemoteOffset) >> 1] = length;
-    window.prepareBind(region, offset, length);
+    window.assertBindable();
     return control;
   }
 

@@ -31,6 +31,18 @@ uint64_t subjectOf(const ibv_async_event& event) {
   }
 }
 
+// Soft-iWARP's provider takes a queue at mapping offset 0x90000 for a failure. The kernel then offers that offset
+// again, so once a context has a few dozen queues it can never make another. A first queue that spans it prevents this.
+Handle<ibv_cq> spacerFor(const Handle<ibv_context>& context) {
+  constexpr uint32_t kSoftIwarpVendor = 0x626d74;
+  constexpr int kEntries = 32768;
+  ibv_device_attr device{};
+  if (context->device->transport_type != IBV_TRANSPORT_IWARP) return nullptr;
+  checkReturned("ibv_query_device", ibv_query_device(context.get(), &device));
+  if (device.vendor_id != kSoftIwarpVendor) return nullptr;
+  return own("ibv_create_cq", ibv_create_cq(context.get(), kEntries, nullptr, nullptr, 0), ibv_destroy_cq, context);
+}
+
 }  // namespace
 
 DeviceList listDevices() {
@@ -54,6 +66,7 @@ std::shared_ptr<Context> Context::open(Environment& environment, const std::stri
 Context::Context(Environment& environment, Handle<ibv_context> verbs)
     : environment_(environment),
       verbs_(std::move(verbs)),
+      spacer_(spacerFor(verbs_)),
       poller_(environment.loop(), verbs_->async_fd, [this] { readEvent(); }) {}
 
 void Context::readEvent() {

@@ -34,6 +34,7 @@ class Context : public std::enable_shared_from_this<Context> {
 
   Environment& environment_;
   Handle<ibv_context> verbs_;
+  Handle<ibv_cq> spacer_;
   Poller poller_;
   bool lost_ = false;
 };

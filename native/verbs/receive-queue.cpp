@@ -11,6 +11,9 @@ namespace {
 constexpr uint32_t kHeaderBytes = sizeof(ibv_grh);
 static_assert(kHeaderBytes == (Completion::kWords - Completion::kRouteHeader) * sizeof(uint32_t));
 
+// rxe passes on the kernel's own bit for an invalidation, which in libibverbs is about the checksums of datagrams.
+constexpr unsigned kInvalidatedFlags = IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK;
+
 }  // namespace
 
 ReceiveQueue::ReceiveQueue(ProtectionDomain& domain, QueuePair* queuePair, const Shape& shape, bool datagram)
@@ -105,7 +108,7 @@ void ReceiveQueue::describeReceive(const ibv_wc& completion, uint32_t index, uin
     control |= Control::kImmediate;
     if (completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM) control |= Outcome::kRemoteWrite;
     record[Completion::kArgument] = be32toh(completion.imm_data);
-  } else if ((completion.wc_flags & IBV_WC_WITH_INV) != 0) {
+  } else if (!headers_ && (completion.wc_flags & kInvalidatedFlags) != 0) {
     control |= Control::kInvalidate;
     record[Completion::kArgument] = completion.invalidated_rkey;
     Window::invalidated(domain_, completion.invalidated_rkey);

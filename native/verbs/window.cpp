@@ -18,6 +18,7 @@ void Window::destroy() {
 int Window::bind(Resource& queuePair, ibv_qp* verbs, Resource& region, ibv_mw_bind request) {
   binding_ = true;
   previousKey_ = verbs_->rkey;
+  pendingRange_ = request.bind_info;
   region_ = region.id();
   dependOn(region);
   if (verbs_->type == IBV_MW_TYPE_1) return ibv_bind_mw(verbs, verbs_.get(), &request);
@@ -40,6 +41,7 @@ void Window::bindFinished(bool succeeded) {
   if (!std::exchange(binding_, false)) return;
   if (succeeded) {
     boundKey_ = verbs_->rkey;
+    boundRange_ = pendingRange_;
     keepOnly(region_, queuePair_);
   } else {
     // An abandoned bind may have happened all the same, so the window goes on depending on both regions.
@@ -73,6 +75,8 @@ Napi::Object queryWindow(Call call) {
   Napi::Object result = Napi::Object::New(call.Env());
   result["binding"] = window.isBinding();
   if (window.boundKey() >= 0) result["key"] = static_cast<uint32_t>(window.boundKey());
+  result["address"] = Napi::BigInt::New(call.Env(), window.boundRange().addr);
+  result["length"] = static_cast<double>(window.boundRange().length);
   return result;
 }
 

@@ -15,6 +15,7 @@ class Window final : public Held {
   ibv_mw* verbs() const { return verbs_.get(); }
   // The key of the last bind that completed, while that one stands; otherwise -1.
   int64_t boundKey() const { return boundKey_; }
+  const ibv_mw_bind_info& boundRange() const { return boundRange_; }
   bool isBinding() const { return binding_; }
 
   // Posts a bind, and returns an error number or 0.
@@ -28,6 +29,8 @@ class Window final : public Held {
 
   Handle<ibv_mw> verbs_;
   int64_t boundKey_ = -1;
+  ibv_mw_bind_info boundRange_{};
+  ibv_mw_bind_info pendingRange_{};
   bool binding_ = false;
   uint32_t previousKey_ = 0;
   uint64_t region_ = 0;
