@@ -72,6 +72,13 @@ export const enum Control {
   Inline = 0x800,
   Immediate = 0x1000,
   Invalidate = 0x2000,
+  /**
+   * The usual request, which both sides have a short path for: a send, write, read or receive of one range of host
+   * memory that is not empty, with no argument or target. Its offsets are single words, not doubles.
+   */
+  Plain = 0x4000,
+  /** In a plain request: the remote key and address are given. Otherwise those last given in this post hold. */
+  NewRemote = 0x8000,
   SegmentShift = 16,
 }
 

@@ -1,4 +1,4 @@
-import { Control } from '../binding/layout';
+import { Control, Operation } from '../binding/layout';
 import { flag, integer, MAX_UINT32, object } from '../validate';
 import type { LocalMemory, MemoryRegion } from './memory-region';
 import type { MemoryWindow } from './memory-window';
@@ -27,6 +27,32 @@ function signalingOf(options: Signaling | undefined): number {
   return options === undefined || flag('signaled', options.signaled, true) ? Control.Signaled : 0;
 }
 
+/** The signaling bit for options that ask for nothing else, and otherwise -1. */
+function plainControl(options: Options.SendOptions & Signaling & Segments): number {
+  if (typeof options !== 'object' || options === null || Array.isArray(options)) return -1;
+  const { fence, solicited, inline, immediate, invalidate, to, extraSegments, signaled = true } = options;
+  if (fence !== undefined || solicited !== undefined || inline !== undefined || immediate !== undefined) return -1;
+  if (invalidate !== undefined || to !== undefined || extraSegments !== undefined) return -1;
+  return signaled === true ? Control.Signaled : signaled === false ? 0 : -1;
+}
+
+/** Stages a send, write or read that is not plain, or says what is wrong with it. */
+function stageAny(
+  queue: SendQueue,
+  operation: Operation,
+  id: number,
+  region: MemoryRegion,
+  offset: number,
+  length: number,
+  remote: RemoteMemory | undefined,
+  remoteOffset: number,
+  options: (Options.SendOptions & Signaling & Segments) | undefined,
+): void {
+  begin(queue, id);
+  const total = gather(queue, region, offset, length, options);
+  queue.commit(queue.transfer(operation, total, remote, remoteOffset, options) | signalingOf(options), id);
+}
+
 /** Stages receives without allocating, until `post`. A call that throws stages nothing. */
 export class ReceiveBatch {
   /** @internal */
@@ -44,6 +70,13 @@ export class ReceiveBatch {
 
   /** Stages a receive. One without a region serves a write with immediate data, or an empty message. */
   receive(id: number, region?: MemoryRegion, offset = 0, length?: number, options?: Segments): void {
+    const bytes = length === undefined && offset === 0 ? region?.length : length;
+    if (options !== undefined || !this.receives.stagePlain(Operation.Receive, id, region!, offset, bytes!, 0)) {
+      this.stageAnyReceive(id, region, offset, length, options);
+    }
+  }
+
+  private stageAnyReceive(id: number, region?: MemoryRegion, offset = 0, length?: number, options?: Segments): void {
     const queue = this.receives;
     begin(queue, id);
     if (region === undefined && length === undefined) queue.local(NO_MEMORY);
@@ -90,9 +123,10 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     length: number,
     options?: Options.SendOptions & Signaling & Segments,
   ): void {
-    const queue = this.sends;
-    begin(queue, id);
-    queue.commit(queue.send(gather(queue, region, offset, length, options), options) | signalingOf(options), id);
+    const bits = options === undefined ? Control.Signaled : plainControl(options);
+    if (bits < 0 || !this.sends.stagePlainRequest(bits | Operation.Send, id, region, offset, length, undefined, 0)) {
+      stageAny(this.sends, Operation.Send, id, region, offset, length, undefined, 0, options);
+    }
   }
 
   /** Stages a write to `remoteOffset` within `remote`. */
@@ -106,10 +140,14 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     remoteOffset = 0,
     options?: Options.WriteOptions & Signaling & Segments,
   ): void {
+    const bits = options === undefined ? Control.Signaled : plainControl(options);
     const queue = this.sends;
-    begin(queue, id);
-    const total = gather(queue, region, offset, length, options);
-    queue.commit(queue.write(total, remote, remoteOffset, options) | signalingOf(options), id);
+    if (
+      bits < 0 ||
+      !queue.stagePlainRequest(bits | Operation.Write, id, region, offset, length, remote, remoteOffset)
+    ) {
+      stageAny(queue, Operation.Write, id, region, offset, length, remote, remoteOffset, options);
+    }
   }
 
   /** Stages a read from `remoteOffset` within `remote`. */
@@ -123,10 +161,11 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     remoteOffset = 0,
     options?: Options.RequestOptions & Signaling & Segments,
   ): void {
+    const bits = options === undefined ? Control.Signaled : plainControl(options);
     const queue = this.sends;
-    begin(queue, id);
-    const total = gather(queue, region, offset, length, options);
-    queue.commit(queue.read(total, remote, remoteOffset, options) | signalingOf(options), id);
+    if (bits < 0 || !queue.stagePlainRequest(bits | Operation.Read, id, region, offset, length, remote, remoteOffset)) {
+      stageAny(queue, Operation.Read, id, region, offset, length, remote, remoteOffset, options);
+    }
   }
 
   /** Stages a fetch-and-add. The old value lands in the 8 bytes at `offset` in `region`. */

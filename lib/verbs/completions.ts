@@ -140,6 +140,6 @@ export class Completions {
   private field(index: number, field: Completion): number {
     if (index >>> 0 !== index || index >= this.count)
       throw rangeError('index', `an integer below ${this.count}`, index);
-    return this.words[CompletionHeader.Words + index * Completion.Words + field];
+    return this.words[(Math.imul(index, Completion.Words) + (CompletionHeader.Words + field)) | 0];
   }
 }

@@ -14,35 +14,43 @@ import { detachedError, type WorkQueue } from './work-queue';
 type Resolve = (value: unknown) => void;
 type Reject = (error: Error) => void;
 
-/** A request that waits outside the ring, for room or so that it can still be aborted. */
-interface Deferred {
+/** The promise of a request. */
+interface Entry {
   control: number;
+  promise: Promise<unknown>;
+  resolve: Resolve;
+  reject: Reject;
+}
+
+/** A request that waits outside the ring, for room or so that it can still be aborted. */
+interface Deferred extends Entry {
   length: number;
   /** Absent once it has been aborted. */
   descriptor: Int32Array | undefined;
   uses: Resource[];
-  promise: Promise<unknown>;
-  resolve: Resolve;
-  reject: Reject;
   posted: boolean;
   next: Deferred | undefined;
 }
 
 const ignore = (): void => {};
 
-// One executor for all promises, since a closure for each would cost as much as the promise.
-const latest = { resolve: ignore as Resolve, reject: ignore as Reject };
-function capture(resolve: (value: never) => void, reject: Reject): void {
-  latest.resolve = resolve as Resolve;
-  latest.reject = reject;
+/** Storing a new object in an old one is costly to the garbage collector, so all of a request's are bundled in one. */
+function createEntry(control: number): Entry {
+  let resolve!: Resolve;
+  let reject!: Reject;
+  const promise = new Promise((onResult, onError) => {
+    resolve = onResult;
+    reject = onError;
+  });
+  return { control, promise, resolve, reject };
 }
 
 /** The promises of one work queue. */
 export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, Settler {
   /** Where its completions arrive: one, or for a shared receive queue any number. */
   private readonly dispatchers: Dispatcher[] = [];
-  /** Four entries for each request in the ring, by its ID: promise, resolve, reject and control word. */
-  private readonly entries: unknown[];
+  /** The requests in the ring, by their IDs. */
+  private readonly entries: (Entry | undefined)[];
   protected readonly capacity: number;
   private pending = 0;
   private referenced = true;
@@ -59,8 +67,8 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     protected readonly queuePair: AnyQueuePair | undefined,
     private readonly receives: boolean,
   ) {
-    this.capacity = 2 ** Math.ceil(Math.log2(Math.max(queue.depth, 1)));
-    this.entries = Array.from({ length: this.capacity * 4 });
+    this.capacity = 1 << Math.ceil(Math.log2(Math.max(queue.depth, 1)));
+    this.entries = Array.from({ length: this.capacity });
   }
 
   abstract settle(completions: Completions, index: number): void;
@@ -85,10 +93,19 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     if (signal !== undefined || this.first !== undefined || !this.queue.hasRoom) {
       return this.defer(control, length, optionalSignal(signal), local, target) as Promise<Result>;
     }
-    const promise = new Promise<Result>(capture);
-    this.enter(this.commit(control, length), promise, latest.resolve, latest.reject, control);
+    return this.promiseFor(this.commit(control, length), control);
+  }
+
+  /** Whether a new request has to wait behind others. */
+  protected get hasDeferred(): boolean {
+    return this.first !== undefined;
+  }
+
+  /** The promise of a request that has been committed. */
+  protected promiseFor<Result>(id: number, control: number): Promise<Result> {
+    const entry = (this.entries[id] = createEntry(control));
     this.begin();
-    return promise;
+    return entry.promise as Promise<Result>;
   }
 
   postStaged(): void {
@@ -138,7 +155,8 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     const errorFor = (control: number): Error => this.errorAbout(reason, OPERATIONS[control & Control.OperationMask]);
     for (let step = 0, { oldest } = this; step < this.capacity && this.pending > 0; step++) {
       const id = (oldest + step) % this.capacity;
-      if (this.entries[id * 4] !== undefined) this.reject(id, errorFor(this.entries[id * 4 + 3] as number), true);
+      const entry = this.entries[id];
+      if (entry !== undefined) this.reject(id, errorFor(entry.control), true);
     }
     this.rejectDeferred(errorFor);
   }
@@ -154,9 +172,7 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
   }
 
   protected resolve(id: number, value: unknown): void {
-    const resolve = this.entries[id * 4 + 1] as Resolve;
-    this.leave(id);
-    resolve(value);
+    this.leave(id).resolve(value);
   }
 
   protected fail(id: number, completions: Completions, index: number): void {
@@ -177,36 +193,33 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
 
   /** A rejection that only follows from another event does not end the process if nobody awaits it. */
   private reject(id: number, error: Error, consequence: boolean): void {
-    const reject = this.entries[id * 4 + 2] as Reject;
-    if (consequence) (this.entries[id * 4] as Promise<unknown>).catch(ignore);
-    this.leave(id);
+    const { promise, reject } = this.leave(id);
+    if (consequence) promise.catch(ignore);
     reject(error);
   }
 
-  private enter(id: number, promise: Promise<unknown>, resolve: Resolve, reject: Reject, control: number): void {
-    const { entries } = this;
-    entries[id * 4] = promise;
-    entries[id * 4 + 1] = resolve;
-    entries[id * 4 + 2] = reject;
-    entries[id * 4 + 3] = control;
-  }
-
-  private leave(id: number): void {
-    const { entries } = this;
-    entries[id * 4] = entries[id * 4 + 1] = entries[id * 4 + 2] = undefined;
+  private leave(id: number): Entry {
+    const entry = this.entries[id] as Entry;
+    this.entries[id] = undefined;
     this.end();
+    return entry;
   }
 
   private begin(): void {
-    if (this.pending++ === 0) {
-      busyQueues[this.queue.slot] = this;
-      this.announce(1);
-    }
-    this.schedule();
+    if (this.pending++ === 0) this.becomeBusy();
+    if (this.scheduled === false) this.schedule();
   }
 
   private end(): void {
-    if (--this.pending > 0) return;
+    if (--this.pending === 0) this.becomeIdle();
+  }
+
+  private becomeBusy(): void {
+    busyQueues[this.queue.slot] = this;
+    this.announce(1);
+  }
+
+  private becomeIdle(): void {
     busyQueues[this.queue.slot] = undefined;
     this.announce(-1);
     this.onIdle?.();
@@ -236,14 +249,15 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     const uses: Resource[] = [local].flat().map((part) => (part instanceof RegionSlice ? part.region : part));
     if (target !== undefined) uses.push(target);
     const descriptor = queue.words.slice(queue.at, queue.at + queue.stride);
-    const promise = new Promise(capture);
+    const { promise, resolve, reject } = createEntry(control);
     const deferred: Deferred = {
       control,
+      promise,
+      resolve,
+      reject,
       length,
       descriptor,
       uses,
-      promise,
-      ...latest,
       posted: false,
       next: undefined,
     };
@@ -284,7 +298,6 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     queue.words.set(descriptor, queue.at);
     deferred.posted = true;
     deferred.next = undefined;
-    const { control, promise, resolve, reject } = deferred;
-    this.enter(this.commit(control, deferred.length), promise, resolve, reject, control);
+    this.entries[this.commit(deferred.control, deferred.length)] = deferred;
   }
 }

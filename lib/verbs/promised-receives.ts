@@ -1,6 +1,7 @@
+import { Operation } from '../binding/layout';
 import { object } from '../validate';
 import type { Completions, Received } from './completions';
-import type { LocalMemory } from './memory-region';
+import { type LocalMemory, type MemoryRegion, RegionSlice } from './memory-region';
 import type { Abortable } from './operation-options';
 import { PromiseQueue } from './promise-queue';
 import type { AnyQueuePair } from './queue-pair';
@@ -21,6 +22,18 @@ export class PromisedReceives extends PromiseQueue<WorkQueue> {
   }
 
   receive(local: LocalMemory = NO_MEMORY, options?: Abortable): Promise<Received> {
+    if (options !== undefined || this.hasDeferred) return this.addAny(local, options);
+    const isSlice = local instanceof RegionSlice;
+    const region = isSlice ? local.region : (local as MemoryRegion);
+    const id = this.vacant[this.taken];
+    if (!this.queue.stagePlain(Operation.Receive, id, region, isSlice ? local.offset : 0, local?.length, 0)) {
+      return this.addAny(local, options);
+    }
+    this.taken = (this.taken + 1) & (this.capacity - 1);
+    return this.promiseFor(id, Operation.Receive);
+  }
+
+  private addAny(local: LocalMemory, options: Abortable | undefined): Promise<Received> {
     const length = this.queue.local(local);
     return this.add(
       this.queue.receive(),

@@ -1,8 +1,9 @@
 import { Completion, CompletionHeader, Control, Descriptor, Operation } from '../binding/layout';
 import type { Completions } from './completions';
-import type { MemoryRegion } from './memory-region';
+import { type LocalMemory, type MemoryRegion, RegionSlice } from './memory-region';
 import { PromiseQueue } from './promise-queue';
 import type { AnyQueuePair } from './queue-pair';
+import type { RemoteMemory } from './remote-memory';
 import { ATOMIC_BYTES, type SendQueue } from './send-queue';
 
 /** So many bytes take long enough that their promises should not wait for the rest of the post. */
@@ -36,6 +37,21 @@ export class PromisedSends extends PromiseQueue<SendQueue> {
     this.results?.region.close();
   }
 
+  /** The short way for a send, write or read without options. It gives nothing if the request is not plain. */
+  addPlain(operation: Operation, local: LocalMemory, remote: RemoteMemory | undefined): Promise<void> | undefined {
+    if (this.hasDeferred) return undefined;
+    const { queue } = this;
+    const isSlice = local instanceof RegionSlice;
+    const region = isSlice ? local.region : (local as MemoryRegion);
+    const length = local?.length;
+    const id = queue.issued & (this.capacity - 1);
+    if (operation === Operation.Send) this.signalPrevious();
+    if (!queue.stagePlainRequest(operation, id, region, isSlice ? local.offset : 0, length, remote, 0))
+      return undefined;
+    this.signalIfDue(operation, length);
+    return this.promiseFor(id, operation);
+  }
+
   settle(completions: Completions, index: number): void {
     const { words } = completions;
     const at = CompletionHeader.Words + index * Completion.Words;
@@ -59,18 +75,18 @@ export class PromisedSends extends PromiseQueue<SendQueue> {
     // What needs a receive at the peer can stall, and would hold up the promises of unsignaled requests before it.
     if (operation === Operation.Send || (control & Control.Immediate) !== 0) this.signalPrevious();
     if (isAtomic(control)) queue.resultInto(this.results?.region as MemoryRegion, id * ATOMIC_BYTES);
-
-    this.unsignaledBytes += length;
-    if (
-      operation > Operation.Write ||
-      ++this.unsignaled >= this.signalInterval ||
-      this.unsignaledBytes >= MAX_UNSIGNALED_BYTES
-    ) {
-      control |= Control.Signaled;
-      this.unsignaled = this.unsignaledBytes = 0;
-    }
     queue.commit(control, id);
+    this.signalIfDue(operation, length);
     return id;
+  }
+
+  private signalIfDue(operation: Operation, length: number): void {
+    const bytes = this.unsignaledBytes + length;
+    if (operation > Operation.Write || ++this.unsignaled >= this.signalInterval || bytes >= MAX_UNSIGNALED_BYTES) {
+      this.signalPrevious();
+    } else {
+      this.unsignaledBytes = bytes;
+    }
   }
 
   protected override beforePost(): void {

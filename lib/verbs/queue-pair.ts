@@ -1,3 +1,4 @@
+import { Operation } from '../binding/layout';
 import { stateError } from '../errors';
 import { typeError } from '../validate';
 import { Batch } from './batch';
@@ -83,13 +84,8 @@ export class QueuePair<Type extends QueuePairType = 'rc'> extends QueuePairBase<
 
   /** Sends a message, which the peer needs a receive for. */
   send(local: LocalMemory, options?: SendOptions & Abortable): Promise<void> {
-    try {
-      const { promises, sends } = this;
-      const length = sends.local(local);
-      return promises.add(sends.send(length, options), length, options?.signal, local, options?.to && sends.target);
-    } catch (error) {
-      return Promise.reject(error);
-    }
+    const plain = options === undefined ? this.promisedSends?.addPlain(Operation.Send, local, undefined) : undefined;
+    return plain ?? this.transfer(Operation.Send, local, undefined, options);
   }
 
   /** Writes all of `local` to the start of `remote`. A rejected write may be partly applied. */
@@ -99,24 +95,14 @@ export class QueuePair<Type extends QueuePairType = 'rc'> extends QueuePairBase<
     remote: RemoteMemory,
     options?: WriteOptions & Abortable,
   ): Promise<void> {
-    try {
-      const { promises, sends } = this;
-      const length = sends.local(local);
-      return promises.add(sends.write(length, remote, 0, options), length, options?.signal, local);
-    } catch (error) {
-      return Promise.reject(error);
-    }
+    const plain = options === undefined ? this.promisedSends?.addPlain(Operation.Write, local, remote) : undefined;
+    return plain ?? this.transfer(Operation.Write, local, remote, options);
   }
 
   /** Fills all of `local` from the start of `remote`. */
   read(this: QueuePair, local: LocalMemory, remote: RemoteMemory, options?: RequestOptions & Abortable): Promise<void> {
-    try {
-      const { promises, sends } = this;
-      const length = sends.local(local);
-      return promises.add(sends.read(length, remote, 0, options), length, options?.signal, local);
-    } catch (error) {
-      return Promise.reject(error);
-    }
+    const plain = options === undefined ? this.promisedSends?.addPlain(Operation.Read, local, remote) : undefined;
+    return plain ?? this.transfer(Operation.Read, local, remote, options);
   }
 
   /** Adds to the aligned uint64 at the start of `remote`, and gives its old value. A negative addend subtracts. */
@@ -189,7 +175,24 @@ export class QueuePair<Type extends QueuePairType = 'rc'> extends QueuePairBase<
     return this.promisedSends ?? manualModeError();
   }
 
-  /** The frequent operations spell this out, to spare the closure. */
+  /** A send, write or read that is not plain. It does without `issue`, to spare the closure. */
+  private transfer(
+    operation: Operation,
+    local: LocalMemory,
+    remote: RemoteMemory | undefined,
+    options: (SendOptions & Abortable) | undefined,
+  ): Promise<void> {
+    try {
+      const { promises, sends } = this;
+      const length = sends.local(local);
+      const control = sends.transfer(operation, length, remote, 0, options);
+      const target = operation === Operation.Send ? options?.to && sends.target : undefined;
+      return promises.add(control, length, options?.signal, local, target);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
   private issue<Result>(add: (promises: PromisedSends) => Promise<Result>): Promise<Result> {
     try {
       return add(this.promises);

@@ -1,4 +1,3 @@
-import { Descriptor } from '../binding/layout';
 import { bytesOf, integer, MAX_UINT32, MAX_UINT64, object, parseUnsigned, rangeError } from '../validate';
 
 const ENCODED_BYTES = 20;
@@ -77,9 +76,12 @@ export class RemoteMemory {
   }
 
   /** @internal */
-  describeIn(words: Int32Array, at: number): void {
-    words[at + Descriptor.RemoteKey] = this.key;
-    words[at + Descriptor.RemoteAddress] = this.#low;
-    words[at + Descriptor.RemoteAddress + 1] = this.#high;
+  get low(): number {
+    return this.#low;
+  }
+
+  /** @internal */
+  get high(): number {
+    return this.#high;
   }
 }

@@ -15,6 +15,7 @@ import { checkDomain, MAX_MESSAGE_BYTES, WorkQueue } from './work-queue';
 
 export const ATOMIC_BYTES = 8;
 const MAX_KEPT_ADDRESSES = 256;
+const NOWHERE = new RemoteMemory({ address: 0, key: 0, length: 0 });
 
 /** Checks and writes each kind of request, after its local memory. Every method returns the control word. */
 export class SendQueue extends WorkQueue {
@@ -28,6 +29,13 @@ export class SendQueue extends WorkQueue {
   private readonly support: FeatureSupport;
   private readonly operands: BigUint64Array;
   private readonly addresses = new Map<string, AddressHandle>();
+  /** The longest plain request. It is a small integer to the compiler, and 0 where each send needs an address. */
+  private readonly maxPlainBytes: number;
+  // The last plain request's remote memory, which cannot change, unpacked.
+  private lastRemote = NOWHERE;
+  private remoteKey = 0;
+  private remoteLow = 0;
+  private remoteHigh = 0;
 
   constructor(
     domain: ProtectionDomain,
@@ -41,9 +49,69 @@ export class SendQueue extends WorkQueue {
       type === 'ud' ? port.mtuBytes : Math.min(port.maxMessageBytes || Infinity, MAX_MESSAGE_BYTES);
     this.support = domain.device.support;
     this.operands = new BigUint64Array(this.words.buffer);
+    this.maxPlainBytes = type === 'ud' ? 0 : Math.min(this.maxMessageBytes, 2 ** 30) | 0;
   }
 
-  send(length: number, options: SendOptions | undefined): number {
+  /** Like `stagePlain`, for a send, write or read. A send has no `remote`. */
+  stagePlainRequest(
+    control: number,
+    id: number,
+    region: MemoryRegion,
+    offset: number,
+    length: number,
+    remote: RemoteMemory | undefined,
+    remoteOffset: number,
+  ): boolean {
+    if (typeof length !== 'number' || length > this.maxPlainBytes) return false;
+    const operation = control & Control.OperationMask;
+    if (operation === Operation.Read) {
+      if (this.type !== 'rc' || !this.mayRead) return false;
+    } else if (length <= this.maxInlineBytes) {
+      control |= Control.Inline;
+    }
+    if (operation !== Operation.Send) {
+      if (remote !== this.givenRemote || remote === null) {
+        if (!this.giveRemote(remote)) return false;
+        control |= Control.NewRemote;
+      }
+      if (typeof remoteOffset !== 'number' || remoteOffset >>> 0 !== remoteOffset) return false;
+      if (remoteOffset + length > this.lastRemote.length) return false;
+    }
+    if (this.stagePlain(control, id, region, offset, length, remoteOffset) === false) return false;
+    if ((control & Control.NewRemote) !== 0) this.givenRemote = this.lastRemote;
+    return true;
+  }
+
+  private giveRemote(remote: unknown): boolean {
+    this.givenRemote = null;
+    if (remote !== this.lastRemote) {
+      if (!(remote instanceof RemoteMemory)) return false;
+      this.lastRemote = remote;
+      this.remoteKey = remote.key | 0;
+      this.remoteLow = remote.low;
+      this.remoteHigh = remote.high;
+    }
+    const { at, words } = this;
+    words[at + Descriptor.RemoteKey] = this.remoteKey;
+    words[at + Descriptor.RemoteAddress] = this.remoteLow;
+    words[at + (Descriptor.RemoteAddress + 1)] = this.remoteHigh;
+    return true;
+  }
+
+  /** A send, write or read. */
+  transfer(
+    operation: Operation,
+    length: number,
+    remote?: RemoteMemory,
+    remoteOffset = 0,
+    options?: SendOptions,
+  ): number {
+    if (operation === Operation.Send) return this.send(length, options);
+    if (operation === Operation.Write) return this.write(length, remote as RemoteMemory, remoteOffset, options);
+    return this.read(length, remote as RemoteMemory, remoteOffset, options);
+  }
+
+  private send(length: number, options: SendOptions | undefined): number {
     let control = this.payload(length, options, 'sendWithImmediate') | Operation.Send;
     if (this.type === 'ud' || options?.to !== undefined) this.address(options?.to);
     if (options?.invalidate !== undefined) {
@@ -56,13 +124,18 @@ export class SendQueue extends WorkQueue {
     return control;
   }
 
-  write(length: number, remote: RemoteMemory, remoteOffset: number, options: WriteOptions | undefined): number {
+  private write(length: number, remote: RemoteMemory, remoteOffset: number, options: WriteOptions | undefined): number {
     if (this.type === 'ud') throw this.wrongTypeError('write');
     this.remote(remote, remoteOffset, length);
     return this.payload(length, options, 'writeWithImmediate') | Operation.Write;
   }
 
-  read(length: number, remote: RemoteMemory, remoteOffset: number, options: RequestOptions | undefined): number {
+  private read(
+    length: number,
+    remote: RemoteMemory,
+    remoteOffset: number,
+    options: RequestOptions | undefined,
+  ): number {
     if (this.type !== 'rc' || !this.mayRead) this.requireResponse('read');
     if (length > this.maxMessageBytes) throw this.tooLongError(length);
     const count = this.localControl >> Control.SegmentShift;
@@ -171,8 +244,11 @@ export class SendQueue extends WorkQueue {
       const room = remote.length - integer('remoteOffset', offset, 0, remote.length);
       throw rangeError('the length of the operation', `at most the ${room} bytes of the remote memory`, length);
     }
-    remote.describeIn(this.words, this.at);
-    this.doubles[(this.at + Descriptor.RemoteOffset) >> 1] = offset;
+    const { at, words } = this;
+    words[at + Descriptor.RemoteKey] = remote.key;
+    words[at + Descriptor.RemoteAddress] = remote.low;
+    words[at + Descriptor.RemoteAddress + 1] = remote.high;
+    this.doubles[(at + Descriptor.RemoteOffset) >> 1] = offset;
   }
 
   private word(remote: RemoteMemory, offset: number, operand: bigint): void {

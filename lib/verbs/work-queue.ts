@@ -8,6 +8,11 @@ import type { ProtectionDomain } from './protection-domain';
 /** The longest message that InfiniBand allows. */
 export const MAX_MESSAGE_BYTES = 2 ** 31;
 
+/** Every index of a ring fits this. Masking with it tells the compiler so, which spares an overflow check per word. */
+const enum Ring {
+  IndexMask = 0x3fff_ffff,
+}
+
 export function checkDomain(
   what: string,
   item: { protectionDomain: ProtectionDomain; closed: boolean },
@@ -27,23 +32,25 @@ export class WorkQueue {
   readonly words: Int32Array;
   readonly doubles: Float64Array;
   readonly stride: number;
-  /** The word at which the next descriptor starts. */
-  at: number = QueueHeader.Words;
   staged = 0;
-  /** How many requests were ever committed, modulo 2^32. */
-  issued = 0;
+  /** How many requests were ever posted, modulo 2^32. */
+  private posted = 0;
+  /** How many may be staged before the room has to be worked out again. */
+  private credit = 0;
   /** The depth while the queue takes requests, and otherwise 0: one comparison checks both. */
-  room = 0;
+  private room = 0;
   /** Why it takes none. */
   refusal: (() => Error) | undefined = undefined;
   /** The control bits that the local memory of the request being written contributes. */
   localControl = 0;
   slot = 0;
+  /** The remote memory that the staged plain requests last gave: see Control.NewRemote. */
+  protected givenRemote: object | null = null;
   private nativePost: () => void = () => {};
   /** Staged descriptors name things by number, so this keeps the garbage collector off them until they are posted. */
+  private lastHeld: object | undefined = undefined;
   private readonly held: (object | undefined)[] = [];
   private heldCount = 0;
-  private lastHeld: object | undefined = undefined;
 
   constructor(
     readonly domain: ProtectionDomain,
@@ -61,13 +68,23 @@ export class WorkQueue {
     return { ring: this.words, depth: this.depth, segments: this.segments };
   }
 
+  /** The word at which the next descriptor starts. */
+  get at(): number {
+    return QueueHeader.Words + this.staged * this.stride;
+  }
+
+  /** How many requests were ever committed, modulo 2^32. */
+  get issued(): number {
+    return (this.posted + this.staged) | 0;
+  }
+
   /** Staged and posted requests. */
   get outstanding(): number {
     return (this.issued - this.words[QueueHeader.Retired]) | 0;
   }
 
   get hasRoom(): boolean {
-    return this.outstanding < this.room;
+    return this.staged < this.credit || this.renewCredit();
   }
 
   link(slot: number, nativePost: () => void): void {
@@ -81,7 +98,7 @@ export class WorkQueue {
   }
 
   refuse(refusal: () => Error): void {
-    this.room = 0;
+    this.room = this.credit = 0;
     this.refusal = refusal;
   }
 
@@ -91,7 +108,53 @@ export class WorkQueue {
   }
 
   hold(item: object): void {
-    if (item !== this.lastHeld) this.held[this.heldCount++] = this.lastHeld = item;
+    const { lastHeld } = this;
+    if (item === lastHeld) return;
+    if (lastHeld !== undefined) this.held[this.heldCount++] = lastHeld;
+    this.lastHeld = item;
+  }
+
+  /**
+   * Stages the usual request (see Control.Plain) in one step. For anything else, right or wrong, it stages nothing and
+   * returns false, which leaves it to the methods below.
+   */
+  stagePlain(
+    control: number,
+    id: number,
+    region: MemoryRegion,
+    offset: number,
+    length: number,
+    remoteOffset: number,
+  ): boolean {
+    const { staged, words } = this;
+    if (
+      !(staged < this.credit || this.renewCredit()) ||
+      !(typeof id === 'number' && id >>> 0 === id) ||
+      !(typeof offset === 'number' && offset >>> 0 === offset) ||
+      !(typeof length === 'number' && length >>> 0 === length) ||
+      region?.usableIn !== this.domain ||
+      length === 0 ||
+      offset + length > region.length ||
+      (region.sentinel !== null && region.sentinel.length === 0) ||
+      region.inHostMemory === false
+    ) {
+      return false;
+    }
+    const at = (QueueHeader.Words + Math.imul(staged, this.stride)) & Ring.IndexMask;
+    words[at + Descriptor.Control] = control | Control.Plain;
+    words[at + Descriptor.Id] = id;
+    words[at + Descriptor.RemoteOffset] = remoteOffset | 0;
+    words[at + (Descriptor.Words + Segment.Region)] = region.ticket;
+    words[at + (Descriptor.Words + Segment.Length)] = length;
+    words[at + (Descriptor.Words + Segment.Offset)] = offset;
+    this.staged = staged + 1;
+    this.hold(region);
+    return true;
+  }
+
+  private renewCredit(): boolean {
+    this.credit = this.room - this.outstanding + this.staged;
+    return this.staged < this.credit;
   }
 
   /** Writes the request's only segment, and returns its length. */
@@ -167,20 +230,21 @@ export class WorkQueue {
   commit(control: number, id: number): void {
     this.words[this.at + Descriptor.Control] = control;
     this.words[this.at + Descriptor.Id] = id;
-    this.at += this.stride;
     this.staged++;
-    this.issued = (this.issued + 1) | 0;
   }
 
   post(): void {
-    if (this.staged > 0) {
-      this.words[QueueHeader.Staged] = this.staged;
+    const { staged } = this;
+    if (staged > 0) {
+      this.words[QueueHeader.Staged] = staged;
+      this.posted = (this.posted + staged) | 0;
+      this.credit -= staged;
       this.staged = 0;
-      this.at = QueueHeader.Words;
       this.nativePost();
     }
     while (this.heldCount > 0) this.held[--this.heldCount] = undefined;
     this.lastHeld = undefined;
+    this.givenRemote = null;
   }
 }
 

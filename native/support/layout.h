@@ -60,6 +60,8 @@ struct Control {
   static constexpr size_t kInline = 0x800;
   static constexpr size_t kImmediate = 0x1000;
   static constexpr size_t kInvalidate = 0x2000;
+  static constexpr size_t kPlain = 0x4000;
+  static constexpr size_t kNewRemote = 0x8000;
   static constexpr size_t kSegmentShift = 16;
 };
 

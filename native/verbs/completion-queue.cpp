@@ -20,6 +20,7 @@ CompletionQueue::CompletionQueue(Device& device, int depth, const Napi::Value& r
                    device.verbs())),
       verbs_(own("ibv_create_cq", ibv_create_cq(device.verbs().get(), depth, contextOf(id()), channel_.get(), 0),
                  ibv_destroy_cq, channel_)),
+      capacity_(capacity),
       taken_(capacity) {
   poller_.emplace(environment().loop(), channel_->fd, [this] { onReadable(); });
   dependOn(device);
@@ -34,21 +35,25 @@ void CompletionQueue::release() {
 }
 
 // Takes completions from the device into `taken_`.
-[[gnu::always_inline]] inline uint32_t CompletionQueue::take(uint32_t limit) {
+uint32_t CompletionQueue::take(uint32_t limit) {
   const int count = ibv_poll_cq(verbs_.get(), static_cast<int>(limit), taken_.data());
+  noteFailures(taken_.data(), count);
+  return std::max(count, 0);
+}
+
+// A negative count is a poll that failed.
+void CompletionQueue::noteFailures(const ibv_wc* completion, int count) {
   if (count < 0) {
     for (const auto& [number, queuePair] : queuePairs) {
       if (!queuePair->hasFailed()) failing_.push_back(number);
     }
-    return 0;
   }
-  for (const ibv_wc *completion = taken_.data(), *end = completion + count; completion != end; completion++) {
+  for (; count > 0; count--, completion++) {
     if (completion->status == IBV_WC_SUCCESS) continue;
     // A late flush of work that was already reported must not fail a queue pair that has been reset since.
     const WorkQueue* queue = queueOf(*completion);
     if (queue != nullptr && queue->awaits(completion->wr_id)) failing_.push_back(completion->qp_num);
   }
-  return count;
 }
 
 void CompletionQueue::failQueuePairs() {
@@ -59,12 +64,11 @@ void CompletionQueue::failQueuePairs() {
 }
 
 void CompletionQueue::drain() {
-  const auto capacity = static_cast<uint32_t>(taken_.size());
   // One queue's worth covers all that was there at the start, however fast more arrives.
-  for (int64_t remaining = verbs_->cqe; remaining >= 0; remaining -= capacity) {
-    const uint32_t count = take(capacity);
+  for (int64_t remaining = verbs_->cqe; remaining >= 0; remaining -= capacity_) {
+    const uint32_t count = take(capacity_);
     backlog_.insert(backlog_.end(), taken_.begin(), taken_.begin() + count);
-    if (count < capacity) break;
+    if (count < capacity_) break;
   }
   if (!backlog_.empty() && std::exchange(waiting_, false)) tellLater(Notice::kWake);
 }
@@ -81,9 +85,32 @@ void CompletionQueue::dropStale() {
 
 void CompletionQueue::poll() {
   if (!ring_) return;
-  const uint32_t limit = std::min((*ring_)[CompletionHeader::kLimit], static_cast<uint32_t>(taken_.size()));
-  uint32_t* record = ring_->words() + CompletionHeader::kWords;
-  uint32_t count = 0;
+  const uint32_t limit = std::min((*ring_)[CompletionHeader::kLimit], capacity_);
+  if (!failing_.empty() || !backlog_.empty()) return pollRest(limit, 0);
+
+  const int taken = ibv_poll_cq(verbs_.get(), static_cast<int>(limit), taken_.data());
+  const ibv_wc* next = taken_.data();
+  const ibv_wc* const end = next + std::max(taken, 0);
+  uint32_t* const first = ring_->words() + CompletionHeader::kWords;
+  uint32_t* record = first;
+  while (next != end && next->status == IBV_WC_SUCCESS) {
+    WorkQueue* queue = queueOf(*next);
+    const ibv_wc* stop = queue == nullptr ? next : queue->completeRun(next, end, record);
+    if (stop == next && queue != nullptr && queue->complete(*next, record)) record += Completion::kWords;
+    next = stop == next ? next + 1 : stop;
+  }
+  const auto count = static_cast<uint32_t>((record - first) / Completion::kWords);
+  (*ring_)[CompletionHeader::kCount] = count;
+  // Nothing failed or was stale.
+  if (static_cast<int>(count) == taken) return;
+  noteFailures(next, taken < 0 ? taken : static_cast<int>(end - next));
+  backlog_.insert(backlog_.end(), next, end);
+  pollRest(limit, count);
+}
+
+// Goes on from `count` completions in the ring, with those that are failing or in the backlog.
+[[gnu::noinline]] void CompletionQueue::pollRest(uint32_t limit, uint32_t count) {
+  uint32_t* record = ring_->words() + CompletionHeader::kWords + size_t{count} * Completion::kWords;
   auto deliver = [&](const ibv_wc& completion) {
     WorkQueue* queue = queueOf(completion);
     if (queue == nullptr || !queue->complete(completion, record)) return;

@@ -42,6 +42,8 @@ class CompletionQueue final : public Resource {
   void release() override;
   void onReadable();
   uint32_t take(uint32_t limit);
+  void noteFailures(const ibv_wc* completion, int count);
+  void pollRest(uint32_t limit, uint32_t count);
   void failQueuePairs();
   bool look();
   bool spin();
@@ -52,6 +54,7 @@ class CompletionQueue final : public Resource {
   Handle<ibv_comp_channel> channel_;
   Handle<ibv_cq> verbs_;
   std::optional<Poller> poller_;
+  const uint32_t capacity_;
   std::vector<ibv_wc> taken_;
   // Completions that come before any still in the device's queue.
   std::deque<ibv_wc> backlog_;

@@ -14,6 +14,10 @@ static_assert(kHeaderBytes == (Completion::kWords - Completion::kRouteHeader) * 
 // rxe passes on the kernel's own bit for an invalidation, which in libibverbs is about the checksums of datagrams.
 constexpr unsigned kInvalidatedFlags = IBV_WC_WITH_INV | IBV_WC_IP_CSUM_OK;
 
+constexpr auto isReceive = [](uint32_t control, uint32_t) {
+  return (control & Control::kOperationMask) == Operation::kReceive;
+};
+
 }  // namespace
 
 ReceiveQueue::ReceiveQueue(ProtectionDomain& domain, QueuePair* queuePair, const Shape& shape, bool datagram)
@@ -34,19 +38,24 @@ void ReceiveQueue::close() {
   lists_ = std::vector<ibv_sge>();
 }
 
-[[gnu::always_inline]] inline bool ReceiveQueue::build(uint32_t sequence, const uint32_t* descriptor,
-                                                       ibv_recv_wr& work) {
-  Request& request = begin(sequence, descriptor);
-  request.operation = Operation::kReceive;
+bool ReceiveQueue::build(uint32_t sequence, const uint32_t* descriptor, ibv_recv_wr& work) {
   int hidden = 0;
   if (headers_) {
     const uint8_t* header = headers_->data() + size_t{sequence & mask_} * kHeaderBytes;
     work.sg_list[hidden++] = {reinterpret_cast<uintptr_t>(header), kHeaderBytes, headerRegion_->lkey};
   }
-  const int count = gather(sequence, request, descriptor, work.sg_list + hidden);
-  if (count < 0) {
-    request.status = Status::kRegionGone;
-    return false;
+  int count = 1;
+  auto keepRange = [&](const uint32_t*, uint32_t, const ibv_sge& range) { work.sg_list[hidden] = range; };
+  if (beginPlain(descriptor, 1, sequence, isReceive, keepRange) == 0) {
+    Request& request = begin(sequence, descriptor);
+    request.operation = Operation::kReceive;
+    count = isPlain(descriptor) ? -1 : gather(sequence, request, descriptor, work.sg_list + hidden);
+    if (count < 0) {
+      request.status = Status::kRegionGone;
+      return false;
+    }
+  } else if (hidden != 0) {
+    requestAt(sequence).plain = false;
   }
   work.wr_id = workId(sequence);
   work.next = &work + 1;
@@ -60,10 +69,17 @@ void ReceiveQueue::post() {
   const uint32_t count = takeStaged();
   if (count == 0) return;
   bool healthy = !queuePair_->hasFailed();
-  const uint32_t* descriptor = firstDescriptor();
-  for (uint32_t index = 0; index < count; index++, descriptor += descriptorWords_) {
-    healthy &= build(posted_, descriptor, work_[index]);
-  }
+  auto finish = [work = work_.data(), base = workId(0)](const uint32_t*, uint32_t sequence,
+                                                        const ibv_sge& range) mutable {
+    *work->sg_list = range;
+    work->wr_id = base + sequence;
+    work->num_sge = 1;
+    work->next = work + 1;
+    work++;
+  };
+  // Most posts are plain throughout.
+  uint32_t index = headers_ ? 0 : beginPlain(firstDescriptor(), count, posted_, isReceive, finish);
+  for (; index < count; index++) healthy &= build(posted_, firstDescriptor() + index * descriptorWords_, work_[index]);
   if (healthy) {
     work_[count - 1].next = nullptr;
     ibv_recv_wr* refused = nullptr;

@@ -2,6 +2,8 @@
 
 #include <endian.h>
 
+#include <array>
+
 #include "verbs/address-handle.h"
 #include "verbs/queue-pair.h"
 #include "verbs/window.h"
@@ -119,6 +121,33 @@ bool SendQueue::address(uint32_t sequence, Request& request, const uint32_t* des
   return !queuePair_->isDatagram() || address(sequence, request, descriptor, work);
 }
 
+// Builds up to `count` plain requests from `work` on, and returns how many.
+[[gnu::always_inline]] inline uint32_t SendQueue::buildPlain(const uint32_t* first, uint32_t count, ibv_send_wr* work) {
+  static constexpr std::array kOpcodes{IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ};
+  if (queuePair_->isDatagram()) return 0;
+  auto accepts = [maxInlineBytes = queuePair_->maxInlineBytes()](uint32_t control, uint32_t length) {
+    return (control & Control::kOperationMask) < kOpcodes.size() &&
+           (length <= maxInlineBytes || (control & Control::kInline) == 0);
+  };
+  auto finish = [&, base = workId(0)](const uint32_t* descriptor, uint32_t sequence, const ibv_sge& range) {
+    const uint32_t control = descriptor[Descriptor::kControl];
+    if ((control & Control::kNewRemote) != 0) {
+      remoteAddress_ = readPair(descriptor + Descriptor::kRemoteAddress);
+      remoteKey_ = descriptor[Descriptor::kRemoteKey];
+    }
+    *work->sg_list = range;
+    work->wr_id = base + sequence;
+    work->num_sge = 1;
+    work->opcode = kOpcodes[control & Control::kOperationMask];
+    work->send_flags = flagsFor(sequence, control);
+    work->wr.rdma.remote_addr = remoteAddress_ + descriptor[Descriptor::kRemoteOffset];
+    work->wr.rdma.rkey = remoteKey_;
+    work->next = work + 1;
+    work++;
+  };
+  return beginPlain(first, count, posted_, accepts, finish);
+}
+
 // Posts the list from the start of `work_` to `end`.
 [[gnu::always_inline]] inline bool SendQueue::submit(ibv_send_wr* end) {
   if (end == work_.data()) return true;
@@ -177,19 +206,30 @@ bool SendQueue::postAlone(uint32_t sequence, Request& request, const uint32_t* d
 }
 
 void SendQueue::post() {
-  uint32_t count = takeStaged();
+  const uint32_t count = takeStaged();
   if (count == 0) return;
-  bool healthy = !queuePair_->hasFailed();
-  ibv_send_wr* work = work_.data();
+  // Most posts are plain throughout.
+  const uint32_t built = queuePair_->hasFailed() ? 0 : buildPlain(firstDescriptor(), count, work_.data());
+  ibv_send_wr* work = work_.data() + built;
+  if (built < count) return postRest(firstDescriptor() + built * descriptorWords_, count - built, work);
+  if (!submit(work)) queuePair_->fail();
+}
 
+// Adds descriptors of any kind to the list that ends at `work`, and posts it.
+[[gnu::noinline]] void SendQueue::postRest(const uint32_t* descriptor, uint32_t count, ibv_send_wr* work) {
+  bool healthy = !queuePair_->hasFailed();
   // After a failure the rest is only recorded, so that each request still gets its completion.
-  for (const uint32_t* descriptor = firstDescriptor(); count > 0; count--, descriptor += descriptorWords_) {
+  for (; count > 0; count--, descriptor += descriptorWords_) {
+    if (healthy && isPlain(descriptor) && buildPlain(descriptor, 1, work) == 1) {
+      work++;
+      continue;
+    }
     const uint32_t sequence = posted_;
     Request& request = begin(sequence, descriptor);
     if (!healthy) continue;
     if (needsOwnCall(request.operation)) {
       healthy = submit(std::exchange(work, work_.data())) && postAlone(sequence, request, descriptor);
-    } else if (build(sequence, request, descriptor, *work)) {
+    } else if (!isPlain(descriptor) && build(sequence, request, descriptor, *work)) {
       work++;
     } else {
       request.status = Status::kRegionGone;

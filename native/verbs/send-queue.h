@@ -18,6 +18,8 @@ class SendQueue final : public WorkQueue {
 
  private:
   bool build(uint32_t sequence, Request& request, const uint32_t* descriptor, ibv_send_wr& work);
+  uint32_t buildPlain(const uint32_t* first, uint32_t count, ibv_send_wr* work);
+  void postRest(const uint32_t* descriptor, uint32_t count, ibv_send_wr* work);
   bool address(uint32_t sequence, Request& request, const uint32_t* descriptor, ibv_send_wr& work);
   unsigned flagsFor(uint32_t sequence, uint32_t control);
   bool submit(ibv_send_wr* end);
@@ -27,6 +29,9 @@ class SendQueue final : public WorkQueue {
   const bool iwarp_;
   uint32_t unsignaled_ = 0;
   bool readSinceFence_ = false;
+  // What the last descriptor with Control::kNewRemote gave.
+  uint64_t remoteAddress_ = 0;
+  uint32_t remoteKey_ = 0;
   std::vector<ibv_send_wr> work_;
   std::vector<ibv_sge> lists_;
 };

@@ -47,6 +47,9 @@ class WorkQueue {
 
   // Fills in a completion record. Returns false for a completion that nobody waits for.
   bool complete(const ibv_wc& completion, uint32_t* record);
+  // The short way for successes. Takes this queue's from `next` on, fills in their records, and returns where it
+  // stopped.
+  const ibv_wc* completeRun(const ibv_wc* next, const ibv_wc* end, uint32_t*& record);
   // Completes every outstanding request as failed. The device must be done with them.
   void abandonOutstanding(CompletionQueue& completions, uint32_t queuePairNumber);
   void publishHealth(uint32_t health) { (*ring_)[QueueHeader::kHealth] = health; }
@@ -58,6 +61,8 @@ class WorkQueue {
     // The key that an invalidation names, or the error number of a refusal.
     uint32_t argument;
     uint8_t operation;
+    // Whether it holds one region, and its completion needs no more than copying.
+    bool plain;
     // What to report if the library has to complete it.
     uint8_t status;
     uint8_t heldCount;
@@ -76,6 +81,7 @@ class WorkQueue {
     return std::min(std::exchange((*ring_)[QueueHeader::kStaged], 0), depth_ - (posted_ - retired_));
   }
 
+  static bool isPlain(const uint32_t* descriptor) { return (descriptor[Descriptor::kControl] & Control::kPlain) != 0; }
   const uint32_t* firstDescriptor() const { return ring_->words() + QueueHeader::kWords; }
   uint64_t workId(uint32_t sequence) const { return uint64_t{ticket_} << 32 | sequence; }
   Request& requestAt(uint32_t sequence) { return requests_[sequence & mask_]; }
@@ -83,7 +89,8 @@ class WorkQueue {
   Request& begin(uint32_t sequence, const uint32_t* descriptor) {
     const auto operation = static_cast<uint8_t>(descriptor[Descriptor::kControl]);
     posted_++;
-    return requestAt(sequence) = {descriptor[Descriptor::kId], 0, 0, operation, Status::kAbandoned, 0, true, false};
+    return requestAt(sequence) = {descriptor[Descriptor::kId], 0, 0,    operation, false,
+                                  Status::kAbandoned,          0, true, false};
   }
 
   // Finds a live object and holds it for a request.
@@ -119,6 +126,47 @@ class WorkQueue {
     return count;
   }
 
+  // `begin` and `gather` for the plain descriptors from `descriptor` on, which get consecutive sequence numbers from
+  // `sequence`. `finish(descriptor, sequence, range)` makes each one's work request. Returns how many it took: it stops
+  // at `count`, and before one that is not plain, not usable, or that `accepts` turns down.
+  template <typename Accepts, typename Finish>
+  [[gnu::always_inline]] uint32_t beginPlain(const uint32_t* descriptor, uint32_t count, uint32_t sequence,
+                                             Accepts accepts, Finish finish) {
+    // Copies, since the compiler must assume that each store into a request changes the members.
+    const uint32_t first = sequence;
+    const uint32_t mask = mask_;
+    uint64_t ticket = UINT64_MAX;
+    Region* region = nullptr;
+    for (const uint32_t end = first + count; sequence != end; sequence++, descriptor += descriptorWords_) {
+      const uint32_t control = descriptor[Descriptor::kControl];
+      const uint32_t* segment = descriptor + Descriptor::kWords;
+      const uint32_t length = segment[Segment::kLength];
+      const uint32_t offset = segment[Segment::kOffset];
+      if ((control & Control::kPlain) == 0 || length == 0 || !accepts(control, length)) break;
+      if (segment[Segment::kRegion] != ticket) {
+        ticket = segment[Segment::kRegion];
+        region = findPlain(segment[Segment::kRegion]);
+        if (region == nullptr) break;
+      }
+      if (!region->covers(offset, length)) break;
+      region->hold();
+      const uint32_t index = sequence & mask;
+      held_[index * heldStride_] = region;
+      Request& request = requests_[index];
+      request.id = descriptor[Descriptor::kId];
+      request.byteLength = length;
+      request.operation = static_cast<uint8_t>(control);
+      request.plain = true;
+      request.status = Status::kAbandoned;
+      request.heldCount = 1;
+      request.outstanding = true;
+      request.abandoned = false;
+      finish(descriptor, sequence, ibv_sge{region->address() + offset, length, region->localKey()});
+    }
+    posted_ += sequence - first;
+    return sequence - first;
+  }
+
   // No JavaScript runs during a post, so one check holds for all of it.
   bool isAttached(const Region& region) {
     if (!region.isDetachable() || lastAttached_ == &region) return true;
@@ -152,6 +200,12 @@ class WorkQueue {
   Held** heldBy(uint32_t sequence) { return &held_[size_t{sequence & mask_} * heldStride_]; }
   void retire(uint32_t sequence, bool succeeded);
   void finishWindowWork(uint32_t sequence, bool succeeded);
+  Region* findPlain(uint32_t ticket) {
+    Held* item = domain_.held.find(ticket);
+    if (item == nullptr || item->kind() != Kind::kRegion) return nullptr;
+    auto* region = static_cast<Region*>(item);
+    return region->isHostMemory() && isAttached(*region) ? region : nullptr;
+  }
 
   Table& table_;
   std::optional<Ring> ring_;
@@ -161,5 +215,35 @@ class WorkQueue {
   std::vector<Held*> held_;
   const Region* lastAttached_ = nullptr;
 };
+
+[[gnu::always_inline]] inline const ibv_wc* WorkQueue::completeRun(const ibv_wc* next, const ibv_wc* end,
+                                                                   uint32_t*& record) {
+  if (isShared()) return next;
+  // Copies, since the compiler must assume that each store into a record changes the members.
+  const uint64_t base = workId(0);
+  uint32_t sequence = retired_;
+  const uint32_t slot = Table::slotOf(ticket_);
+  const uint32_t mask = mask_;
+  Request* const requests = requests_.data();
+  end = next + std::min<size_t>(end - next, posted_ - retired_);
+  for (; next != end && next->wr_id == base + sequence; next++, sequence++) {
+    const uint32_t index = sequence & mask;
+    Request& request = requests[index];
+    if (!request.plain || next->status != IBV_WC_SUCCESS) break;
+    const uint32_t operation = request.operation;
+    if (operation == Operation::kReceive && (next->wc_flags & ~IBV_WC_GRH) != 0) break;
+    record[Completion::kQueue] = slot;
+    record[Completion::kId] = request.id;
+    record[Completion::kStatus] = IBV_WC_SUCCESS;
+    record[Completion::kControl] = operation;
+    record[Completion::kByteLength] = operation == Operation::kReceive ? next->byte_len : request.byteLength;
+    record[Completion::kQueuePairNumber] = next->qp_num;
+    record += Completion::kWords;
+    request.outstanding = false;
+    if (Held* region = std::exchange(held_[index * heldStride_], nullptr)) region->drop();
+  }
+  (*ring_)[QueueHeader::kRetired] = retired_ = sequence;
+  return next;
+}
 
 }  // namespace rdma

@@ -45,9 +45,15 @@ function collect(completionQueue, wanted) {
 }
 
 function batches({ completionQueue, pairs, sources, target, remote }, { work, depth }) {
+  const [from, to, source] = [pairs[0].initiator.batch, pairs[0].responder.batch, sources[0]];
+  const postWrites = (size) => {
+    for (let id = 0; id < depth; id++) from.write(id, source, 0, size, remote, 0);
+    from.post();
+    return depth;
+  };
   let pair = 0;
   let region = 0;
-  const postWrites = (size) => {
+  const postWritesInTurn = (size) => {
     const { batch } = pairs[pair].initiator;
     if (++pair === pairs.length) pair = 0;
     for (let id = 0; id < depth; id++) {
@@ -57,15 +63,14 @@ function batches({ completionQueue, pairs, sources, target, remote }, { work, de
     batch.post();
     return depth;
   };
-  const [from, to] = [pairs[0].initiator.batch, pairs[0].responder.batch];
   const postSends = (size) => {
     for (let id = 0; id < depth; id++) to.receive(id, target, 0, size);
     to.post();
-    for (let id = 0; id < depth; id++) from.send(id, sources[0], 0, size);
+    for (let id = 0; id < depth; id++) from.send(id, source, 0, size);
     from.post();
     return 2 * depth;
   };
-  const post = work === 'write' ? postWrites : postSends;
+  const post = work === 'send' ? postSends : pairs.length * sources.length > 1 ? postWritesInTurn : postWrites;
   return async (count, size) => {
     for (; count > 0; count -= depth) {
       for (let wanted = post(size); (wanted = collect(completionQueue, wanted)) > 0;) await completionQueue.ready();
@@ -78,7 +83,10 @@ function promises({ pairs, sources, target, remote }, { work, depth }) {
   let pair = 0;
   let region = 0;
   const loops = {
-    async write(count, parts) {
+    async write(count, [part]) {
+      for (; count > 0; count--) await initiator.write(part, remote);
+    },
+    async writeInTurn(count, parts) {
       for (; count > 0; count--) {
         const written = pairs[pair].initiator.write(parts[region], remote);
         if (++pair === pairs.length) pair = 0;
@@ -104,41 +112,49 @@ function promises({ pairs, sources, target, remote }, { work, depth }) {
       }
     },
   };
+  const loop = pairs.length * sources.length > 1 ? loops.writeInTurn : loops[work];
   const slices = new Map();
   return (count, size) => {
     const parts = slices.get(size) ?? sources.map((source) => source.slice(0, size));
     slices.set(size, parts);
-    return Promise.all(Array.from({ length: depth }, () => loops[work](count / depth, parts)));
+    return Promise.all(Array.from({ length: depth }, () => loop(count / depth, parts)));
   };
 }
 
-/** Sets up and warms up. `measure` then gives the nanoseconds and heap bytes per operation. */
+/** How many bytes of the JavaScript heap `action` allocates. The profiler has a cost, so this is never timed. */
+async function heapBytesOf(action) {
+  const profiler = new GCProfiler();
+  profiler.start();
+  const before = getHeapStatistics().used_heap_size;
+  await action();
+  let bytes = getHeapStatistics().used_heap_size - before;
+  for (const { beforeGC, afterGC } of profiler.stop().statistics) {
+    bytes += beforeGC.heapStatistics.usedHeapSize - afterGC.heapStatistics.usedHeapSize;
+  }
+  return bytes;
+}
+
+/** Sets up and warms up.  */
 async function prepare(settings) {
-  const { style, size, depth, operations, rounds, warmUp } = settings;
+  const { style, size, depth, operations, warmUp } = settings;
   const rig = createRig(settings);
   const run = (style === 'batch' ? batches : promises)(rig, settings);
   // Small messages take the compiler through the same code sooner.
   const warmUpCount = Math.ceil(warmUp / WARM_UP_ROUNDS / depth) * depth;
   for (let round = 0; round < WARM_UP_ROUNDS; round++) await run(warmUpCount, Math.min(size, WARM_UP_BYTES + 1));
   await run(operations, size);
+  return { runRound: () => run(operations, size), hasArrived: () => rig.target.buffer.equals(rig.sources[0].buffer) };
+}
 
-  return async function measure() {
-    const times = [];
-    const profiler = new GCProfiler();
-    profiler.start();
-    let heapBytes = -getHeapStatistics().used_heap_size;
-    for (let round = 0; round < rounds; round++) {
-      const start = process.hrtime.bigint();
-      await run(operations, size);
-      times.push(Number(process.hrtime.bigint() - start) / operations);
-    }
-    heapBytes += getHeapStatistics().used_heap_size;
-    for (const { beforeGC, afterGC } of profiler.stop().statistics) {
-      heapBytes += beforeGC.heapStatistics.usedHeapSize - afterGC.heapStatistics.usedHeapSize;
-    }
-    const arrived = rig.target.buffer.equals(rig.sources[0].buffer);
-    return { rounds: times, heapBytes: heapBytes / (operations * rounds), arrived };
-  };
+async function measure(settings) {
+  const { runRound, hasArrived } = await prepare(settings);
+  const rounds = [];
+  while (rounds.length < settings.rounds) {
+    const start = process.hrtime.bigint();
+    await runRound();
+    rounds.push(Number(process.hrtime.bigint() - start) / settings.operations);
+  }
+  return { rounds, heapBytes: (await heapBytesOf(runRound)) / settings.operations, arrived: hasArrived() };
 }
 
 function settingsFrom(words) {
@@ -149,5 +165,5 @@ function settingsFrom(words) {
 module.exports = { prepare, settingsFrom };
 
 if (require.main === module) {
-  prepare(settingsFrom(process.argv.slice(2))).then(async (measure) => console.log(JSON.stringify(await measure())));
+  measure(settingsFrom(process.argv.slice(2))).then((result) => console.log(JSON.stringify(result)));
 }

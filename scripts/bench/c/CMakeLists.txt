@@ -5,6 +5,7 @@ project(rdma_verbs_bench C)
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -fno-plt)
+add_compile_definitions(_GNU_SOURCE)
 
 add_library(stand-in SHARED stand-in/device.c stand-in/events.c stand-in/queues.c stand-in/quick.c stand-in/strict.c)
 set_target_properties(stand-in PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")

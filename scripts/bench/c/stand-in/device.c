@@ -1,5 +1,4 @@
 // The device, its port, protection domains and regions.
-#define _GNU_SOURCE
 #include <endian.h>
 #include <fcntl.h>
 #include <stdlib.h>
