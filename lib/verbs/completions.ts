@@ -122,14 +122,17 @@ export class Completions {
 
   /** @internal */
   received(index: number, queuePair: AnyQueuePair | undefined): Received {
+    const { words } = this;
+    const at = CompletionHeader.Words + index * Completion.Words;
+    const control = words[at + Completion.Control];
     return {
       operation: 'receive',
       queuePair: (queuePair ?? this.queuePair(index)) as AnyQueuePair,
-      byteLength: this.field(index, Completion.ByteLength) >>> 0,
-      immediate: this.immediate(index),
-      remoteWrite: this.remoteWrite(index),
-      invalidatedKey: this.invalidatedKey(index),
-      sender: this.sender(index),
+      byteLength: words[at + Completion.ByteLength] >>> 0,
+      immediate: control & Control.Immediate ? words[at + Completion.Argument] >>> 0 : undefined,
+      remoteWrite: (control & Outcome.RemoteWrite) !== 0,
+      invalidatedKey: control & Control.Invalidate ? words[at + Completion.Argument] >>> 0 : undefined,
+      sender: control & Outcome.Datagram ? this.sender(index) : undefined,
     };
   }
 

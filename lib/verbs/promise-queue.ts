@@ -119,7 +119,8 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     this.beforePost();
     this.queue.post();
     // A shared receive queue can have thousands of these, and those that sleep will be woken.
-    for (const dispatcher of this.dispatchers) {
+    for (let index = 0; index < this.dispatchers.length; index++) {
+      const dispatcher = this.dispatchers[index];
       if (this.queuePair !== undefined || dispatcher.needsReaping) scheduleReap(dispatcher);
     }
   }

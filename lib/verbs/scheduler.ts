@@ -35,6 +35,8 @@ const receivers = new Agenda<Stager>();
 const senders = new Agenda<Stager>();
 const reapers = new Agenda<Reaper>();
 const resolved = Promise.resolve();
+// The global `process` is a getter, too slow to call each round.
+const { nextTick } = process;
 const state = { scheduled: false, rounds: 0 };
 
 function postAll(stagers: Agenda<Stager>): void {
@@ -92,7 +94,7 @@ export function renewBudget(): void {
 
 function scheduleRound(): void {
   if (budgetSpent()) setImmediate(roundInNewTurn);
-  else process.nextTick(round);
+  else nextTick(round);
 }
 
 function ensureRound(): void {

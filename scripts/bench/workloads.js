@@ -63,16 +63,21 @@ function batches({ completionQueue, pairs, sources, target, remote }, { work, de
     batch.post();
     return depth;
   };
-  const postSends = (size) => {
-    for (let id = 0; id < depth; id++) to.receive(id, target, 0, size);
-    to.post();
-    for (let id = 0; id < depth; id++) from.send(id, source, 0, size);
-    from.post();
+  const pass = (sender, receiver, size) => {
+    for (let id = 0; id < depth; id++) receiver.receive(id, target, 0, size);
+    receiver.post();
+    for (let id = 0; id < depth; id++) sender.send(id, source, 0, size);
+    sender.post();
     return 2 * depth;
   };
-  const post = work === 'send' ? postSends : pairs.length * sources.length > 1 ? postWritesInTurn : postWrites;
+  let back = true;
+  const post = {
+    write: pairs.length * sources.length > 1 ? postWritesInTurn : postWrites,
+    send: (size) => pass(from, to, size),
+    roundTrip: (size) => ((back = !back) ? pass(to, from, size) : pass(from, to, size)),
+  }[work];
   return async (count, size) => {
-    for (; count > 0; count -= depth) {
+    for (let posts = (count / depth) * (work === 'roundTrip' ? 2 : 1); posts > 0; posts--) {
       for (let wanted = post(size); (wanted = collect(completionQueue, wanted)) > 0;) await completionQueue.ready();
     }
   };
