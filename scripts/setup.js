@@ -19,7 +19,7 @@ const GROUPS = {
   hardware: [...build, ...peers, 'iproute2', 'openssl'],
   test: [...start, ...peers, ...subnet, ...siwBuild, 'openssl', 'git', 'kmod', 'procps'],
   lint: [...build, 'clang-format', 'clang-tidy', 'cmake'],
-  bench: [...start, 'cmake', 'valgrind', 'python3-pyverbs', 'perftest'],
+  bench: [...start, 'cmake', 'valgrind', 'python3-pyverbs', 'perftest', 'rdmacm-utils'],
 };
 
 const BUILD_INPUTS = ['lib', 'native', 'binding.gyp', 'tsconfig.json', 'package.json', 'package-lock.json'];

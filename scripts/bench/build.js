@@ -4,8 +4,13 @@ const { ROOT } = require('../setup');
 
 const FOLDER = join(ROOT, 'build-bench');
 
-/** Where `buildBench` leaves the stand-in provider and the C baseline. */
-const PATHS = { folder: FOLDER, standIn: join(FOLDER, 'libstand-in.so'), baseline: join(FOLDER, 'baseline') };
+/** Where `buildBench` leaves the stand-in provider and the C baseline, and where `npm run bench` keeps its rows. */
+const PATHS = {
+  folder: FOLDER,
+  results: join(FOLDER, 'results'),
+  standIn: join(FOLDER, 'libstand-in.so'),
+  baseline: join(FOLDER, 'baseline'),
+};
 
 /** Builds what is out of date, and returns `PATHS`. */
 function buildBench() {

@@ -1,0 +1,61 @@
+// The binding's own cost, over the provider that completes work at once.
+const { join } = require('node:path');
+const { standInEnvironment } = require('./build');
+const { againstC, measure, output } = require('./programs');
+
+const COUNTED = { standIn: true, operations: 12_800, warmUp: 160_000 };
+const TIMED = { standIn: true, operations: 640_000, warmUp: 640_000, rounds: 9 };
+const PROMISES = { style: 'promise', signalInterval: 16 };
+const SENDS = { work: 'send', requests: 2, signalInterval: 1 };
+
+const WORK = [
+  ['Writes, batches of 32', { depth: 32 }, 300],
+  ['Sends and receives, batches of 32', { depth: 32, ...SENDS }, 300],
+  ['Writes, batches of 1', { depth: 1, warmUp: 32_000 }, 900],
+  ['Writes, 32 promises in flight', { depth: 32, ...PROMISES }, 1500],
+  ['Sends and receives, 32 promises of each', { depth: 32, ...PROMISES, ...SENDS, warmUp: 96_000 }, 1500],
+  ['Writes, one promise at a time', { depth: 1, ...PROMISES, warmUp: 32_000 }],
+];
+
+async function* instructions() {
+  for (const [name, settings, atMost] of WORK) {
+    yield { ...(await againstC(name, { ...COUNTED, ...settings })), by: 'difference', atMost };
+  }
+}
+
+async function* nanoseconds() {
+  for (const [name, settings] of WORK) yield { ...(await againstC(name, { ...settings, ...TIMED })), by: 'difference' };
+}
+
+/** What Node adds to C at each count, against what it adds at the first. */
+async function* growth(what, setting, counts, settings) {
+  let first;
+  for (const count of counts) {
+    const { value, baseline } = await againstC('', { ...COUNTED, ...settings, [setting]: count });
+    const name = `${count.toLocaleString('en')} ${what}, against ${counts[0]}`;
+    if (first === undefined) first = value - baseline;
+    else yield { name, value: value - baseline, baseline: first, atMost: 1.2 };
+  }
+}
+
+async function* scaling() {
+  yield* growth('queue pairs on one queue', 'queuePairs', [10, 100, 1000], { depth: 1, warmUp: 32_000 });
+  yield* growth('regions', 'regions', [10, 10_000], { depth: 32 });
+}
+
+async function* signaling() {
+  const costAt = async (signalInterval) =>
+    (await measure('node', { ...COUNTED, ...PROMISES, depth: 32, signalInterval })).cost;
+  const baseline = await costAt(1);
+  for (const interval of [4, 16, 32])
+    yield { name: `signalInterval ${interval}`, value: await costAt(interval), baseline };
+}
+
+async function* workers() {
+  const [baseline, value] = JSON.parse(
+    await output([process.execPath, join(__dirname, 'workers.js')], standInEnvironment()),
+  );
+  yield { name: 'Two worker threads, against one', value, baseline, atLeast: 1.7 };
+}
+
+module.exports = { instructions, nanoseconds, scaling, signaling, workers };
