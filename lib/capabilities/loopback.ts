@@ -12,6 +12,7 @@ const TOKEN_BYTES = 16;
 async function connectByAddress(
   domain: ProtectionDomain,
   targetOptions: QueueOptions,
+  initiatorOptions: QueueOptions,
   signal?: AbortSignal,
 ): Promise<Pair> {
   const [host] = addressesOf(domain.device);
@@ -35,6 +36,7 @@ async function connectByAddress(
   try {
     const { port } = listener.address();
     const connecting = connect({
+      ...initiatorOptions,
       host,
       port,
       localAddress: host,
@@ -54,9 +56,10 @@ export async function connectLoopback(
   domain: ProtectionDomain,
   targetOptions: QueueOptions = {},
   signal?: AbortSignal,
+  initiatorOptions: QueueOptions = {},
 ): Promise<Pair> {
-  if (domain.device.transport === 'iwarp') return connectByAddress(domain, targetOptions, signal);
-  const [initiator, target] = [domain.createQueuePair(), domain.createQueuePair(targetOptions)];
+  if (domain.device.transport === 'iwarp') return connectByAddress(domain, targetOptions, initiatorOptions, signal);
+  const [initiator, target] = [domain.createQueuePair(initiatorOptions), domain.createQueuePair(targetOptions)];
   initiator.connect(target.endpoint);
   target.connect(initiator.endpoint);
   return [initiator, target];

@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command, CommanderError } from 'commander';
+import { addBenchCommand } from './bench';
 import { addCountersCommand } from './counters';
 import { addDoctorCommand } from './doctor';
 import { addInfoCommand } from './info';
@@ -27,6 +28,7 @@ const commands: ((program: Command) => void)[] = [
   addProbeCommand,
   addDoctorCommand,
   addPingCommand,
+  addBenchCommand,
   addCountersCommand,
   addPathCommand,
   addVmCommand,

@@ -6,7 +6,8 @@ const { PATHS, standInEnvironment } = require('./build');
 
 const COMMANDS = {
   c: [PATHS.baseline],
-  node: [process.execPath, join(__dirname, 'workloads.js')],
+  // On a counted guest's one CPU, a compiler thread would still be at work during the rounds.
+  node: [process.execPath, '--no-concurrent-recompilation', join(__dirname, 'workloads.js')],
   pyverbs: ['/usr/bin/python3', join(__dirname, 'pyverbs_writes.py')],
 };
 const DEFAULTS = { work: 'write', style: 'batch', size: 64, signalInterval: 1, queuePairs: 1, regions: 1, rounds: 5 };

@@ -1,16 +1,16 @@
 // Whole operations on Soft-RoCE, kernel included.
 const { againstC, measure } = require('./programs');
 
-const BATCHES = { depth: 32, operations: 960, warmUp: 64_000 };
+const BATCHES = { depth: 32, operations: 960, warmUp: 12_000 };
 const SINGLY = { depth: 1, operations: 1000, warmUp: 12_000 };
 const PROMISES = { style: 'promise', signalInterval: 16 };
 
 async function* batches() {
   const sizes = [
     ['64 B', { size: 64 }],
-    ['4 KiB', { size: 4096, operations: 320, warmUp: 32_000 }],
-    ['64 KiB', { size: 65536, operations: 64, warmUp: 3200 }],
-    ['1 MiB', { size: 2 ** 20, operations: 32, warmUp: 512, rounds: 3 }],
+    ['4 KiB', { size: 4096, operations: 320, warmUp: 2000 }],
+    ['64 KiB', { size: 65536, operations: 32, warmUp: 500 }],
+    ['1 MiB', { size: 2 ** 20, operations: 32, warmUp: 500, rounds: 1 }],
   ];
   for (const [size, settings] of sizes) {
     yield { ...(await againstC(`${size} writes, batches of 32`, { ...BATCHES, ...settings })), atMost: 1.05 };

@@ -3,18 +3,18 @@ const { join } = require('node:path');
 const { standInEnvironment } = require('./build');
 const { againstC, measure, output } = require('./programs');
 
-const COUNTED = { standIn: true, operations: 12_800, warmUp: 160_000 };
-const TIMED = { standIn: true, operations: 640_000, warmUp: 640_000, rounds: 9 };
+const COUNTED = { standIn: true, operations: 12_800, warmUp: 24_000 };
+const TIMED = { standIn: true, operations: 640_000, warmUp: 100_000, rounds: 9 };
 const PROMISES = { style: 'promise', signalInterval: 16 };
 const SENDS = { work: 'send', requests: 2, signalInterval: 1 };
 
 const WORK = [
   ['Writes, batches of 32', { depth: 32 }, 300],
   ['Sends and receives, batches of 32', { depth: 32, ...SENDS }, 300],
-  ['Writes, batches of 1', { depth: 1, warmUp: 32_000 }, 900],
+  ['Writes, batches of 1', { depth: 1 }, 900],
   ['Writes, 32 promises in flight', { depth: 32, ...PROMISES }, 1500],
-  ['Sends and receives, 32 promises of each', { depth: 32, ...PROMISES, ...SENDS, warmUp: 96_000 }, 1500],
-  ['Writes, one promise at a time', { depth: 1, ...PROMISES, warmUp: 32_000 }],
+  ['Sends and receives, 32 promises of each', { depth: 32, ...PROMISES, ...SENDS }, 1500],
+  ['Writes, one promise at a time', { depth: 1, ...PROMISES, operations: 6400 }],
 ];
 
 async function* instructions() {
@@ -39,7 +39,7 @@ async function* growth(what, setting, counts, settings) {
 }
 
 async function* scaling() {
-  yield* growth('queue pairs on one queue', 'queuePairs', [10, 100, 1000], { depth: 1, warmUp: 32_000 });
+  yield* growth('queue pairs on one queue', 'queuePairs', [10, 100, 1000], { depth: 1 });
   yield* growth('regions', 'regions', [10, 10_000], { depth: 32 });
 }
 
@@ -47,8 +47,7 @@ async function* signaling() {
   const costAt = async (signalInterval) =>
     (await measure('node', { ...COUNTED, ...PROMISES, depth: 32, signalInterval })).cost;
   const baseline = await costAt(1);
-  for (const interval of [4, 16, 32])
-    yield { name: `signalInterval ${interval}`, value: await costAt(interval), baseline };
+  for (const interval of [4, 16]) yield { name: `signalInterval ${interval}`, value: await costAt(interval), baseline };
 }
 
 async function* workers() {

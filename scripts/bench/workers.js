@@ -7,7 +7,7 @@ const { prepare } = require('./workloads');
 const ROUNDS = 11;
 const SETTINGS = {
   ...{ work: 'write', style: 'batch', size: 64, depth: 32, queuePairs: 1, regions: 1 },
-  ...{ operations: 9_600_000, warmUp: 640_000 },
+  ...{ operations: 9_600_000, warmUp: 100_000 },
 };
 
 async function rateOf(workers) {

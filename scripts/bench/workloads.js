@@ -7,13 +7,15 @@
 //   signalInterval  how often a write asks for a completion
 //   queuePairs      how many connected pairs share the completion queue; each post goes to the next
 //   regions         how many regions the writes take turns to come from
-//   size, operations, rounds, warmUp, busyPoll
+//   warmUp          how many posts come before the rounds; C needs none
+//   size, operations (in each round), rounds, busyPoll
 const { getHeapStatistics, GCProfiler } = require('node:v8');
 const { openDevice } = require('../..');
 
 const QUEUE_DEPTH = 64;
-const WARM_UP_BYTES = 64;
-const WARM_UP_ROUNDS = 16;
+/** Just too long to go inline, as the large messages that it stands for are. */
+const WARM_UP_BYTES = 65;
+const WARM_UP_STEPS = 16;
 
 function createRig({ style, size, queuePairs, regions, signalInterval, busyPoll }) {
   const device = openDevice();
@@ -44,16 +46,16 @@ function collect(completionQueue, wanted) {
   return wanted;
 }
 
-function batches({ completionQueue, pairs, sources, target, remote }, { work, depth }) {
+function batches({ completionQueue, pairs, sources, target, remote }, { work }) {
   const [from, to, source] = [pairs[0].initiator.batch, pairs[0].responder.batch, sources[0]];
-  const postWrites = (size) => {
+  const postWrites = (size, depth) => {
     for (let id = 0; id < depth; id++) from.write(id, source, 0, size, remote, 0);
     from.post();
     return depth;
   };
   let pair = 0;
   let region = 0;
-  const postWritesInTurn = (size) => {
+  const postWritesInTurn = (size, depth) => {
     const { batch } = pairs[pair].initiator;
     if (++pair === pairs.length) pair = 0;
     for (let id = 0; id < depth; id++) {
@@ -63,7 +65,7 @@ function batches({ completionQueue, pairs, sources, target, remote }, { work, de
     batch.post();
     return depth;
   };
-  const pass = (sender, receiver, size) => {
+  const pass = (sender, receiver, size, depth) => {
     for (let id = 0; id < depth; id++) receiver.receive(id, target, 0, size);
     receiver.post();
     for (let id = 0; id < depth; id++) sender.send(id, source, 0, size);
@@ -73,17 +75,18 @@ function batches({ completionQueue, pairs, sources, target, remote }, { work, de
   let back = true;
   const post = {
     write: pairs.length * sources.length > 1 ? postWritesInTurn : postWrites,
-    send: (size) => pass(from, to, size),
-    roundTrip: (size) => ((back = !back) ? pass(to, from, size) : pass(from, to, size)),
+    send: (size, depth) => pass(from, to, size, depth),
+    roundTrip: (size, depth) => ((back = !back) ? pass(to, from, size, depth) : pass(from, to, size, depth)),
   }[work];
-  return async (count, size) => {
+  return async (count, size, depth) => {
     for (let posts = (count / depth) * (work === 'roundTrip' ? 2 : 1); posts > 0; posts--) {
-      for (let wanted = post(size); (wanted = collect(completionQueue, wanted)) > 0;) await completionQueue.ready();
+      for (let wanted = post(size, depth); (wanted = collect(completionQueue, wanted)) > 0;)
+        await completionQueue.ready();
     }
   };
 }
 
-function promises({ pairs, sources, target, remote }, { work, depth }) {
+function promises({ pairs, sources, target, remote }, { work }) {
   const [{ initiator, responder }] = pairs;
   let pair = 0;
   let region = 0;
@@ -119,7 +122,7 @@ function promises({ pairs, sources, target, remote }, { work, depth }) {
   };
   const loop = pairs.length * sources.length > 1 ? loops.writeInTurn : loops[work];
   const slices = new Map();
-  return (count, size) => {
+  return (count, size, depth) => {
     const parts = slices.get(size) ?? sources.map((source) => source.slice(0, size));
     slices.set(size, parts);
     return Promise.all(Array.from({ length: depth }, () => loop(count / depth, parts)));
@@ -144,11 +147,15 @@ async function prepare(settings) {
   const { style, size, depth, operations, warmUp } = settings;
   const rig = createRig(settings);
   const run = (style === 'batch' ? batches : promises)(rig, settings);
-  // Small messages take the compiler through the same code sooner.
-  const warmUpCount = Math.ceil(warmUp / WARM_UP_ROUNDS / depth) * depth;
-  for (let round = 0; round < WARM_UP_ROUNDS; round++) await run(warmUpCount, Math.min(size, WARM_UP_BYTES + 1));
-  await run(operations, size);
-  return { runRound: () => run(operations, size), hasArrived: () => rig.target.buffer.equals(rig.sources[0].buffer) };
+  // The compiler wants thousands of calls of each function, and small, shallow posts provide them soonest.
+  const shallow = Math.min(depth, 2);
+  const count = Math.ceil(warmUp / WARM_UP_STEPS) * shallow;
+  for (let step = 0; step < WARM_UP_STEPS; step++) await run(count, Math.min(size, WARM_UP_BYTES), shallow);
+  for (let round = 0; round < settings.rounds - 2; round++) await run(operations, size, depth);
+  return {
+    runRound: () => run(operations, size, depth),
+    hasArrived: () => rig.target.buffer.equals(rig.sources[0].buffer),
+  };
 }
 
 async function measure(settings) {
