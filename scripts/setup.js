@@ -17,9 +17,9 @@ const GROUPS = {
   build,
   start,
   hardware: [...build, ...peers, 'iproute2', 'openssl'],
-  test: [...start, ...peers, ...subnet, ...siwBuild, 'openssl', 'git', 'kmod', 'procps'],
+  test: [...start, ...peers, ...subnet, ...siwBuild, 'openssl', 'git', 'kmod', 'procps', 'cmake'],
   lint: [...build, 'clang-format', 'clang-tidy', 'cmake'],
-  bench: [...start, 'cmake', 'valgrind', 'python3-pyverbs', 'perftest', 'rdmacm-utils'],
+  bench: [...start, 'cmake', 'python3-pyverbs', 'perftest', 'rdmacm-utils'],
 };
 
 const BUILD_INPUTS = ['lib', 'native', 'binding.gyp', 'tsconfig.json', 'package.json', 'package-lock.json'];

@@ -23,6 +23,7 @@ module.exports = {
   'rxe-6.1': { tests: PROBE, guest: ['--kernel', '6.1'], runs: isDebian12 ? 'always' : 'when named' },
   'rxe-new-library': { tests: PROBE, guest: [], runs: 'with --all', environment: newLibrary },
   fabric: { tests: ['fabric'] },
+  'stand-in': { tests: ['stand-in'], environment: standIn },
   unit: { tests: ['unit'] },
   hardware: { tests: ['device'], runs: 'when named', packages: 'hardware', environment: ownDevice },
 };
@@ -44,6 +45,11 @@ function newLibrary() {
     writeFileSync(mark, '');
   }
   return { LD_LIBRARY_PATH: join(prefix, 'lib') };
+}
+
+function standIn() {
+  require('./bench/build').buildBench();
+  return {};
 }
 
 function ownDevice() {

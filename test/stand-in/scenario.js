@@ -1,0 +1,54 @@
+// The stand-in has to be preloaded, so each scenario runs in a process of its own. It gets the `lab` below, sees nothing
+// else around it, and returns what the test is to check.
+const SCENARIO_LIMIT = 60_000;
+
+function createLab() {
+  const device = require('rdma-verbs').openDevice();
+  const domain = device.createProtectionDomain();
+  const failureOf = ({ code, status, operation, errno, vendorError, message }) => ({
+    code,
+    status,
+    operation,
+    errno,
+    vendorError,
+    message,
+  });
+  return {
+    device,
+    domain,
+    source: domain.register(Uint8Array.from({ length: 256 }, (_, index) => index)),
+    target: domain.allocate(256, { remoteRead: true, remoteWrite: true, remoteAtomic: true }),
+    pair(options = {}) {
+      const [a, b] = [domain.createQueuePair(options), domain.createQueuePair(options)];
+      a.connect(b.endpoint);
+      b.connect(a.endpoint);
+      return [a, b];
+    },
+    /** 'ok' for each promise that resolves, and the facts of the error for each that does not. */
+    outcomes: (promises) => Promise.all(promises.map((promise) => promise.then(() => 'ok', failureOf))),
+    /** Raises an ibv_event_type, and keeps the process alive until `emitter` has emitted `name`. */
+    async raise(type, emitter, name) {
+      const alive = setInterval(() => {}, 1000);
+      const heard = require('node:events').once(emitter, name);
+      process.env.STAND_IN_EVENT = type;
+      void device.ports;
+      const [value] = await heard;
+      clearInterval(alive);
+      return value instanceof Error ? failureOf(value) : value;
+    },
+  };
+}
+
+/** A scenario that is left waiting prints nothing, and so fails. */
+async function onStandIn(scenario, values = {}, variables = {}) {
+  const { standInEnvironment } = require('../../scripts/bench/build');
+  const { startNode } = require('../support/processes');
+  const lab = `require(${JSON.stringify(__filename)}).createLab()`;
+  const script = `(${scenario})(${lab}, ${JSON.stringify(values)}).then((result) => console.log(JSON.stringify(result)))`;
+  const env = standInEnvironment({ STAND_IN_STRICT: '1', ...variables });
+  const ended = await startNode(['--eval', script], { env, timeout: SCENARIO_LIMIT }).done;
+  if (ended.status !== 0 || ended.stdout === '') throw new Error(`The scenario failed: ${JSON.stringify(ended)}`);
+  return JSON.parse(ended.stdout);
+}
+
+module.exports = { createLab, onStandIn };
