@@ -9,7 +9,7 @@ const RUNTIME_PACKAGES =
   '`apt-get install libibverbs1 librdmacm1 ibverbs-providers` on Debian and Ubuntu, ' +
   '`dnf install libibverbs librdmacm` on Fedora';
 const BUILD_PACKAGES =
-  '`apt-get install g++ make python3 libibverbs-dev librdmacm-dev` on Debian and Ubuntu, ' +
+  '`apt-get install g++ make python3 libibverbs-dev librdmacm-dev libibumad-dev` on Debian and Ubuntu, ' +
   '`dnf install gcc-c++ make python3 rdma-core-devel` on Fedora';
 
 function loadAdvice(cause: Error): string {

@@ -88,7 +88,7 @@ export class Setup {
     };
     const {
       ackTimeout,
-      retryCount,
+      retryCount = RETRY_DEFAULTS.retryCount,
       receiverNotReadyRetryCount,
       receiverNotReadyDelay = RETRY_DEFAULTS.receiverNotReadyDelay,
     } = options;
@@ -121,7 +121,7 @@ export class Setup {
       ...depths,
       queuePairNumber: this.queuePair.number,
       sharesReceives: options.sharedReceiveQueue !== undefined,
-      retryCount: retryCount ?? RETRY_DEFAULTS.retryCount,
+      retryCount,
       receiverNotReadyRetryCount: RETRY_DEFAULTS.receiverNotReadyRetryCount,
     };
   }

@@ -48,7 +48,9 @@ export function completionError(
   queuePair: AnyQueuePair | undefined,
 ): RdmaError {
   const refusal = status === 'refused' ? systemError('Posting it', vendorError) : undefined;
-  const advice = [refusal?.message, adviceFor(status, operation, queuePair)].filter(Boolean).join(' ');
+  const iwarpRead = operation === 'read' && queuePair?.protectionDomain.device.transport === 'iwarp';
+  const sinkAdvice = iwarpRead && 'iWARP cards also need { remoteWrite: true } on the region that a read fills.';
+  const advice = [refusal?.message, adviceFor(status, operation, queuePair), sinkAdvice].filter(Boolean).join(' ');
   return new RdmaError('ERR_RDMA_COMPLETION', `The ${operation} failed with ${status}. ${advice}`, {
     status,
     operation,

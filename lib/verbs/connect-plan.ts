@@ -24,9 +24,10 @@ export const RETRY_OPTIONS = [
   'receiverNotReadyDelay',
   'readDepth',
 ] as const;
-/** Seven retries of this give up on a silent peer after about two seconds. */
-const DEFAULT_ACK_TIMEOUT = 268;
-export const RETRY_DEFAULTS = { retryCount: 7, receiverNotReadyRetryCount: 7, receiverNotReadyDelay: 0.64 };
+/** With the retries, this gives up on a silent peer after about four seconds. */
+const DEFAULT_ACK_TIMEOUT = 536;
+/** Not 7 retries, which rxe reads as for ever. */
+export const RETRY_DEFAULTS = { retryCount: 6, receiverNotReadyRetryCount: 7, receiverNotReadyDelay: 0.64 };
 /** Not 255, which rdma_cm reads as "the device's most". */
 export const MAX_READ_DEPTH = 128;
 /** What a peer that does not say can be trusted to serve. */

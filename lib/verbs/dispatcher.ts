@@ -43,6 +43,7 @@ export class Dispatcher implements Reaper {
 
   wake(): void {
     this.asleep = false;
+    this.handle.rest();
     reapNow(this);
   }
 

@@ -15,7 +15,7 @@ export type QueuePairState =
 export interface RetryOptions {
   /** Milliseconds until a packet is sent again, rounded up to 4.096 µs times a power of two. `Infinity` never does. */
   ackTimeout?: number;
-  /** How often a packet is sent again, 0 to 7. The default is 7. */
+  /** How often a packet is sent again, 0 to 7. The default is 6, since Soft-RoCE reads 7 as for ever. */
   retryCount?: number;
   /** How often a send that finds no receive is tried again, 0 to 7. The default, 7, means for ever. */
   receiverNotReadyRetryCount?: number;

@@ -230,7 +230,8 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
     if (state === 'readyToSend' || state === 'sendQueueDrained') this.sends.admit();
     else this.sends.refuse(wrongState('send'));
     this.promisedSends?.resume();
-    if (state === 'readyToReceive' && this.type !== 'ud') this.lifetime.pin();
+    // A datagram queue pair can be reached only through its receives, which hold it unless they are shared.
+    if (state === 'readyToReceive' && (this.type !== 'ud' || this.sharedReceiveQueue)) this.lifetime.pin();
   }
 
   /**

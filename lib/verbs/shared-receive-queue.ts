@@ -80,6 +80,7 @@ export class SharedReceiveQueue extends EventResource<SharedReceiveQueueEvents> 
       onClosed: (reason) => this.onClosed(reason),
       onNotice: (_, event) => this.onDeviceEvent(event),
     });
+    this.lifetime.pin();
   }
 
   /** Stages receives for queue pairs whose completion queues are in manual mode. */

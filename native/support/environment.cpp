@@ -28,7 +28,8 @@ std::shared_ptr<Resource> Environment::find(uint64_t id) const {
 
 void Environment::deliverLetters() {
   for (const Mailbox::Letter& letter : mailbox_->collect()) {
-    if (const auto resource = find(letter.resource)) resource->tell(letter.notice, letter.value);
+    auto detail = [&letter](Napi::Env env) { return Napi::Number::New(env, letter.detail); };
+    if (const auto resource = find(letter.resource)) resource->tell(letter.notice, letter.value, detail);
   }
 }
 

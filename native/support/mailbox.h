@@ -16,6 +16,7 @@ class Mailbox {
     uint64_t resource;
     uint32_t notice;
     int value;
+    int detail = 0;
   };
 
   explicit Mailbox(uv_async_t* bell) : bell_(bell) {}

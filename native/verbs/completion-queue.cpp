@@ -30,6 +30,7 @@ void CompletionQueue::release() {
   poller_.reset();
   verbs_.reset();
   channel_.reset();
+  (*ring_)[CompletionHeader::kCount] = 0;
   ring_.reset();
   backlog_.clear();
 }
@@ -78,9 +79,12 @@ void CompletionQueue::add(const ibv_wc& completion) {
   if (std::exchange(waiting_, false)) tellLater(Notice::kWake);
 }
 
-void CompletionQueue::dropStale() {
-  auto isStale = [this](const ibv_wc& completion) { return queueOf(completion) == nullptr; };
-  backlog_.erase(std::remove_if(backlog_.begin(), backlog_.end(), isStale), backlog_.end());
+std::vector<ibv_wc> CompletionQueue::extract(const WorkQueue* queue) {
+  auto isOthers = [&](const ibv_wc& completion) { return queueOf(completion) != queue; };
+  const auto first = std::stable_partition(backlog_.begin(), backlog_.end(), isOthers);
+  std::vector<ibv_wc> extracted(first, backlog_.end());
+  backlog_.erase(first, backlog_.end());
+  return extracted;
 }
 
 void CompletionQueue::poll() {

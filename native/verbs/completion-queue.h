@@ -29,8 +29,8 @@ class CompletionQueue final : public Resource {
   void drain();
   // Adds a completion of the library's making.
   void add(const ibv_wc& completion);
-  // Drops what the backlog has for closed queues.
-  void dropStale();
+  // Removes from the backlog what it has for a queue, or with null for closed queues.
+  std::vector<ibv_wc> extract(const WorkQueue* queue);
   // Forgets failures seen under a queue pair number that is about to be used afresh.
   void pardon(uint32_t number) {
     failing_.erase(std::remove(failing_.begin(), failing_.end(), number), failing_.end());

@@ -1,5 +1,7 @@
 #include "verbs/context.h"
 
+#include <poll.h>
+
 #include <map>
 
 #include "support/resource.h"
@@ -67,32 +69,36 @@ Context::Context(Environment& environment, Handle<ibv_context> verbs)
     : environment_(environment),
       verbs_(std::move(verbs)),
       spacer_(spacerFor(verbs_)),
-      poller_(environment.loop(), verbs_->async_fd, [this] { readEvent(); }) {}
+      poller_(environment.loop(), verbs_->async_fd, [this] { forwardEvent(); }) {}
 
-void Context::readEvent() {
-  const auto self = shared_from_this();
+uint64_t Context::forwardEvent() {
   ibv_async_event event{};
   uint64_t subject = 0;
   if (ibv_get_async_event(verbs_.get(), &event) == 0) {
     subject = subjectOf(event);
-    // Destroying an object waits for its events to be acknowledged, so this comes before any JavaScript.
+    // Destroying an object waits for its events to be acknowledged.
     ibv_ack_async_event(&event);
   } else if (errno == EAGAIN || errno == EINTR) {
-    return;
+    return 0;
   } else {
     poller_.stop();
     event.event_type = IBV_EVENT_DEVICE_FATAL;
   }
 
-  if (subject != 0) return deliver(subject, event.event_type, 0);
   if (event.event_type == IBV_EVENT_DEVICE_FATAL) lost_ = true;
-  for (const uint64_t device : std::set(devices)) deliver(device, event.event_type, event.element.port_num);
+  const int port = subject == 0 ? event.element.port_num : 0;
+  for (const uint64_t id : subject == 0 ? devices : std::set{subject}) {
+    environment_.mailbox()->send({id, Notice::kDeviceEvent, event.event_type, port});
+  }
+  return event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED ? subject : 0;
 }
 
-void Context::deliver(uint64_t id, ibv_event_type type, int port) {
-  const auto resource = environment_.find(id);
-  if (resource)
-    resource->tell(Notice::kDeviceEvent, type, [port](Napi::Env env) { return Napi::Number::New(env, port); });
+void Context::awaitLastReceive(uint64_t queuePair) {
+  constexpr uint64_t kLimitNanoseconds = 10'000'000;
+  pollfd events{verbs_->async_fd, POLLIN, 0};
+  for (const uint64_t deadline = uv_hrtime() + kLimitNanoseconds; !lost_ && uv_hrtime() < deadline;) {
+    if (poll(&events, 1, 1) > 0 && forwardEvent() == queuePair) return;
+  }
 }
 
 }  // namespace rdma

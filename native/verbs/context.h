@@ -18,19 +18,22 @@ using DeviceList = std::unique_ptr<ibv_device*[], decltype(&ibv_free_device_list
 DeviceList listDevices();
 
 // An open device, shared by one thread's handles to it. It reads and acknowledges the asynchronous events.
-class Context : public std::enable_shared_from_this<Context> {
+class Context {
  public:
   static std::shared_ptr<Context> open(Environment& environment, const std::string& name);
   Context(Environment& environment, Handle<ibv_context> verbs);
 
   const Handle<ibv_context>& verbs() const { return verbs_; }
 
+  // Waits, for a few milliseconds at most, until a failed queue pair is done with its shared receive queue.
+  void awaitLastReceive(uint64_t queuePair);
+
   // The ids of the resources that hear of port and device events.
   std::set<uint64_t> devices;
 
  private:
-  void readEvent();
-  void deliver(uint64_t id, ibv_event_type type, int port);
+  // Returns the queue pair whose last receive it announced, if it did.
+  uint64_t forwardEvent();
 
   Environment& environment_;
   Handle<ibv_context> verbs_;

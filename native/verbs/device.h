@@ -17,6 +17,8 @@ class Device final : public Resource {
 
   const Handle<ibv_context>& verbs() const { return context_->verbs(); }
 
+  Context& context() const { return *context_; }
+
  private:
   void release() override {
     context_->devices.erase(id());

@@ -17,11 +17,13 @@ class ProtectionDomain final : public Resource {
 
   explicit ProtectionDomain(Device& device)
       : Resource(device.environment(), kKind),
+        context_(device.context()),
         verbs_(own("ibv_alloc_pd", ibv_alloc_pd(device.verbs().get()), ibv_dealloc_pd, device.verbs())) {
     dependOn(device);
   }
 
   const Handle<ibv_pd>& verbs() const { return verbs_; }
+  Context& context() const { return context_; }
   bool isIwarp() const { return verbs_->context->device->transport_type == IBV_TRANSPORT_IWARP; }
 
   // What descriptors on this domain's queues can name.
@@ -32,6 +34,7 @@ class ProtectionDomain final : public Resource {
  private:
   void release() override { verbs_.reset(); }
 
+  Context& context_;
   Handle<ibv_pd> verbs_;
 };
 

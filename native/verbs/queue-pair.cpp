@@ -25,6 +25,7 @@ ibv_qp* createVerbsQueuePair(ibv_pd* domain, ibv_qp_init_attr& attributes, uint6
 QueuePair::QueuePair(ProtectionDomain& domain, CompletionQueue& completions, SharedReceiveQueue* shared,
                      const Napi::Object& options)
     : Resource(domain.environment(), kKind),
+      context_(domain.context()),
       completions_(completions),
       shared_(shared),
       type_(integerOf<ibv_qp_type>(options.Get("type"))),
@@ -75,17 +76,25 @@ void QueuePair::setHealth(uint32_t health) {
   receives_.publishHealth(health);
 }
 
+void QueuePair::stop(bool reset) {
+  if (!failed_) {
+    enter(IBV_QPS_ERR);
+    // A receive that it has taken from a shared queue is flushed in the device's own time, and a reset would lose it.
+    if (shared_ != nullptr && !iwarp_) context_.awaitLastReceive(id());
+  }
+  completions_.drain();
+  // A device flushes late, or never; only a reset says that it is done with the memory. On iWARP the error state
+  // cannot be left, and entering it ends the connection and flushes at once.
+  if (reset && !iwarp_) {
+    enter(IBV_QPS_RESET);
+    completions_.drain();
+  }
+}
+
 void QueuePair::fail(uint32_t health) {
   if (!failed_) {
+    stop(!sends_.isIdle() || !receives_.isIdle());
     setHealth(health);
-    enter(IBV_QPS_ERR);
-    completions_.drain();
-    // A device flushes in its own time, or never; only a reset says that it is done with the memory. On iWARP the
-    // error state cannot be left, and entering it ends the connection and flushes at once.
-    if (!iwarp_ && !(sends_.isIdle() && receives_.isIdle())) {
-      enter(IBV_QPS_RESET);
-      completions_.drain();
-    }
     tellLater(Notice::kFailed);
   }
   sends_.abandonOutstanding(completions_, verbs_->qp_num);
@@ -123,18 +132,17 @@ void QueuePair::leave(const ibv_gid& gid, uint16_t lid) {
 
 void QueuePair::release() {
   for (const auto& [gid, lid] : groups_) ibv_detach_mcast(verbs_.get(), &gid, lid);
-  // A connecting thread may hold the verbs object for a while yet, so it has to be stopped, not merely destroyed.
-  if (verbs_.use_count() > 1 || shared_ != nullptr) enter(IBV_QPS_ERR);
-  // Some providers erase a destroyed queue pair's completions, those of a shared receive queue included.
-  if (shared_ != nullptr) completions_.drain();
+  // Destroying alone is not enough: a connecting thread may hold the verbs object for a while yet, and rxe can take
+  // 50 s to destroy a queue pair that has packets queued.
+  stop(true);
   const uint32_t number = verbs_->qp_num;
   completions_.queuePairs.erase(number);
   verbs_.reset();
   sends_.close();
   receives_.close();
-  if (shared_ != nullptr) shared_->detach(completions_);
   completions_.drain();
-  completions_.dropStale();
+  completions_.extract(nullptr);
+  if (shared_ != nullptr) shared_->detach(completions_);
   completions_.pardon(number);
 }
 

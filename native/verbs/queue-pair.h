@@ -36,8 +36,10 @@ class QueuePair final : public Resource {
  private:
   void release() override;
   void enter(ibv_qp_state state);
+  void stop(bool reset);
   void setHealth(uint32_t health);
 
+  Context& context_;
   CompletionQueue& completions_;
   SharedReceiveQueue* const shared_;
   const ibv_qp_type type_;

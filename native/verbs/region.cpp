@@ -25,7 +25,10 @@ namespace {
 // The pages outlive whichever goes first, the buffer or the region.
 Napi::ArrayBuffer bufferOver(Napi::Env env, const std::shared_ptr<Pages>& pages) {
   auto onCollected = [](Napi::Env, void*, std::shared_ptr<Pages>* share) { delete share; };
-  return Napi::ArrayBuffer::New(env, pages->data(), pages->length(), onCollected, new std::shared_ptr(pages));
+  auto share = std::make_unique<std::shared_ptr<Pages>>(pages);
+  const auto buffer = Napi::ArrayBuffer::New(env, pages->data(), pages->length(), onCollected, share.get());
+  static_cast<void>(share.release());
+  return buffer;
 }
 
 // One registration, in three steps so that the slow one can run on another thread.

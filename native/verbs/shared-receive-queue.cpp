@@ -14,22 +14,26 @@ SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& domain, const WorkQueue
 }
 
 void SharedReceiveQueue::post() {
-  for (const ibv_wc& failure : queue_.postShared()) failures_.push_back(failure);
-  reportFailures();
+  for (const ibv_wc& failure : queue_.postShared()) unreported_.push_back(failure);
+  report();
 }
 
 void SharedReceiveQueue::attach(CompletionQueue& completions) {
   attached_[&completions]++;
-  reportFailures();
+  report();
 }
 
 void SharedReceiveQueue::detach(CompletionQueue& completions) {
-  if (--attached_[&completions] == 0) attached_.erase(&completions);
+  if (--attached_[&completions] > 0) return;
+  attached_.erase(&completions);
+  if (completions.isOpen()) return;
+  for (const ibv_wc& completion : completions.extract(&queue_)) unreported_.push_back(completion);
+  report();
 }
 
-void SharedReceiveQueue::reportFailures() {
-  if (failures_.empty() || attached_.empty()) return;
-  for (const ibv_wc& failure : std::exchange(failures_, {})) attached_.begin()->first->add(failure);
+void SharedReceiveQueue::report() {
+  if (unreported_.empty() || attached_.empty()) return;
+  for (const ibv_wc& failure : std::exchange(unreported_, {})) attached_.begin()->first->add(failure);
 }
 
 void SharedReceiveQueue::release() {

@@ -22,12 +22,13 @@ class SharedReceiveQueue final : public Resource {
 
  private:
   void release() override;
-  void reportFailures();
+  void report();
 
   ReceiveQueue queue_;
   Handle<ibv_srq> verbs_;
   std::map<CompletionQueue*, size_t> attached_;
-  std::vector<ibv_wc> failures_;
+  // Completions that have no queue to go to yet: refusals, and what a closed queue left behind.
+  std::vector<ibv_wc> unreported_;
 };
 
 }  // namespace rdma

@@ -8,7 +8,7 @@ const { collectGarbage } = require('../support/gc');
 const { holdings } = require('../support/processes');
 
 const lab = useDevice();
-const LARGE = 2 ** 21;
+const LARGE = 2 ** 19;
 
 const KINDS = ['sink', 'source', 'initiator', 'responder', 'completionQueue', 'domain', 'device'];
 const MOMENTS = {
@@ -20,7 +20,7 @@ const MOMENTS = {
 test.each(KINDS.flatMap((kind) => Object.keys(MOMENTS).map((moment) => [kind, moment])))(
   'closing the %s %s, twice, settles everything and stops the device',
   async (kind, moment) => {
-    const [initiator, responder] = await lab.pair({ sendDepth: 4 }, {}, { ackTimeout: 30 });
+    const [initiator, responder] = await lab.pair({ sendDepth: 4 }, {}, { ackTimeout: 60 });
     const [source, sink] = [lab.domain.allocate(LARGE, { remoteRead: true }), lab.domain.allocate(LARGE)];
     source.buffer.fill(1);
     const remote = source.remote();

@@ -26,6 +26,7 @@ test.each([
     { status: 1, stderr: expect.stringContaining('thrown on purpose') },
   ],
   ['child processes disturb no traffic and inherit no device', 'children', { status: 7, stderr: '' }],
+  ['an aborted receive no longer keeps a process alive', 'abort', { status: 7, stderr: '' }],
   ['pending work keeps a process alive, and unreferenced objects do not', 'unref', { status: 7, stderr: '' }],
 ])('%s', async (_, ending, expected) => {
   const before = holdings(DEVICE);

@@ -43,6 +43,28 @@ test('a shared receive queue outlives one of its queue pairs, and makes extra re
   expect(inbox.buffer).toEqual(source.buffer);
 });
 
+test('closing the device straight after a completion settles the other receives of a shared queue', async () => {
+  const sharedReceiveQueue = lab.domain.createSharedReceiveQueue();
+  const [sender] = await lab.pair({}, { sharedReceiveQueue });
+  const [first, second] = [sharedReceiveQueue.receive(), sharedReceiveQueue.receive()];
+  sender.send([]);
+  await first;
+  lab.device.close();
+  expect((await failure(second)).code).toBe('ERR_RDMA_CLOSED');
+});
+
+test("a shared queue's completion that was never polled moves on when its completion queue is closed", async () => {
+  const sharedReceiveQueue = lab.domain.createSharedReceiveQueue();
+  const [closing, staying] = [0, 1].map(() => lab.device.createCompletionQueue({ mode: 'manual' }));
+  const [sender] = await lab.pair({}, { sharedReceiveQueue, completionQueue: closing });
+  lab.domain.createQueuePair({ sharedReceiveQueue, completionQueue: staying });
+  sharedReceiveQueue.batch.receive(8, lab.target(3));
+  sharedReceiveQueue.batch.post();
+  await Promise.all([sender.send(lab.random(3)), closing.ready()]);
+  closing.close();
+  expect(await collect(staying, 1)).toMatchObject([{ id: 8, status: 'success', byteLength: 3 }]);
+});
+
 test('a shared receive queue works by batch', async () => {
   const sharedReceiveQueue = lab.domain.createSharedReceiveQueue({ depth: 4 });
   const completionQueue = lab.device.createCompletionQueue({ mode: 'manual' });

@@ -68,6 +68,11 @@ const ENDINGS = {
     }
     process.exit(7);
   },
+  async abort() {
+    const [, server] = (await connections()).map((end) => end.unref());
+    server.queuePair.removeAllListeners('failure').ref();
+    await server.queuePair.receive([], { signal: AbortSignal.timeout(100) }).catch(() => (process.exitCode = 7));
+  },
   async unref() {
     const [client, server] = await connections();
     (await listen({ host: ADDRESS })).unref();
