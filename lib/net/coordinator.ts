@@ -61,6 +61,8 @@ export class Coordinator<Member extends Channel, Group> {
   private readonly attempts = new Map<string, Attempt<Member, Group>>();
   /** The offers of dials that are not whole yet. Their handshakes' time limit brings them down. */
   private readonly waiting = new Set<Offer<Member>>();
+  /** Those, and the ones whose verdict the peer has not taken yet. */
+  private readonly held = new Set<Offer<Member>>();
 
   /** `welcome` gets the groups that a peer has opened and this side has not asked for. */
   constructor(
@@ -96,9 +98,10 @@ export class Coordinator<Member extends Channel, Group> {
       return offer.refuse(Refusal.Retry, 'The request is a duplicate.');
     }
     if (dial.push(offer) === request.count) return this.judge(dial);
-    if (this.waiting.size >= MAX_WAITING_CHANNELS) return offer.refuse(Refusal.Busy, 'Too many groups are incomplete.');
+    if (this.held.size >= MAX_WAITING_CHANNELS) return offer.refuse(Refusal.Busy, 'Too many groups are incomplete.');
     this.waiting.add(offer);
-    void offer.channel.down.then(() => this.waiting.delete(offer));
+    this.held.add(offer);
+    void offer.channel.down.then(() => [this.waiting, this.held].forEach((offers) => offers.delete(offer)));
   }
 
   /** Gives up on the groups that are being opened. */
@@ -131,7 +134,8 @@ export class Coordinator<Member extends Channel, Group> {
     for (const offer of dial) this.waiting.delete(offer);
     const channels = dial.sort((a, b) => a.request.channel - b.request.channel).map(({ channel }) => channel);
     const stamp = { instance: this.instance, sequence: this.sequence };
-    const group = Promise.all(dial.map((offer) => offer.accept(stamp))).then(() =>
+    const accepting = dial.map((offer) => offer.accept(stamp).then(() => this.held.delete(offer)));
+    const group = Promise.all(accepting).then(() =>
       attempt === undefined ? this.welcome(request.group, channels) : attempt.opening.build(channels),
     );
     group.catch((error: Error) => channels.forEach((channel) => channel.abort(error)));

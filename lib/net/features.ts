@@ -1,12 +1,11 @@
 import { probe, requireFeatures } from '../capabilities';
 import { type Device, type FeatureName, featureNames } from '../verbs';
 
-const VERIFY_TIMEOUT = 8000;
 const known = new Map<string, Promise<FeatureName[]>>();
 
 async function examine(device: Device): Promise<FeatureName[]> {
   // No flag tells of immediate data. Whatever stops the trial, sockets work without it.
-  const verified = await requireFeatures(device, ['writeWithImmediate'], { timeout: VERIFY_TIMEOUT }).then(
+  const verified = await requireFeatures(device, ['writeWithImmediate']).then(
     () => true,
     () => false,
   );

@@ -38,6 +38,9 @@ export class Inbound {
     this.slots = Array.from({ length: FRAME_SLOTS }, (_, index) =>
       region.slice(size + index * FRAME_BYTES, size + (index + 1) * FRAME_BYTES),
     );
+  }
+
+  postReceives(): void {
     for (const slot of this.slots) this.post(slot);
   }
 

@@ -7,7 +7,7 @@ import { FRAME_SLOTS, Inbound } from './inbound';
 import { KeepAlive } from './keep-alive';
 import { Outbound } from './outbound';
 
-/** A write and a send for each frame, and a keep-alive's read. */
+/** A frame can take a write and a send, and a keep-alive is one read. */
 export const QUEUE_SIZES: ConnectionOptions = {
   sendDepth: 2 * FRAME_SLOTS,
   receiveDepth: FRAME_SLOTS,
@@ -53,6 +53,8 @@ export class Link {
       () => queuePair.read(this.inbound.scratch, this.outbound.allowance?.window as RemoteMemory).catch(fail),
       () => this.abort(socketError('ETIMEDOUT', 'The peer did not answer a keep-alive.')),
     );
+    // Last, since an allocation can fail and the receives would then report to half a link.
+    this.inbound.postReceives();
   }
 
   /** This side's part of a hello. */

@@ -221,8 +221,8 @@ export class Server extends EventEmitter<ServerEvents> {
     }
   }
 
-  private drops({ remoteAddress: peer }: ConnectionRequest): boolean {
-    if (this.connections < (this.maxConnections ?? Infinity)) return false;
+  private drops({ remoteAddress: peer }: ConnectionRequest, sockets = 1): boolean {
+    if (this.connections + sockets <= (this.maxConnections ?? Infinity)) return false;
     this.emitInTick('drop', { remoteAddress: peer.address, remotePort: peer.port, remoteFamily: peer.family });
     return true;
   }
@@ -236,16 +236,17 @@ export class Server extends EventEmitter<ServerEvents> {
     );
     const reply = await refusingFailure(applicant, Refusal.Application, () => this.ask(applicant, channel?.group));
     if (typeof reply === 'string') return applicant.refuse(Refusal.Application, reply);
-    if (this.drops(request)) return applicant.refuse(Refusal.Busy, full);
+    if (this.drops(request, channel?.count)) return applicant.refuse(Refusal.Busy, full);
     if (channel !== undefined) {
-      let refusal: Promise<void> | undefined;
+      // A verdict that is given at once keeps this handshake's place. The coordinator limits the others.
+      let verdict: Promise<void> | undefined;
       this.groups.offer({
         request: channel,
         channel: memberOf(applicant),
-        accept: (stamp) => applicant.accept(reply, encodeStamp(stamp)),
-        refuse: (code, reason) => void (refusal = applicant.refuse(code, reason)),
+        accept: (stamp) => (verdict = applicant.accept(reply, encodeStamp(stamp))),
+        refuse: (code, reason) => void (verdict = applicant.refuse(code, reason)),
       });
-      return refusal;
+      return verdict;
     }
     // It counts from now, so that handshakes which finish together cannot pass the limit.
     this.connections++;
