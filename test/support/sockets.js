@@ -1,0 +1,44 @@
+const { once } = require('node:events');
+const { ADDRESS } = require('./drivers');
+
+/** Servers and sockets of `net`, which is node:net or rdma-verbs/net. All are closed after each test. */
+function useSockets(net) {
+  const cleanups = [];
+  afterEach(() => cleanups.splice(0).forEach((cleanup) => cleanup()));
+  const lab = {
+    later: (cleanup) => cleanups.push(cleanup),
+    own(socket) {
+      lab.later(() => socket.on('error', () => {}).destroy());
+      return socket;
+    },
+    async serve(options = {}, listener = () => {}) {
+      const server = net.createServer(options, (socket) => listener(lab.own(socket)));
+      server.on('group', (group) => lab.later(() => group.close()));
+      lab.later(() => server.close());
+      await once(server.listen(0, ADDRESS), 'listening');
+      return server;
+    },
+    addressOf: (server) => ({ host: ADDRESS, port: server.address().port }),
+    dial: (server, options) => lab.own(net.connect({ ...lab.addressOf(server), ...options })),
+    /** The client's socket, the server's socket and the server. */
+    async pair(clientOptions, serverOptions) {
+      const server = await lab.serve(serverOptions);
+      const client = lab.dial(server, clientOptions);
+      const [[accepted]] = await Promise.all([once(server, 'connection'), once(client, 'connect')]);
+      return [client, accepted, server];
+    },
+  };
+  return lab;
+}
+
+/** The first argument of the next event. Unlike `once`, it does not mind an error on the way. */
+const next = (emitter, name) => new Promise((resolve) => emitter.once(name, resolve));
+
+/** All bytes until the end. Unlike `toArray`, it leaves the socket open. */
+async function readAll(socket) {
+  const chunks = [];
+  await once(socket.on('data', (chunk) => chunks.push(chunk)).resume(), 'end');
+  return Buffer.concat(chunks);
+}
+
+module.exports = { next, readAll, useSockets };

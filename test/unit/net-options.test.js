@@ -1,0 +1,59 @@
+const net = require('rdma-verbs/net');
+const { KeepAlive } = require('../../dist/net/keep-alive');
+
+const tooLong = Buffer.alloc(65_537);
+
+test.each([
+  [() => net.connect({ port: 1, handshake: tooLong }), /at most 65536 bytes, but received 65537/],
+  [() => net.createServer({ handshake: tooLong }), /at most 65536 bytes/],
+  [() => new net.Agent({ handshake: tooLong }), /at most 65536 bytes/],
+  [() => net.connect({ port: 1, handshake: 7 }), /handshake to be a Buffer/],
+  [() => net.connect({ port: 1, handshak: '' }), /handshak'/],
+  [() => net.connect({ host: 'localhost' }), /Expected port/],
+  [() => net.connect('/run/service.sock'), /Expected port/],
+  [() => net.connect({ port: 1, windowSize: 4095 }), /windowSize to be an integer from 4096/],
+  [() => net.connect({ port: 1, timeout: -1 }), /Expected timeout/],
+  [() => new net.Agent({ typeOfService: 256 }), /typeOfService/],
+  [() => net.createServer({ keepAliveTimeout: '1s' }), /keepAliveTimeout/],
+  [() => net.createServer().listen(70_000), /Expected port/],
+])('%s throws at once', (call, message) => {
+  expect(call).toThrow(message);
+});
+
+test.each([
+  [{ channels: 0 }, /number of channels/],
+  [{ channels: 65 }, /number of channels/],
+  [{ channels: [{ port: 2 }] }, /one of typeOfService, windowSize/],
+  [{ channels: 1, id: 'é'.repeat(128) }, /at most 255 bytes/],
+  [{ channels: 1, signal: AbortSignal.abort() }, /aborted/],
+])('connectGroup(%j) rejects', (options, message) => {
+  return expect(net.connectGroup({ port: 1, ...options })).rejects.toThrow(message);
+});
+
+describe('keep-alives', () => {
+  beforeEach(() => jest.useFakeTimers());
+  afterEach(() => jest.useRealTimers());
+
+  test('1,000 idle sockets share one timer, and each is probed once for each delay', async () => {
+    const [probe, onDead] = [jest.fn(async () => {}), jest.fn()];
+    const all = Array.from({ length: 1000 }, () => new KeepAlive(probe, onDead));
+    for (const keepAlive of all) keepAlive.start(60_000, 10_000);
+    expect(jest.getTimerCount()).toBe(1);
+    await jest.advanceTimersByTimeAsync(180_000);
+    expect([probe.mock.calls.length, onDead.mock.calls.length]).toEqual([3000, 0]);
+    for (const keepAlive of all) keepAlive.stop();
+    expect(jest.getTimerCount()).toBe(0);
+  });
+
+  test('a peer that talks is not probed, and a silent one fails within the delay and the timeout', async () => {
+    const [probe, onDead] = [jest.fn(() => new Promise(() => {})), jest.fn()];
+    const keepAlive = new KeepAlive(probe, onDead);
+    keepAlive.start(1000, 300);
+    for (let count = 0; count < 10; count++) await jest.advanceTimersByTimeAsync(400).then(() => keepAlive.heard());
+    await jest.advanceTimersByTimeAsync(999);
+    expect(probe).not.toHaveBeenCalled();
+    await jest.advanceTimersByTimeAsync(305);
+    expect([probe.mock.calls.length, onDead.mock.calls.length]).toEqual([1, 1]);
+    keepAlive.stop();
+  });
+});
