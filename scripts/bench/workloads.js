@@ -72,11 +72,11 @@ function batches({ completionQueue, pairs, sources, target, remote }, { work }) 
     sender.post();
     return 2 * depth;
   };
-  let back = true;
+  let passes = 0;
   const post = {
     write: pairs.length * sources.length > 1 ? postWritesInTurn : postWrites,
     send: (size, depth) => pass(from, to, size, depth),
-    roundTrip: (size, depth) => ((back = !back) ? pass(to, from, size, depth) : pass(from, to, size, depth)),
+    roundTrip: (size, depth) => (passes++ & 1 ? pass(to, from, size, depth) : pass(from, to, size, depth)),
   }[work];
   return async (count, size, depth) => {
     for (let posts = (count / depth) * (work === 'roundTrip' ? 2 : 1); posts > 0; posts--) {
