@@ -31,7 +31,7 @@ module.exports = typescript.config(
   { languageOptions: { globals: globals.node } },
   { files: ['test/**'], languageOptions: { globals: globals.jest } },
   {
-    files: ['lib/**/*.ts'],
+    files: ['**/*.{ts,mts}'],
     extends: [typescript.configs.recommended],
     rules: { '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }] },
   },

@@ -7,10 +7,14 @@
 //   environment  a function that prepares the suite and returns further variables
 const { execFileSync } = require('node:child_process');
 const { existsSync, readFileSync, rmSync, writeFileSync } = require('node:fs');
-const { join } = require('node:path');
+const { delimiter, join } = require('node:path');
 
 const NEW_LIBRARY = 'rdma-core=65';
-const PROBE = ['device/probe.test.js'];
+const NEWER_NODES = [22, 24];
+const deviceTests = (...names) => names.map((name) => `device/${name}.test.js`);
+const SHORT_ABUSE = deviceTests('lifetime', 'misuse', 'shared-queues', 'windows');
+const ALL_ABUSE = [...SHORT_ABUSE, ...deviceTests('process-end', 'faults', 'connection-leaks', 'isolation')];
+const PROBE = deviceTests('probe');
 
 // Only Debian 12's package sources have kernel 6.1.
 const isDebian12 = existsSync('/etc/debian_version') && readFileSync('/etc/debian_version', 'utf8').startsWith('12.');
@@ -22,29 +26,55 @@ module.exports = {
   package: { tests: ['package'] },
   'rxe-6.1': { tests: PROBE, guest: ['--kernel', '6.1'], runs: isDebian12 ? 'always' : 'when named' },
   'rxe-new-library': { tests: PROBE, guest: [], runs: 'with --all', environment: newLibrary },
+  sanitized: { tests: SHORT_ABUSE, guest: [], environment: sanitizers },
+  'sanitized-rxe': { tests: ALL_ABUSE, guest: [], runs: 'with --all', environment: sanitizers },
+  'sanitized-siw': { tests: ALL_ABUSE, guest: ['--device', 'siw'], runs: 'with --all', environment: sanitizers },
+  'sanitized-stand-in': { tests: ['stand-in'], runs: 'with --all', environment: sanitizers },
+  'newer-nodes': { tests: deviceTests('process-end'), guest: [], runs: 'with --all', environment: newerNodes },
   fabric: { tests: ['fabric'] },
   'stand-in': { tests: ['stand-in'], environment: standIn },
   unit: { tests: ['unit'] },
   hardware: { tests: ['device'], runs: 'when named', packages: 'hardware', environment: ownDevice },
 };
 
-function newLibrary() {
+/** Installs a conda-forge package into the cache, and returns its prefix. */
+function fromConda(specification) {
   const root = join(require('../dist/vm/cache').cacheFolder(), 'conda');
-  // The library has its providers' path compiled in, so it is made in place and then marked as whole.
-  const prefix = join(root, NEW_LIBRARY.replace('=', '-'));
+  // rdma-core has its providers' path compiled in, so a package is made in place and then marked as whole.
+  const prefix = join(root, specification.replace('=', '-'));
   const mark = join(prefix, 'complete');
   if (!existsSync(mark)) {
     rmSync(prefix, { recursive: true, force: true });
-    const source = ['--override-channels', '--channel', 'conda-forge', NEW_LIBRARY];
+    const source = ['--override-channels', '--channel', 'conda-forge', specification];
     try {
       execFileSync('micromamba', ['create', '--yes', '--quiet', '--root-prefix', root, '--prefix', prefix, ...source]);
     } catch (error) {
       if (error.code !== 'ENOENT') throw error;
-      throw new Error(`This suite takes ${NEW_LIBRARY} from conda-forge. Install micromamba and put it on the PATH.`);
+      throw new Error(`This suite takes ${specification} from conda-forge. Install micromamba and put it on the PATH.`);
     }
     writeFileSync(mark, '');
   }
-  return { LD_LIBRARY_PATH: join(prefix, 'lib') };
+  return prefix;
+}
+
+function newLibrary() {
+  return { LD_LIBRARY_PATH: join(fromConda(NEW_LIBRARY), 'lib') };
+}
+
+function newerNodes() {
+  return {
+    RDMA_VERBS_NODES: NEWER_NODES.map((major) => join(fromConda(`nodejs=${major}`), 'bin/node')).join(delimiter),
+  };
+}
+
+function sanitizers() {
+  const output = require('./cmake').cmake('build', 'native', 'sanitized', { SANITIZE: 'ON' });
+  return {
+    RDMA_VERBS_ADDON: join(output, 'Release/rdma_verbs.node'),
+    LD_PRELOAD: execFileSync('g++', ['-print-file-name=libasan.so'], { encoding: 'utf8' }).trim(),
+    // Node itself leaks at exit; the soaks watch for leaks. The rest keeps an emulated guest fast enough.
+    ASAN_OPTIONS: 'detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32:verify_asan_link_order=0',
+  };
 }
 
 function standIn() {

@@ -32,7 +32,7 @@ function chooseSuites(words) {
 }
 
 /** Node's arguments for one suite. */
-function commandOf({ tests, guest }, reportFile, jestArguments) {
+function commandOf({ tests, guest }, variables, reportFile, jestArguments) {
   const jest = [
     require.resolve('jest/bin/jest'),
     ...tests.map((path) => `--testMatch=**/test/${path.endsWith('.js') ? path : `${path}/**/*.test.js`}`),
@@ -40,15 +40,20 @@ function commandOf({ tests, guest }, reportFile, jestArguments) {
     ...(guest ? ['--cacheDirectory=/dev/shm/jest'] : []),
     ...jestArguments,
   ];
-  return guest ? ['dist/cli/main.js', 'vm', ...guest, '--writable', REPORTS, '--', process.execPath, ...jest] : jest;
+  if (!guest) return jest;
+  // A suite's variables are for its tests, not for QEMU.
+  const env = ['env', ...Object.entries(variables).map((entry) => entry.join('='))];
+  return ['dist/cli/main.js', 'vm', ...guest, '--writable', REPORTS, '--', ...env, process.execPath, ...jest];
 }
 
 async function runJest(name, jestArguments, print) {
   const reportFile = join(REPORTS, `jest-${name}.json`);
   rmSync(reportFile, { force: true });
-  const child = spawn(process.execPath, commandOf(SUITES[name], reportFile, jestArguments), {
+  const suite = SUITES[name];
+  const variables = { ...suite.environment?.(), RDMA_VERBS_PROFILE: name };
+  const child = spawn(process.execPath, commandOf(suite, variables, reportFile, jestArguments), {
     cwd: ROOT,
-    env: { ...process.env, ...SUITES[name].environment?.(), RDMA_VERBS_PROFILE: name },
+    env: { ...process.env, ...(!suite.guest && variables) },
     stdio: ['ignore', 'pipe', 'pipe'],
     signal: stopping.signal,
     timeout: SUITE_LIMIT_MINUTES * 60_000,

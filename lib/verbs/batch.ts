@@ -2,8 +2,15 @@ import { Control, Operation } from '../binding/layout';
 import { flag, integer, MAX_UINT32, object } from '../validate';
 import type { LocalMemory, MemoryRegion } from './memory-region';
 import type { MemoryWindow } from './memory-window';
-import type * as Options from './operation-options';
-import type { Segments, Signaling } from './operation-options';
+import type {
+  BindOptions,
+  FlushOptions,
+  RequestOptions,
+  Segments,
+  SendOptions,
+  Signaling,
+  WriteOptions,
+} from './operation-options';
 import type { QueuePairType } from './queue-pair-options';
 import type { RemoteMemory } from './remote-memory';
 import { postStagedReceives } from './scheduler';
@@ -28,7 +35,7 @@ function signalingOf(options: Signaling | undefined): number {
 }
 
 /** The signaling bit for options that ask for nothing else, and otherwise -1. */
-function plainControl(options: Options.SendOptions & Signaling & Segments): number {
+function plainControl(options: SendOptions & Signaling & Segments): number {
   if (typeof options !== 'object' || options === null || Array.isArray(options)) return -1;
   const { fence, solicited, inline, immediate, invalidate, to, extraSegments, signaled = true } = options;
   if (fence !== undefined || solicited !== undefined || inline !== undefined || immediate !== undefined) return -1;
@@ -46,7 +53,7 @@ function stageAny(
   length: number,
   remote: RemoteMemory | undefined,
   remoteOffset: number,
-  options: (Options.SendOptions & Signaling & Segments) | undefined,
+  options: (SendOptions & Signaling & Segments) | undefined,
 ): void {
   begin(queue, id);
   const total = gather(queue, region, offset, length, options);
@@ -121,7 +128,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     region: MemoryRegion,
     offset: number,
     length: number,
-    options?: Options.SendOptions & Signaling & Segments,
+    options?: SendOptions & Signaling & Segments,
   ): void {
     const bits = options === undefined ? Control.Signaled : plainControl(options);
     if (bits < 0 || !this.sends.stagePlainRequest(bits | Operation.Send, id, region, offset, length, undefined, 0)) {
@@ -138,7 +145,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     length: number,
     remote: RemoteMemory,
     remoteOffset = 0,
-    options?: Options.WriteOptions & Signaling & Segments,
+    options?: WriteOptions & Signaling & Segments,
   ): void {
     const bits = options === undefined ? Control.Signaled : plainControl(options);
     const queue = this.sends;
@@ -159,7 +166,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     length: number,
     remote: RemoteMemory,
     remoteOffset = 0,
-    options?: Options.RequestOptions & Signaling & Segments,
+    options?: RequestOptions & Signaling & Segments,
   ): void {
     const bits = options === undefined ? Control.Signaled : plainControl(options);
     const queue = this.sends;
@@ -177,7 +184,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     remote: RemoteMemory,
     remoteOffset: number,
     addend: bigint,
-    options?: Options.RequestOptions & Signaling,
+    options?: RequestOptions & Signaling,
   ): void {
     const queue = this.sends;
     begin(queue, id);
@@ -195,7 +202,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     remoteOffset: number,
     expected: bigint,
     desired: bigint,
-    options?: Options.RequestOptions & Signaling,
+    options?: RequestOptions & Signaling,
   ): void {
     const queue = this.sends;
     begin(queue, id);
@@ -210,7 +217,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     remote: RemoteMemory,
     remoteOffset: number,
     value: bigint,
-    options?: Options.RequestOptions & Signaling,
+    options?: RequestOptions & Signaling,
   ): void {
     begin(this.sends, id);
     this.sends.commit(this.sends.atomicWrite(remote, remoteOffset, value, options) | signalingOf(options), id);
@@ -223,7 +230,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     remote: RemoteMemory,
     remoteOffset: number,
     length: number,
-    options?: Options.FlushOptions & Signaling,
+    options?: FlushOptions & Signaling,
   ): void {
     begin(this.sends, id);
     this.sends.commit(this.sends.flush(remote, remoteOffset, length, options) | signalingOf(options), id);
@@ -237,19 +244,14 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     region: MemoryRegion,
     offset: number,
     length: number,
-    options?: Options.BindOptions & Signaling,
+    options?: BindOptions & Signaling,
   ): void {
     begin(this.sends, id);
     this.sends.commit(signalingOf(options) | this.sends.bind(window, region, offset, length, options), id);
   }
 
   /** Stages the invalidation of a type 2 window. */
-  invalidate(
-    this: Batch<'rc' | 'uc'>,
-    id: number,
-    window: MemoryWindow,
-    options?: Options.RequestOptions & Signaling,
-  ): void {
+  invalidate(this: Batch<'rc' | 'uc'>, id: number, window: MemoryWindow, options?: RequestOptions & Signaling): void {
     begin(this.sends, id);
     this.sends.commit(this.sends.invalidate(window, options) | signalingOf(options), id);
   }

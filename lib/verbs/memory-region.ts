@@ -49,6 +49,7 @@ export type LocalMemory = MemoryRegion | RegionSlice | readonly (MemoryRegion | 
 
 /** The constructor of a typed array, or `DataView`. */
 export interface ViewConstructor<View> {
+  /** Makes a view of `length` elements. */
   new (buffer: ArrayBuffer, byteOffset: number, length: number): View;
   /** The size of an element. */
   readonly BYTES_PER_ELEMENT?: number;

@@ -1,0 +1,10 @@
+// The names that the manual's snippets use without introducing them.
+declare const device: import('rdma-verbs').Device;
+declare const domain: import('rdma-verbs').ProtectionDomain;
+declare const queuePair: import('rdma-verbs').QueuePair;
+declare const region: import('rdma-verbs').MemoryRegion;
+declare const remote: import('rdma-verbs').RemoteMemory;
+declare const endpoint: import('rdma-verbs').Endpoint;
+declare const connection: import('rdma-verbs').Connection;
+declare const host: string;
+declare const port: number;
