@@ -23,6 +23,7 @@ module.exports = {
   rxe: { tests: ['device', 'interop'], guest: [] },
   siw: { tests: ['device', 'interop'], guest: ['--device', 'siw'] },
   vm: { tests: ['vm'] },
+  'two-hosts': { tests: ['two-hosts'] },
   package: { tests: ['package'] },
   'rxe-6.1': { tests: PROBE, guest: ['--kernel', '6.1'], runs: isDebian12 ? 'always' : 'when named' },
   'rxe-new-library': { tests: PROBE, guest: [], runs: 'with --all', environment: newLibrary },
