@@ -7,7 +7,7 @@ const { median, output } = require('./programs');
 const HOST = process.env.RDMA_VERBS_ADDRESS;
 const SIZE = 65536;
 const WRITES_PER_ROUND = 128;
-const LISTEN_DEADLINE = 60_000;
+const LISTEN_DEADLINE = 180_000;
 
 /** Gives the client's output. It starts once the kernel shows a listener on `port`. */
 async function clientOutput(port, server, client) {

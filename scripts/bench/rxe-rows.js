@@ -10,7 +10,7 @@ async function* batches() {
     ['64 B', { size: 64 }],
     ['4 KiB', { size: 4096, operations: 320, warmUp: 2000 }],
     ['64 KiB', { size: 65536, operations: 32, warmUp: 500 }],
-    ['1 MiB', { size: 2 ** 20, operations: 32, warmUp: 500, rounds: 1 }],
+    ['1 MiB', { size: 2 ** 20, operations: 32, warmUp: 500, rounds: 3 }],
   ];
   for (const [size, settings] of sizes) {
     yield { ...(await againstC(`${size} writes, batches of 32`, { ...BATCHES, ...settings })), atMost: 1.05 };

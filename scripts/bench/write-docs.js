@@ -10,19 +10,23 @@ const { tableOf } = require('./tables');
 const PAGE = join(ROOT, 'docs/performance.md');
 const GENERATED = /(<!-- figures -->)[^]*(<!-- end of figures -->)/;
 
+const fileOf = (name) => join(PATHS.results, `${name}.json`);
+
 function resultOf(name) {
-  const file = join(PATHS.results, `${name}.json`);
+  const file = fileOf(name);
   if (!existsSync(file)) throw new Error(`The section ${name} has no results. Run \`npm run bench -- ${name}\`.`);
   return JSON.parse(readFileSync(file, 'utf8'));
 }
 
 runScript(() => {
-  const names = Object.keys(SECTIONS);
+  const names = Object.keys(SECTIONS).filter((name) => existsSync(fileOf(name)));
+  const missing = Object.keys(SECTIONS).filter((name) => !names.includes(name));
   const machines = new Set(names.map((name) => resultOf(name).machine));
   const figures = [
     `Measured on ${[...machines].join('; ')}.`,
     ...names.map((name) => `### ${SECTIONS[name].title} (\`${name}\`)\n\n${tableOf(name, resultOf(name).rows)}`),
   ];
+  if (missing.length > 0) figures.push(`These sections have no figures here: \`${missing.join('`, `')}\`.`);
   const page = readFileSync(PAGE, 'utf8');
   writeFileSync(
     PAGE,
