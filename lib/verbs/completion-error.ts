@@ -11,17 +11,31 @@ const NEEDED_RIGHT: Partial<Record<OperationName, string>> = {
   flush: 'remoteFlush',
 };
 
+const rightFor = (operation: OperationName): string => NEEDED_RIGHT[operation] ?? 'remoteWrite';
+
+/** iWARP has no status for a peer's refusal: the connection just ends. */
+export function resetAdvice(operation: OperationName, queuePair: AnyQueuePair | undefined): string {
+  if (operation === 'receive' || queuePair?.protectionDomain.device.transport !== 'iwarp') return '';
+  const cause =
+    operation === 'send'
+      ? 'it has no receive posted, or too small a one'
+      : `the key or range is wrong, or the region lacks { ${rightFor(operation)}: true }`;
+  return ` An iWARP peer also ends the connection if ${cause}.`;
+}
+
 function adviceFor(status: CompletionStatus, operation: OperationName, queuePair: AnyQueuePair | undefined): string {
-  const right = NEEDED_RIGHT[operation] ?? 'remoteWrite';
+  const right = rightFor(operation);
+  // Drivers disagree on the status for this.
+  if (operation === 'receive' && /^(localLength|localOperation|remote)/.test(status)) {
+    return `The message was probably larger than the receive buffer. ${TOO_SMALL}`;
+  }
   switch (status) {
     case 'localLengthError':
-      return operation === 'receive'
-        ? `The message was larger than the receive buffer. ${TOO_SMALL}`
-        : 'The message is longer than the port carries. Split it.';
+      return 'The message is longer than the port carries. Split it.';
     case 'remoteInvalidRequest':
     case 'remoteOperationError':
       if (operation === 'send') return `The peer's receive buffer is probably too small. ${TOO_SMALL}`;
-      if (operation === 'receive') return `The message was larger than the receive buffer, or malformed. ${TOO_SMALL}`;
+
       return `The peer could not carry it out. Check that its device has the feature, that its queue pair allows ${right}, and that its responderDepth is not below this side's readDepth.`;
     case 'remoteAccessError':
       return `The peer refused the key. Check that its region was created with { ${right}: true }, is still open, covers the range, and is in the protection domain of the peer's queue pair.`;

@@ -2,6 +2,7 @@ import { onAbort } from '../abort';
 import { Control } from '../binding/layout';
 import { abortError, closedError, RdmaError } from '../errors';
 import { optionalSignal } from '../validate';
+import { resetAdvice } from './completion-error';
 import { type OperationName, OPERATIONS } from './completion-status';
 import type { Completions } from './completions';
 import { busyQueues, type Dispatcher, type Settler } from './dispatcher';
@@ -188,7 +189,8 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
 
   private errorAbout(reason: Error, operation: OperationName): Error {
     const code = reason instanceof RdmaError && reason.code !== 'ERR_RDMA_COMPLETION' ? reason.code : 'ERR_RDMA_CLOSED';
-    const message = `The ${operation} did not complete. ${reason.message}`;
+    const advice = code === 'ECONNRESET' ? resetAdvice(operation, this.queuePair) : '';
+    const message = `The ${operation} did not complete. ${reason.message}${advice}`;
     return new RdmaError(code, message, { operation, queuePair: this.queuePair, cause: reason });
   }
 

@@ -4,7 +4,9 @@ import { runProgram } from './programs';
 
 /** The modules behind each part of a guest. Any of them may be built into the kernel instead. */
 export const MODULES = {
-  base: ['virtio_pci', 'virtio_console', '9pnet_virtio', '9p', 'overlay', 'dummy', 'rdma_ucm', 'ib_umad'],
+  // ib_uverbs comes before rdma_cm, as on a host with a card. The other way round, rdma_cm hears of a device's removal
+  // only after every process has closed the device.
+  base: ['virtio_pci', 'virtio_console', '9pnet_virtio', '9p', 'overlay', 'dummy', 'ib_uverbs', 'rdma_ucm', 'ib_umad'],
   link: ['virtio_net', 'sch_netem'],
   rxe: ['crc32_generic', 'rdma_rxe'],
   siw: ['crc32c_generic', 'libcrc32c', 'siw'],

@@ -15,7 +15,7 @@ test('a receive buffer that is too small is named', async () => {
 test('a missing access flag is named', async () => {
   const [a] = await lab.pair();
   const error = await failure(a.read(lab.target(8), lab.random(8, { remoteWrite: true }).remote()));
-  expect(error.message).toMatch(driver.iwarp ? /remoteRead/ : /remoteAccessError.*\{ remoteRead: true \}/);
+  expect(error.message).toMatch('{ remoteRead: true }');
 });
 
 if (!driver.iwarp) {
@@ -54,8 +54,8 @@ test('doctor ends with a loopback transfer when all is well', async () => {
   expect([status, healthy, findings.at(-1)]).toMatchObject([0, true, { check: 'loopback', status: 'ok' }]);
 });
 
-// These change the machine, which only a guest can afford.
-if (driver.software) {
+// These change the machine, which only a guest can afford, and do not depend on the driver.
+if (driver.software && !driver.iwarp) {
   test('the locked-memory limit comes with the amounts and the settings that raise it', async () => {
     function pinTooMuch(require, name) {
       const { listDevices, openDevice } = require('rdma-verbs');

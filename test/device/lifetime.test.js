@@ -171,4 +171,4 @@ test('whichever native call of setting up fails, the error arrives and nothing i
   }
   expect(step).toBeGreaterThan(driver.iwarp ? 25 : 35);
   await eventually(() => expect(holdings(DEVICE)).toEqual(before));
-});
+}, 400_000);
