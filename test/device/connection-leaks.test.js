@@ -31,9 +31,14 @@ test('200 connections open at once, carry data and close', async () => {
   })();
 
   const ids = Array.from({ length: 200 }, (_, id) => id);
-  const clients = await Promise.all(
-    ids.map(() => connect({ host: ADDRESS, port: listener.address().port, ...options })),
-  );
+  const clients = [];
+  // In waves, since Soft-iWARP waits only 10 s for an answer and an emulated guest can be slower than that.
+  while (clients.length < ids.length) {
+    const wave = Array.from({ length: 25 }, () =>
+      connect({ host: ADDRESS, port: listener.address().port, ...options }),
+    );
+    clients.push(...(await Promise.all(wave)));
+  }
   expect(holdings(DEVICE).qp).toBe(baseline.qp + 400);
   const answers = clients.map(async ({ protectionDomain, queuePair }, id) => {
     const region = protectionDomain.allocate(8);
