@@ -34,7 +34,8 @@ export const MAX_READ_DEPTH = 128;
 const SAFE_READ_DEPTH = 1;
 
 /** The queue pair allows all that the device can do: access is granted region by region. */
-export function fullAccess({ support }: Device): RemoteAccess {
+export function fullAccess(device: Device): RemoteAccess {
+  const { support } = device;
   return {
     remoteRead: true,
     remoteWrite: true,

@@ -8,3 +8,7 @@ declare const endpoint: import('rdma-verbs').Endpoint;
 declare const connection: import('rdma-verbs').Connection;
 declare const host: string;
 declare const port: number;
+declare const parts: import('rdma-verbs').RegionSlice[];
+declare const places: import('rdma-verbs').RemoteMemory[];
+declare const key: Buffer, cert: Buffer, token: Buffer;
+declare function isKnown(token: Buffer): Promise<boolean>;

@@ -47,7 +47,6 @@ async function attempt(domain, kind, way) {
   const detached = takeAway(region, way);
   const exposed = detached && kind === 'plain';
   if (exposed) await assert.rejects(a.write(region, target.remote()), /detached/);
-  // eslint-disable-next-line no-useless-assignment -- lets the garbage collector at it
   region = undefined;
   await collectGarbage();
 
