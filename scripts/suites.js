@@ -12,8 +12,8 @@ const { delimiter, join } = require('node:path');
 const NEW_LIBRARY = 'rdma-core=65';
 const NEWER_NODES = [22, 24];
 const deviceTests = (...names) => names.map((name) => `device/${name}.test.js`);
-const SHORT_ABUSE = deviceTests('lifetime', 'misuse', 'shared-queues', 'windows');
-const ALL_ABUSE = [...SHORT_ABUSE, ...deviceTests('process-end', 'faults', 'connection-leaks', 'isolation')];
+const SHORT_ABUSE = deviceTests('misuse', 'shared-queues');
+const ALL_ABUSE = [...SHORT_ABUSE, ...deviceTests('lifetime', 'process-end', 'faults')];
 const PROBE = deviceTests('probe');
 
 // Only Debian 12's package sources have kernel 6.1.

@@ -33,7 +33,8 @@ class Region final : public Held {
  private:
   void destroy() override {
     verbs_.reset();
-    memory_ = {};
+    memory_.pages.reset();
+    memory_.buffer.Reset();
   }
 
   Memory memory_;
