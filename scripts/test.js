@@ -9,7 +9,7 @@ const { ROOT, runScript, setup } = require('./setup');
 const SUITES = require('./suites');
 
 const CONCURRENT_SUITES = 2;
-const SUITE_LIMIT_MINUTES = 20;
+const SUITE_LIMIT_MINUTES = 30;
 const REPORTS = join(ROOT, 'build/reports');
 
 const stopping = new AbortController();

@@ -60,7 +60,7 @@ Napi::Value openPort(const Napi::CallbackInfo& info) {
                                                      info[2].As<Napi::Function>());
   auto handle = Napi::External<Subscription>::New(info.Env(), subscription.get(),
                                                   [](Napi::Env /*env*/, Subscription* owned) { delete owned; });
-  [[maybe_unused]] const Subscription* ownedByHandle = subscription.release();
+  static_cast<void>(subscription.release());
   handle.TypeTag(&kSubscriptionTag);
   return handle;
 }
