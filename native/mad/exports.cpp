@@ -61,7 +61,7 @@ Napi::Value openPort(const Napi::CallbackInfo& info) {
   auto handle = Napi::External<Subscription>::New(info.Env(), subscription.get(),
                                                   [](Napi::Env /*env*/, Subscription* owned) { delete owned; });
   static_cast<void>(subscription.release());
-  handle.TypeTag(&kSubscriptionTag);
+  handle.TypeTag(&kSubscriptionTag);  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the handle owns it
   return handle;
 }
 
