@@ -32,10 +32,11 @@ function chooseSuites(words) {
 }
 
 /** Node's arguments for one suite. */
-function commandOf({ tests, guest }, variables, reportFile, jestArguments) {
+function commandOf({ tests, except = [], guest }, variables, reportFile, jestArguments) {
   const jest = [
     require.resolve('jest/bin/jest'),
     ...tests.map((path) => `--testMatch=**/test/${path.endsWith('.js') ? path : `${path}/**/*.test.js`}`),
+    ...except.map((path) => `--testPathIgnorePatterns=/test/${path}`),
     ...['--runInBand', '--no-watchman', '--json', `--outputFile=${reportFile}`],
     ...(guest ? ['--cacheDirectory=/dev/shm/jest'] : []),
     ...jestArguments,
