@@ -38,7 +38,8 @@ function commandOf({ tests, except = [], guest }, variables, reportFile, jestArg
     ...tests.map((path) => `--testMatch=**/test/${path.endsWith('.js') ? path : `${path}/**/*.test.js`}`),
     ...except.map((path) => `--testPathIgnorePatterns=/test/${path}`),
     ...['--runInBand', '--no-watchman', '--json', `--outputFile=${reportFile}`],
-    ...(guest ? ['--cacheDirectory=/dev/shm/jest'] : []),
+    // A failed test can leave a connection open, which would keep the guest running.
+    ...(guest ? ['--cacheDirectory=/dev/shm/jest', '--forceExit'] : []),
     ...jestArguments,
   ];
   if (!guest) return jest;
