@@ -7,7 +7,7 @@ import { socketError } from './failures';
 import { featuresOf } from './features';
 import { ACCEPTED, encodeVerdict, MAX_REASON_BYTES } from './frames';
 import { decodeHello, encodeHello, encodeRefusal, encodeText, type Hello, Refusal, VERSION, versionOf } from './hello';
-import { Link, QUEUE_SIZES } from './link';
+import { Link, QUEUE_OPTIONS } from './link';
 import type { Settings } from './options';
 
 /** A client that has said all it has to say, and waits for the verdict. */
@@ -43,7 +43,7 @@ export async function admit(request: ConnectionRequest, settings: Settings, sign
   let link!: Link;
   let reply!: Buffer;
   const accepting = request.accept({
-    ...QUEUE_SIZES,
+    ...QUEUE_OPTIONS,
     signal,
     timeout: settings.handshakeTimeout,
     async prepare(preparation) {

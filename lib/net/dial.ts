@@ -9,7 +9,7 @@ import { quote, socketError } from './failures';
 import { featuresOf } from './features';
 import { ACCEPTED, decodeVerdict, VERDICT_BYTES } from './frames';
 import { decodeHello, decodeRefusal, encodeHello, Refusal } from './hello';
-import { Link, QUEUE_SIZES } from './link';
+import { Link, QUEUE_OPTIONS } from './link';
 import type { Settings } from './options';
 
 export const DESTINATION_OPTIONS = ['host', 'port', 'localAddress', 'localPort', 'gid', 'serviceId', 'pkey'] as const;
@@ -50,7 +50,7 @@ export async function dial(dialing: Dialing): Promise<Established> {
 
   const connection = await connect({
     ...destination,
-    ...QUEUE_SIZES,
+    ...QUEUE_OPTIONS,
     typeOfService,
     signal,
     timeout: handshakeTimeout,

@@ -8,12 +8,14 @@ import { KeepAlive } from './keep-alive';
 import { Outbound } from './outbound';
 
 /** A frame can take a write and a send, and a keep-alive is one read. */
-export const QUEUE_SIZES: ConnectionOptions = {
+export const QUEUE_OPTIONS: ConnectionOptions = {
   sendDepth: 2 * FRAME_SLOTS,
   receiveDepth: FRAME_SLOTS,
   maxSegments: 1,
   readDepth: 1,
   responderDepth: 1,
+  // rxe uses up any smaller count on a lossy link. It reads this one as for ever, and keep-alives end the wait.
+  retryCount: 7,
 };
 /** How long a closing link waits for the peer to take its last frames. */
 const LINGER = 10_000;
