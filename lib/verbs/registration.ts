@@ -51,6 +51,22 @@ export function allocation(length: number): Registration {
   return { memory: integer('length', length, 1, constants.MAX_LENGTH), length };
 }
 
+/** Begins a transfer and breaks it off: the value is read after the list is checked, and before anything is moved. */
+function isTransferable(buffer: ArrayBuffer): boolean {
+  const accepted = Symbol();
+  const value = {
+    get stop(): never {
+      throw accepted;
+    },
+  };
+  try {
+    structuredClone(value, { transfer: [buffer] });
+  } catch (error) {
+    return error === accepted;
+  }
+  return false;
+}
+
 export function existingMemory(view: ArrayBufferView | ArrayBufferLike): Registration {
   if (!types.isArrayBufferView(view) && !types.isAnyArrayBuffer(view)) {
     throw typeError('view', 'a Buffer, typed array, DataView or array buffer', view);
@@ -62,7 +78,8 @@ export function existingMemory(view: ArrayBufferView | ArrayBufferLike): Registr
   const byteOffset = 'byteOffset' in view ? view.byteOffset : 0;
   const memory = new DataView(buffer, byteOffset, view.byteLength);
   const shared = types.isSharedArrayBuffer(buffer);
-  if (!shared) markAsUntransferable(buffer);
+  // Node 24 aborts when a WebAssembly memory grows after its buffer was marked; that buffer needs no mark anyway.
+  if (!shared && isTransferable(buffer as ArrayBuffer)) markAsUntransferable(buffer);
   const sentinel = shared ? null : new Uint8Array(buffer, 0, 1);
   return { memory, length: memory.byteLength, given: { buffer, byteOffset, sentinel } };
 }

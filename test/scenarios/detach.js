@@ -66,6 +66,10 @@ async function attempt(domain, kind, way) {
 
 async function main() {
   const device = openDevice(DEVICE);
+  const memory = new WebAssembly.Memory({ initial: 1, maximum: 2 });
+  device.createProtectionDomain().register(memory.buffer);
+  assert.equal(memory.grow(1), 1);
+
   const exposed = [];
   for (const kind of Object.keys(KINDS)) {
     for (const way of Object.keys(WAYS)) {
