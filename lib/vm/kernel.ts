@@ -1,9 +1,10 @@
 import { createHash } from 'node:crypto';
-import { copyFileSync, existsSync, readdirSync, readFileSync, realpathSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, realpathSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { typeError } from '../validate';
 import { Archive } from './apt';
 import { cached } from './cache';
+import { quickestImage } from './image';
 import { extractModules } from './modules';
 import { report } from './programs';
 
@@ -51,7 +52,7 @@ async function extractKernel(tree: string, folder: string, tools: string): Promi
   if (!modules) throw new Error(`Expected ${tree} to hold the kernel's modules in lib/modules/${release}.`);
   report(`preparing kernel ${release}`);
   await extractModules(modules, folder, tools);
-  copyFileSync(image, join(folder, 'image'));
+  writeFileSync(join(folder, 'image'), await quickestImage(readFileSync(image), folder, tools));
   writeFileSync(join(folder, 'release'), release);
 }
 

@@ -10,7 +10,7 @@ export const DESCRIPTORS = { initramfs: 3, firstPort: 4, firstLink: 4 + PORTS.le
 const KERNEL_OPTIONS = [
   'console=ttyS0 quiet panic=-1',
   // These only save time under emulation.
-  'mitigations=off cryptomgr.notests init_on_alloc=0 audit=0',
+  'mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 rodata=off noreplace-smp lpj=10000000',
   // A busy host can make the timer check fail.
   'no_timer_check',
   // The kernel patches its own code as it boots, and a second emulated CPU can run a stale copy and crash.
@@ -29,9 +29,10 @@ function hasKvm(): boolean {
 
 function accelerator({ countInstructions }: Settings): string[] {
   // Five-level paging makes each emulated page walk longer.
-  const emulated = ['-cpu', 'max,la57=off', '-accel'];
-  if (countInstructions) return [...emulated, 'tcg', '-icount', 'shift=0,sleep=off'];
-  return hasKvm() ? ['-cpu', 'host', '-accel', 'kvm'] : [...emulated, 'tcg,thread=multi'];
+  const cpu = 'max,la57=off';
+  if (countInstructions) return ['-cpu', cpu, '-accel', 'tcg', '-icount', 'shift=0,sleep=off'];
+  // With ERMS, memory is copied by an instruction that is emulated one byte at a time.
+  return hasKvm() ? ['-cpu', 'host', '-accel', 'kvm'] : ['-cpu', `${cpu},erms=off`, '-accel', 'tcg,thread=multi'];
 }
 
 function share(tag: string, path: string, ...options: string[]): string[] {
