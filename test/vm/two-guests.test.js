@@ -28,10 +28,12 @@ test('data crosses a lossy link, and the survivor decides the status', async () 
 test('siw works across the link, and the status is the first that is not zero', async () => {
   const script = `
     if [ $RDMA_VERBS_GUEST = 0 ]; then rping -s -a $RDMA_VERBS_ADDRESS -C 3; sleep 5; echo late; exit 9; fi
-    until rping -c -a $RDMA_VERBS_PEER_ADDRESS -C 3 -V -v; do sleep 1; done
+    # An rping client that is refused hangs, so it starts only once the TCP port is open.
+    until (: < /dev/tcp/$RDMA_VERBS_PEER_ADDRESS/7174) 2> /dev/null; do sleep 0.2; done
+    rping -c -a $RDMA_VERBS_PEER_ADDRESS -C 3 -V -v
     exit 7`;
   const options = ['--guests', '2', '--device', 'siw,rxe', '--timeout', '120'];
-  const { status, stdout } = await runVm([...options, '--', 'sh', '-c', script]);
+  const { status, stdout } = await runVm([...options, '--', 'bash', '-c', script]);
   expect(status).toBe(7);
   expect(stdout).toMatch(/rdma-ping-2[^]*late/);
 });
