@@ -5,6 +5,8 @@ const { existsSync, readdirSync, readFileSync, statSync, writeFileSync } = requi
 const { join } = require('node:path');
 
 const ROOT = join(__dirname, '..');
+/** The environment for what runs in guests, where Node would take a second or two to read extra certificates. */
+const OFFLINE = { ...process.env, NODE_EXTRA_CA_CERTS: undefined };
 
 const build = ['g++', 'make', 'python3', 'libibverbs-dev', 'librdmacm-dev', 'libibumad-dev', 'ibverbs-providers'];
 const start = [...build, 'qemu-system-x86', 'iproute2'];
@@ -108,6 +110,6 @@ async function runScript(main) {
   }
 }
 
-module.exports = { ROOT, runScript, setup };
+module.exports = { OFFLINE, ROOT, runScript, setup };
 
 if (require.main === module) runScript((groups) => setup(...(groups.length > 0 ? groups : ['start'])));

@@ -1,7 +1,7 @@
 // `npm run soak [-- NAME [COUNT [SEED]]]`: the long runs of test/scenarios/soak.js, on rxe and on siw.
 const { spawn } = require('node:child_process');
 const { once } = require('node:events');
-const { ROOT, runScript, setup } = require('./setup');
+const { OFFLINE, ROOT, runScript, setup } = require('./setup');
 
 const COUNTS = { connections: 10_000, operations: 1_000_000, misuse: 1000 };
 const LIMIT_SECONDS = 3600;
@@ -10,7 +10,7 @@ async function passesOn(device, words) {
   const guest = ['dist/cli/main.js', 'vm', '--device', device, '--cpus', '1', '--timeout', `${LIMIT_SECONDS}`];
   const command = [process.execPath, 'test/scenarios/soak.js', ...words];
   const [status] = await once(
-    spawn(process.execPath, [...guest, '--', ...command], { cwd: ROOT, stdio: ['ignore', 1, 2] }),
+    spawn(process.execPath, [...guest, '--', ...command], { cwd: ROOT, env: OFFLINE, stdio: ['ignore', 1, 2] }),
     'close',
   );
   return status === 0;

@@ -1,9 +1,9 @@
 // The suites of `npm test`, longest first, because two run at a time.
 //
 //   tests        folders or files under test/
-//   except       files among them to leave out
 //   guest        options for `rdma-verbs vm`; without it the suite runs on the host
 //   runs         'always' (the default), 'with --all', or 'when named'
+//   online       whether it installs from the npm registry
 //   packages     the group that setup installs for it, 'test' by default
 //   environment  a function that prepares the suite and returns further variables
 const { execFileSync } = require('node:child_process');
@@ -15,23 +15,17 @@ const NEWER_NODES = [22, 24];
 const deviceTests = (...names) => names.map((name) => `device/${name}.test.js`);
 const SHORT_ABUSE = deviceTests('misuse', 'shared-queues');
 const ALL_ABUSE = [...SHORT_ABUSE, ...deviceTests('lifetime', 'process-end', 'faults')];
-// Starting Node is slow in a guest, so the files that do it most run on one driver each unless --all is given.
-const SLOW_ON_RXE = deviceTests('bench-command');
-const SLOW_ON_SIW = [...deviceTests('process-end'), 'interop/examples.test.js'];
 const PROBE = deviceTests('probe');
 
 // Only Debian 12's package sources have kernel 6.1.
 const isDebian12 = existsSync('/etc/debian_version') && readFileSync('/etc/debian_version', 'utf8').startsWith('12.');
 
 module.exports = {
-  rxe: { tests: ['device', 'interop'], except: SLOW_ON_RXE, guest: [] },
-  siw: { tests: ['device', 'interop'], except: SLOW_ON_SIW, guest: ['--device', 'siw'] },
-  'rxe-rest': { tests: SLOW_ON_RXE, guest: [], runs: 'with --all' },
-  'siw-rest': { tests: SLOW_ON_SIW, guest: ['--device', 'siw'], runs: 'with --all' },
+  rxe: { tests: ['device', 'interop'], guest: [] },
+  siw: { tests: ['device', 'interop'], guest: ['--device', 'siw'] },
+  'two-hosts': { tests: ['two-hosts'] },
   vm: { tests: ['vm'] },
-  'two-hosts': { tests: ['two-hosts/sockets.test.js'] },
-  'link-faults': { tests: ['two-hosts/link-faults.test.js'], runs: 'with --all' },
-  package: { tests: ['package'] },
+  package: { tests: ['package'], online: true },
   'rxe-6.1': { tests: PROBE, guest: ['--kernel', '6.1'], runs: isDebian12 ? 'always' : 'when named' },
   'rxe-new-library': { tests: PROBE, guest: [], runs: 'with --all', environment: newLibrary },
   sanitized: { tests: SHORT_ABUSE, guest: [], environment: sanitizers },

@@ -5,7 +5,7 @@ const { once } = require('node:events');
 const { existsSync, mkdirSync, readFileSync, rmSync } = require('node:fs');
 const { join } = require('node:path');
 const { createInterface } = require('node:readline');
-const { ROOT, runScript, setup } = require('./setup');
+const { OFFLINE, ROOT, runScript, setup } = require('./setup');
 const SUITES = require('./suites');
 
 const CONCURRENT_SUITES = 2;
@@ -32,11 +32,11 @@ function chooseSuites(words) {
 }
 
 /** Node's arguments for one suite. */
-function commandOf({ tests, except = [], guest }, variables, reportFile, jestArguments) {
+function commandOf({ tests, guest }, variables, reportFile, jestArguments) {
   const jest = [
     require.resolve('jest/bin/jest'),
     ...tests.map((path) => `--testMatch=**/test/${path.endsWith('.js') ? path : `${path}/**/*.test.js`}`),
-    ...except.map((path) => `--testPathIgnorePatterns=/test/${path}`),
+
     ...['--runInBand', '--no-watchman', '--json', `--outputFile=${reportFile}`],
     // A failed test can leave a connection open, which would keep the guest running.
     ...(guest ? ['--cacheDirectory=/dev/shm/jest', '--forceExit'] : []),
@@ -45,7 +45,9 @@ function commandOf({ tests, except = [], guest }, variables, reportFile, jestArg
   if (!guest) return jest;
   // A suite's variables are for its tests, not for QEMU.
   const env = ['env', ...Object.entries(variables).map((entry) => entry.join('='))];
-  return ['dist/cli/main.js', 'vm', ...guest, '--writable', REPORTS, '--', ...env, process.execPath, ...jest];
+  // One emulated CPU does about twice the work of each of two.
+  const flags = ['--cpus', '1', ...guest, '--writable', REPORTS];
+  return ['dist/cli/main.js', 'vm', ...flags, '--', ...env, process.execPath, ...jest];
 }
 
 async function runJest(name, jestArguments, print) {
@@ -55,7 +57,7 @@ async function runJest(name, jestArguments, print) {
   const variables = { ...suite.environment?.(), RDMA_VERBS_PROFILE: name };
   const child = spawn(process.execPath, commandOf(suite, variables, reportFile, jestArguments), {
     cwd: ROOT,
-    env: { ...process.env, ...(!suite.guest && variables) },
+    env: { ...(suite.online ? process.env : OFFLINE), ...(!suite.guest && variables) },
     stdio: ['ignore', 'pipe', 'pipe'],
     signal: stopping.signal,
     timeout: SUITE_LIMIT_MINUTES * 60_000,
@@ -67,9 +69,10 @@ async function runJest(name, jestArguments, print) {
 
   const report = JSON.parse(readFileSync(reportFile, 'utf8'));
   const counts = { passed: report.numPassedTests, failed: report.numFailedTests + report.numRuntimeErrorTestSuites };
+  const failures = report.testResults.filter(({ status }) => status === 'failed').map(({ message }) => message);
   if (counts.passed + counts.failed === 0) throw new Error('No test ran.');
   if (status !== 0 && counts.failed === 0) throw new Error(`Ended with ${signal ?? `status ${status}`}.`);
-  return counts;
+  return { ...counts, failures };
 }
 
 /** A suite that could not run counts as one failure. */
@@ -100,6 +103,8 @@ runScript(async (words) => {
   };
   await Promise.all(Array.from({ length: CONCURRENT_SUITES }, work));
 
+  // Again, because they are easily lost among the suites' output.
+  for (const failure of results.flatMap(({ failures = [] }) => failures)) console.log(`\n${failure}`);
   console.log();
   for (const { name, passed, failed, seconds, problem } of results) {
     const outcome = problem ?? (failed > 0 ? `${failed} of ${passed + failed} tests failed` : `${passed} tests`);

@@ -5,7 +5,7 @@ const { mkdirSync, writeFileSync } = require('node:fs');
 const { availableParallelism, cpus } = require('node:os');
 const { join } = require('node:path');
 const { text } = require('node:stream/consumers');
-const { ROOT, runScript, setup } = require('../setup');
+const { OFFLINE, ROOT, runScript, setup } = require('../setup');
 const { buildBench, PATHS } = require('./build');
 
 const SECTION_LIMIT_SECONDS = 900;
@@ -32,7 +32,11 @@ async function rowsOf(name, clock) {
     process.execPath,
   ];
   const words = clock === 'host' ? direct : [...inGuest(GUEST_FLAGS[clock]), ...direct];
-  const child = spawn(process.execPath, words.map(String), { cwd: ROOT, stdio: ['ignore', 'pipe', 'inherit'] });
+  const child = spawn(process.execPath, words.map(String), {
+    cwd: ROOT,
+    env: OFFLINE,
+    stdio: ['ignore', 'pipe', 'inherit'],
+  });
   const [lines, [status]] = await Promise.all([text(child.stdout), once(child, 'close')]);
   if (status !== 0) throw new Error(`The section ${name} ended with status ${status}.`);
   return lines
