@@ -20,7 +20,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   rdma::exportQueuePairs(exports);
   rdma::exportTrials(exports);
   rdma::exportIdentifiers(exports);
-  rdma::exportManagement(env, exports);
+  rdma::exportManagement(exports);
   return exports;
 }
 

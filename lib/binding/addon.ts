@@ -69,7 +69,6 @@ interface Addon {
   disconnect(identifier: Handle): void;
   notifyEstablished(identifier: Handle): void;
   joinMulticast(identifier: Handle, group: Buffer): void;
-  leaveMulticast(identifier: Handle, group: Buffer): void;
 }
 
 export function addon(): Addon {

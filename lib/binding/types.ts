@@ -70,6 +70,8 @@ export interface NativeDevice<Limits> extends NativeIdentity {
   flags: bigint;
   atomics: boolean;
   onDemandPaging: boolean;
+  /** Whether polling may copy a small payload to the address in its request, which a dma-buf does not have. */
+  copiesPayloads: boolean;
 }
 
 export interface NativePort {

@@ -40,16 +40,10 @@ export class MulticastMembership extends EventResource<MulticastEvents> {
   readonly addressHandle: AddressHandle;
   /** @internal */
   readonly lifetime: Lifetime;
-  private readonly leave: () => void;
+  private readonly detach: () => void;
 
   /** @internal */
-  constructor(
-    identifier: Identifier,
-    queuePair: QueuePair<'ud'>,
-    joined: ConnectionEvent,
-    group: Buffer,
-    receives: boolean,
-  ) {
+  constructor(identifier: Identifier, queuePair: QueuePair<'ud'>, joined: ConnectionEvent, receives: boolean) {
     super();
     const { address, queuePairNumber, queueKey } = joined;
     this.lifetime = identifier.lifetime;
@@ -57,10 +51,7 @@ export class MulticastMembership extends EventResource<MulticastEvents> {
     queuePair.postAllStaged();
     if (receives) addon().attachMulticast(queuePair.lifetime.handle, address.gid, address.lid);
     queuePair.lifetime.pin();
-    this.leave = () => {
-      if (receives) addon().detachMulticast(queuePair.lifetime.handle, address.gid, address.lid);
-      addon().leaveMulticast(identifier.handle, group);
-    };
+    this.detach = () => receives && addon().detachMulticast(queuePair.lifetime.handle, address.gid, address.lid);
     identifier.keepAlive(false);
     identifier.onClosed = (reason) => {
       this.addressHandle.close();
@@ -76,7 +67,7 @@ export class MulticastMembership extends EventResource<MulticastEvents> {
 
   private end(reason: Error | undefined): void {
     if (this.closed) return;
-    this.leave();
+    this.detach();
     this.lifetime.close(reason);
   }
 }
@@ -116,6 +107,6 @@ export async function joinMulticast(options: MulticastOptions): Promise<Multicas
 
     const event = await attempt.wait(identifier.next());
     if (event.type !== EventType.MulticastJoined) throw joinError(event);
-    return new MulticastMembership(identifier, queuePair, event, encoded, receives);
+    return new MulticastMembership(identifier, queuePair, event, receives);
   });
 }

@@ -15,13 +15,17 @@ import type { QueuePairType } from './queue-pair-options';
 import type { RemoteMemory } from './remote-memory';
 import { postStagedReceives } from './scheduler';
 import { ATOMIC_BYTES, type SendQueue } from './send-queue';
-import type { WorkQueue } from './work-queue';
-
-const NO_MEMORY: LocalMemory = [];
+import { NO_MEMORY, type WorkQueue } from './work-queue';
 
 function begin(queue: WorkQueue, id: number): void {
   if (!queue.hasRoom) throw queue.noRoomError();
   if (typeof id !== 'number' || id >>> 0 !== id) integer('id', id, 0, MAX_UINT32);
+}
+
+function beginAtomic(queue: WorkQueue, id: number, region: MemoryRegion, offset: number): void {
+  begin(queue, id);
+  queue.range(region, offset, ATOMIC_BYTES);
+  queue.sink();
 }
 
 function gather(queue: WorkQueue, region: MemoryRegion, offset: number, length: number, options?: Segments): number {
@@ -187,8 +191,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     options?: RequestOptions & Signaling,
   ): void {
     const queue = this.sends;
-    begin(queue, id);
-    queue.range(region, offset, ATOMIC_BYTES);
+    beginAtomic(queue, id, region, offset);
     queue.commit(queue.fetchAdd(remote, remoteOffset, addend, options) | signalingOf(options), id);
   }
 
@@ -205,8 +208,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     options?: RequestOptions & Signaling,
   ): void {
     const queue = this.sends;
-    begin(queue, id);
-    queue.range(region, offset, ATOMIC_BYTES);
+    beginAtomic(queue, id, region, offset);
     queue.commit(queue.compareSwap(remote, remoteOffset, expected, desired, options) | signalingOf(options), id);
   }
 

@@ -39,7 +39,7 @@ export interface FeatureReport {
   readonly reason: string;
 }
 
-export type Advertised = Pick<NativeDevice<unknown>, 'flags' | 'atomics' | 'onDemandPaging'>;
+export type Advertised = Pick<NativeDevice<unknown>, 'flags' | 'atomics' | 'onDemandPaging' | 'copiesPayloads'>;
 type Check = (device: Device, advertised: Advertised) => FeatureReport;
 
 /** The values of ibv_qp_type. */

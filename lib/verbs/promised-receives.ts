@@ -5,9 +5,7 @@ import { type LocalMemory, type MemoryRegion, RegionSlice } from './memory-regio
 import type { Abortable } from './operation-options';
 import { PromiseQueue } from './promise-queue';
 import type { AnyQueuePair } from './queue-pair';
-import type { WorkQueue } from './work-queue';
-
-const NO_MEMORY: LocalMemory = [];
+import { NO_MEMORY, type WorkQueue } from './work-queue';
 
 /** The promises of a receive queue. Each has its own completion, and on a shared queue they come in any order. */
 export class PromisedReceives extends PromiseQueue<WorkQueue> {

@@ -80,7 +80,7 @@ export class SendQueue extends PlainSendQueue {
       integer('the number of segments in a read', count, 1, this.domain.device.limits.maxReadSegments);
     }
     this.remote(remote, remoteOffset, length);
-    return (this.localControl & ~Control.Inline) | fenceOf(options) | Operation.Read;
+    return this.sink() | fenceOf(options) | Operation.Read;
   }
 
   fetchAdd(remote: RemoteMemory, remoteOffset: number, addend: bigint, options: RequestOptions | undefined): number {

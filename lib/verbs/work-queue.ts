@@ -2,11 +2,13 @@ import { Control, Descriptor, Operation, QueueHeader, Segment } from '../binding
 import type { QueueShape } from '../binding/types';
 import { closedError, RdmaError, stateError } from '../errors';
 import { integer, MAX_UINT32, rangeError, typeError } from '../validate';
+import { unsupportedError } from './feature-support';
 import { type LocalMemory, MemoryRegion, RegionSlice } from './memory-region';
 import type { ProtectionDomain } from './protection-domain';
 
 /** The longest message that InfiniBand allows. */
 export const MAX_MESSAGE_BYTES = 2 ** 31;
+export const NO_MEMORY: LocalMemory = [];
 
 /** Every index of a ring fits this. Masking with it tells the compiler so, which spares an overflow check per word. */
 const enum Ring {
@@ -222,9 +224,20 @@ export class WorkQueue {
     integer('length', length, 0, Math.min(region.length - integer('offset', offset, 0, region.length), maxLength));
   }
 
+  /** The control bits of a request that fills the segments just written. */
+  sink(): number {
+    if (!(this.localControl & Control.Inline) && this.domain.device.support.advertised.copiesPayloads) {
+      throw unsupportedError(
+        'dmabuf',
+        `${this.domain.device.name} copies small payloads with the processor, which cannot reach a dma-buf. Start the process with MLX5_SCATTER_TO_CQE=0.`,
+      );
+    }
+    return this.localControl & ~Control.Inline;
+  }
+
   /** The control word of a receive into the segments just written. */
   receive(): number {
-    return (this.localControl & ~Control.Inline) | Operation.Receive;
+    return this.sink() | Operation.Receive;
   }
 
   commit(control: number, id: number): void {

@@ -20,6 +20,7 @@ class Address {
   }
 
   sockaddr* get() { return given_ ? reinterpret_cast<sockaddr*>(&storage_) : nullptr; }
+  const sockaddr_storage& storage() const { return storage_; }
 
  private:
   bool given_;
@@ -132,31 +133,30 @@ void connect(Call call) {
   identifierFrom(call).connect(parameters, std::move(privateData));
 }
 
-void establish(Call call) { checkErrno("rdma_establish", rdma_establish(identifierFrom(call).boundVerbs())); }
+void establish(Call call) {
+  checkErrno("rdma_establish", rdma_establish(identifierFrom(call).routedVerbs("rdma_establish")));
+}
 
 void accept(Call call) {
   const std::vector<uint8_t> privateData = privateDataFrom(call[2]);
   rdma_conn_param parameters = parametersFrom(call[1], privateData);
-  checkErrno("rdma_accept", rdma_accept(identifierFrom(call).boundVerbs(), &parameters));
+  checkErrno("rdma_accept", rdma_accept(identifierFrom(call).routedVerbs("rdma_accept"), &parameters));
 }
 
 void reject(Call call) {
   const std::vector<uint8_t> privateData = privateDataFrom(call[1]);
-  checkErrno("rdma_reject", rdma_reject(identifierFrom(call).boundVerbs(), privateData.data(), privateData.size()));
+  checkErrno("rdma_reject",
+             rdma_reject(identifierFrom(call).routedVerbs("rdma_reject"), privateData.data(), privateData.size()));
 }
 
-void disconnect(Call call) { checkErrno("rdma_disconnect", rdma_disconnect(identifierFrom(call).boundVerbs())); }
+void disconnect(Call call) {
+  checkErrno("rdma_disconnect", rdma_disconnect(identifierFrom(call).routedVerbs("rdma_disconnect")));
+}
 
 // Fails harmlessly if the connection is established already.
 void notifyEstablished(Call call) { rdma_notify(identifierFrom(call).boundVerbs(), IBV_EVENT_COMM_EST); }
 
-void joinMulticast(Call call) {
-  checkErrno("rdma_join_multicast",
-             rdma_join_multicast(identifierFrom(call).boundVerbs(), Address(call[1]).get(), nullptr));
-}
-
-// librdmacm frees its record of a membership only here.
-void leaveMulticast(Call call) { rdma_leave_multicast(identifierFrom(call).boundVerbs(), Address(call[1]).get()); }
+void joinMulticast(Call call) { identifierFrom(call).join(Address(call[1]).storage()); }
 
 }  // namespace
 
@@ -178,7 +178,6 @@ void exportIdentifiers(Napi::Object exports) {
   define(exports, "disconnect", disconnect);
   define(exports, "notifyEstablished", notifyEstablished);
   define(exports, "joinMulticast", joinMulticast);
-  define(exports, "leaveMulticast", leaveMulticast);
 }
 
 }  // namespace rdma

@@ -1,5 +1,7 @@
 #include "cm/identifier.h"
 
+#include "cm/stranded.h"
+
 namespace rdma {
 namespace {
 
@@ -24,11 +26,29 @@ Identifier::Identifier(Environment& environment, rdma_cm_id* created)
       shared_(std::make_shared<Shared>(created)) {
   shared_->channel = channel_.verbs();
   channel_.identifiers[created] = this;
+  releaseStranded();
+}
+
+Identifier::Shared::~Shared() {
+  // librdmacm frees its record of a membership only here.
+  if (group) rdma_leave_multicast(id, reinterpret_cast<sockaddr*>(&*group));
+  destroyIdentifier(id, channel);
 }
 
 rdma_cm_id* Identifier::boundVerbs() const {
   if (verbs()->verbs == nullptr) throw SystemError("rdma_resolve_addr", ENODEV);
   return verbs();
+}
+
+rdma_cm_id* Identifier::routedVerbs(const char* syscall) const {
+  if (isStranded(boundVerbs())) throw SystemError(syscall, ENETUNREACH);
+  return verbs();
+}
+
+void Identifier::join(const sockaddr_storage& group) {
+  sockaddr_storage address = group;
+  checkErrno("rdma_join_multicast", rdma_join_multicast(boundVerbs(), reinterpret_cast<sockaddr*>(&address), nullptr));
+  shared_->group = group;
 }
 
 void Identifier::attach(QueuePair& queuePair) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <functional>
+#include <optional>
 
 #include "cm/event-channel.h"
 #include "support/resource.h"
@@ -22,11 +23,14 @@ class Identifier final : public Resource {
   rdma_cm_id* verbs() const { return shared_->id; }
   // Throws unless the identifier has a device: librdmacm would dereference a null pointer.
   rdma_cm_id* boundVerbs() const;
+  // The same, for a call that sends the peer a message.
+  rdma_cm_id* routedVerbs(const char* syscall) const;
 
   void attach(QueuePair& queuePair);
   void keepAlive(bool alive);
   void observe(rdma_cm_event_type event);
 
+  void join(const sockaddr_storage& group);
   void resolveRoute(int timeout);
   void connect(rdma_conn_param parameters, std::vector<uint8_t> privateData);
 
@@ -34,13 +38,14 @@ class Identifier final : public Resource {
   // What a background thread may be left with.
   struct Shared {
     explicit Shared(rdma_cm_id* id) : id(id) {}
-    ~Shared() { rdma_destroy_id(id); }
+    ~Shared();
     Shared(const Shared&) = delete;
     Shared& operator=(const Shared&) = delete;
 
     rdma_cm_id* const id;
     Handle<rdma_event_channel> channel;
     Handle<ibv_qp> queuePair;
+    std::optional<sockaddr_storage> group;
     std::atomic<bool> cancelled = false;
   };
 

@@ -5,6 +5,6 @@
 namespace rdma {
 
 // Adds the functions that lib/binding/management.ts declares.
-void exportManagement(Napi::Env env, Napi::Object exports);
+void exportManagement(Napi::Object exports);
 
 }  // namespace rdma

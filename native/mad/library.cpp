@@ -10,13 +10,13 @@ namespace {
 template <typename Function>
 void resolve(void* handle, const char* name, Function& function) {
   function = reinterpret_cast<Function>(dlsym(handle, name));
-  if (function == nullptr) throw CallError("dlopen", ENOSYS);
+  if (function == nullptr) throw SystemError("dlopen", ENOSYS);
 }
 
 Library load() {
   // Never unloaded: ports stay open for the life of the process.
   void* handle = dlopen("libibumad.so.3", RTLD_NOW | RTLD_LOCAL);
-  if (handle == nullptr) throw CallError("dlopen", ENOENT);
+  if (handle == nullptr) throw SystemError("dlopen", ENOENT);
   Library functions{};
   resolve(handle, "umad_get_port", functions.getPort);
   resolve(handle, "umad_release_port", functions.releasePort);

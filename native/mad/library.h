@@ -2,18 +2,9 @@
 
 #include <infiniband/umad.h>
 
-#include <exception>
+#include "support/system-error.h"
 
 namespace rdma::mad {
-
-// A failed call, with its positive error number. Carries no JavaScript state, so any thread may throw it.
-struct CallError : std::exception {
-  CallError(const char* syscall, int number) : syscall(syscall), number(number) {}
-  const char* what() const noexcept override { return syscall; }
-
-  const char* syscall;
-  int number;
-};
 
 // The part of libibumad in use. It is loaded on first use, because many containers lack it.
 struct Library {
@@ -31,7 +22,7 @@ struct Library {
   decltype(&umad_recv) receive;
 };
 
-// Throws a CallError for "dlopen" where libibumad is not installed.
+// Throws a SystemError for "dlopen" where libibumad is not installed.
 const Library& library();
 
 }  // namespace rdma::mad

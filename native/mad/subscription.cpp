@@ -53,7 +53,7 @@ void Subscription::close() {
 }
 
 void Subscription::send(const Envelope& envelope, const Datagram& datagram) {
-  if (!port_) throw CallError("umad_send", EBADF);
+  if (!port_) throw SystemError("umad_send", EBADF);
   port_->send(envelope, datagram);
 }
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "mad/shared_port.h"
+#include "mad/shared-port.h"
 
 namespace rdma::mad {
 

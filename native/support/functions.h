@@ -3,6 +3,7 @@
 #include <napi.h>
 
 #include <cstdint>
+#include <system_error>
 #include <type_traits>
 
 #include "support/system-error.h"
@@ -33,6 +34,8 @@ void define(Napi::Object exports, const char* name, Result (*function)(Call)) {
       throw toError(call.Env(), failure);
     } catch (const std::bad_alloc&) {
       throw toError(call.Env(), SystemError(name, ENOMEM));
+    } catch (const std::system_error& failure) {
+      throw toError(call.Env(), SystemError(name, failure.code().value()));
     }
   };
   exports.Set(name, Napi::Function::New(exports.Env(), guarded, name));

@@ -33,6 +33,7 @@ void CompletionQueue::release() {
   (*ring_)[CompletionHeader::kCount] = 0;
   ring_.reset();
   backlog_.clear();
+  taken_ = std::vector<ibv_wc>();
 }
 
 // Takes completions from the device into `taken_`.

@@ -36,12 +36,7 @@ uint64_t subjectOf(const ibv_async_event& event) {
 // Soft-iWARP's provider takes a queue at mapping offset 0x90000 for a failure. The kernel then offers that offset
 // again, so once a context has a few dozen queues it can never make another. A first queue that spans it prevents this.
 Handle<ibv_cq> spacerFor(const Handle<ibv_context>& context) {
-  constexpr uint32_t kSoftIwarpVendor = 0x626d74;
   constexpr int kEntries = 32768;
-  ibv_device_attr device{};
-  if (context->device->transport_type != IBV_TRANSPORT_IWARP) return nullptr;
-  checkReturned("ibv_query_device", ibv_query_device(context.get(), &device));
-  if (device.vendor_id != kSoftIwarpVendor) return nullptr;
   return own("ibv_create_cq", ibv_create_cq(context.get(), kEntries, nullptr, nullptr, 0), ibv_destroy_cq, context);
 }
 
@@ -68,10 +63,11 @@ std::shared_ptr<Context> Context::open(Environment& environment, const std::stri
 Context::Context(Environment& environment, Handle<ibv_context> verbs)
     : environment_(environment),
       verbs_(std::move(verbs)),
-      spacer_(spacerFor(verbs_)),
+      vendor_(vendorOf(verbs_.get())),
+      spacer_(vendor_ == Vendor::kSoftIwarp ? spacerFor(verbs_) : nullptr),
       poller_(environment.loop(), verbs_->async_fd, [this] { forwardEvent(); }) {}
 
-uint64_t Context::forwardEvent() {
+void Context::forwardEvent() {
   ibv_async_event event{};
   uint64_t subject = 0;
   if (ibv_get_async_event(verbs_.get(), &event) == 0) {
@@ -79,7 +75,7 @@ uint64_t Context::forwardEvent() {
     // Destroying an object waits for its events to be acknowledged.
     ibv_ack_async_event(&event);
   } else if (errno == EAGAIN || errno == EINTR) {
-    return 0;
+    return;
   } else {
     poller_.stop();
     event.event_type = IBV_EVENT_DEVICE_FATAL;
@@ -90,14 +86,15 @@ uint64_t Context::forwardEvent() {
   for (const uint64_t id : subject == 0 ? devices : std::set{subject}) {
     environment_.mailbox()->send({id, Notice::kDeviceEvent, event.event_type, port});
   }
-  return event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED ? subject : 0;
+  if (event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED && environment_.find(subject)) doneReceiving_.insert(subject);
 }
 
 void Context::awaitLastReceive(uint64_t queuePair) {
   constexpr uint64_t kLimitNanoseconds = 10'000'000;
   pollfd events{verbs_->async_fd, POLLIN, 0};
-  for (const uint64_t deadline = uv_hrtime() + kLimitNanoseconds; !lost_ && uv_hrtime() < deadline;) {
-    if (poll(&events, 1, 1) > 0 && forwardEvent() == queuePair) return;
+  const uint64_t deadline = uv_hrtime() + kLimitNanoseconds;
+  while (doneReceiving_.count(queuePair) == 0 && !lost_ && uv_hrtime() < deadline) {
+    if (poll(&events, 1, 1) > 0) forwardEvent();
   }
 }
 

@@ -9,6 +9,7 @@
 #include "support/environment.h"
 #include "support/poller.h"
 #include "verbs/handle.h"
+#include "verbs/vendor.h"
 
 namespace rdma {
 
@@ -24,22 +25,27 @@ class Context {
   Context(Environment& environment, Handle<ibv_context> verbs);
 
   const Handle<ibv_context>& verbs() const { return verbs_; }
+  Vendor vendor() const { return vendor_; }
 
   // Waits, for a few milliseconds at most, until a failed queue pair is done with its shared receive queue.
   void awaitLastReceive(uint64_t queuePair);
+  // For a queue pair that is reset or gone.
+  void forgetLastReceive(uint64_t queuePair) { doneReceiving_.erase(queuePair); }
 
   // The ids of the resources that hear of port and device events.
   std::set<uint64_t> devices;
 
  private:
-  // Returns the queue pair whose last receive it announced, if it did.
-  uint64_t forwardEvent();
+  void forwardEvent();
 
   Environment& environment_;
   Handle<ibv_context> verbs_;
+  const Vendor vendor_;
   Handle<ibv_cq> spacer_;
   Poller poller_;
   bool lost_ = false;
+  // The device says this of a queue pair only once, perhaps before anyone waits for it.
+  std::set<uint64_t> doneReceiving_;
 };
 
 }  // namespace rdma

@@ -4,6 +4,8 @@
 #include <net/if.h>
 
 #include <array>
+#include <cstdlib>
+#include <string_view>
 
 #include "verbs/exports.h"
 
@@ -31,6 +33,16 @@ Napi::Object openDevice(Call call) {
 }
 
 ibv_context* contextFrom(Call call) { return Resource::from<Device>(call[0]).verbs().get(); }
+
+// mlx5 delivers a small payload inside its completion, and polling then copies it to the address in the request.
+bool copiesPayloads(const ibv_device_attr& device) {
+  // Read once, since the provider reads it as each queue pair is made.
+  static const bool turnedOff = [] {
+    const char* setting = getenv("MLX5_SCATTER_TO_CQE");
+    return setting != nullptr && std::string_view(setting) == "0";
+  }();
+  return static_cast<Vendor>(device.vendor_id) == Vendor::kMellanox && !turnedOff;
+}
 
 Napi::Object queryDevice(Call call) {
   ibv_device_attr_ex extended{};
@@ -65,6 +77,7 @@ Napi::Object queryDevice(Call call) {
   result["portCount"] = device.phys_port_cnt;
   result["flags"] = Napi::BigInt::New(env, extended.device_cap_flags_ex | device.device_cap_flags);
   result["atomics"] = device.atomic_cap != IBV_ATOMIC_NONE;
+  result["copiesPayloads"] = copiesPayloads(device);
   result["onDemandPaging"] = (extended.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
   return result;
 }

@@ -63,11 +63,11 @@ Napi::Object QueuePair::start() {
   return handle;
 }
 
-void QueuePair::enter(ibv_qp_state state) {
+bool QueuePair::enter(ibv_qp_state state) {
   ibv_qp_attr attributes{};
   attributes.qp_state = state;
   // This fails only when there is nothing to stop: in the reset state, or with the device gone.
-  ibv_modify_qp(verbs_.get(), &attributes, IBV_QP_STATE);
+  return ibv_modify_qp(verbs_.get(), &attributes, IBV_QP_STATE) == 0;
 }
 
 void QueuePair::setHealth(uint32_t health) {
@@ -77,11 +77,9 @@ void QueuePair::setHealth(uint32_t health) {
 }
 
 void QueuePair::stop(bool reset) {
-  if (!failed_) {
-    enter(IBV_QPS_ERR);
-    // A receive that it has taken from a shared queue is flushed in the device's own time, and a reset would lose it.
-    if (shared_ != nullptr && !iwarp_) context_.awaitLastReceive(id());
-  }
+  const bool stopped = !failed_ && enter(IBV_QPS_ERR);
+  // A receive that it has taken from a shared queue is flushed in the device's own time, and a reset would lose it.
+  if (stopped && shared_ != nullptr && !iwarp_) context_.awaitLastReceive(id());
   completions_.drain();
   // A device flushes late, or never; only a reset says that it is done with the memory. On iWARP the error state
   // cannot be left, and entering it ends the connection and flushes at once.
@@ -110,6 +108,7 @@ void QueuePair::modify(ibv_qp_attr attributes, int mask) {
   if (resets) {
     completions_.drain();
     completions_.pardon(verbs_->qp_num);
+    context_.forgetLastReceive(id());
     setHealth(Health::kGood);
   }
 }
@@ -144,6 +143,7 @@ void QueuePair::release() {
   completions_.extract(nullptr);
   if (shared_ != nullptr) shared_->detach(completions_);
   completions_.pardon(number);
+  context_.forgetLastReceive(id());
 }
 
 namespace {

@@ -35,7 +35,7 @@ class QueuePair final : public Resource {
 
  private:
   void release() override;
-  void enter(ibv_qp_state state);
+  bool enter(ibv_qp_state state);
   void stop(bool reset);
   void setHealth(uint32_t health);
 

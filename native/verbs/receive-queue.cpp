@@ -21,7 +21,7 @@ constexpr auto isReceive = [](uint32_t control, uint32_t) {
 }  // namespace
 
 ReceiveQueue::ReceiveQueue(ProtectionDomain& domain, QueuePair* queuePair, const Shape& shape, bool datagram)
-    : WorkQueue(domain, queuePair, shape), iwarp_(domain.isIwarp()), work_(depth_) {
+    : WorkQueue(domain, queuePair, shape), softIwarp_(domain.context().vendor() == Vendor::kSoftIwarp), work_(depth_) {
   if (datagram && depth_ > 0) {
     headers_ = std::make_unique<Pages>((size_t{mask_} + 1) * kHeaderBytes);
     headerRegion_ = registerMemory(domain.verbs(), headers_->data(), headers_->length(), IBV_ACCESS_LOCAL_WRITE);
@@ -32,7 +32,7 @@ ReceiveQueue::ReceiveQueue(ProtectionDomain& domain, QueuePair* queuePair, const
 
 void ReceiveQueue::close() {
   WorkQueue::close();
-  headerRegion_.reset();
+  headerRegion_.end();
   headers_.reset();
   work_ = std::vector<ibv_recv_wr>();
   lists_ = std::vector<ibv_sge>();
@@ -42,7 +42,7 @@ bool ReceiveQueue::build(uint32_t sequence, const uint32_t* descriptor, ibv_recv
   int hidden = 0;
   if (headers_) {
     const uint8_t* header = headers_->data() + size_t{sequence & mask_} * kHeaderBytes;
-    work.sg_list[hidden++] = {reinterpret_cast<uintptr_t>(header), kHeaderBytes, headerRegion_->lkey};
+    work.sg_list[hidden++] = {reinterpret_cast<uintptr_t>(header), kHeaderBytes, headerRegion_.get()->lkey};
   }
   int count = 1;
   auto keepRange = [&](const uint32_t*, uint32_t, const ibv_sge& range) { work.sg_list[hidden] = range; };
@@ -61,7 +61,7 @@ bool ReceiveQueue::build(uint32_t sequence, const uint32_t* descriptor, ibv_recv
   work.next = &work + 1;
   work.num_sge = hidden + count;
   // Soft-iWARP refuses a receive without segments.
-  if (iwarp_ && work.num_sge == 0) work.sg_list[work.num_sge++] = {};
+  if (softIwarp_ && work.num_sge == 0) work.sg_list[work.num_sge++] = {};
   return true;
 }
 

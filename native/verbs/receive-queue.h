@@ -23,10 +23,10 @@ class ReceiveQueue final : public WorkQueue {
   bool build(uint32_t sequence, const uint32_t* descriptor, ibv_recv_wr& work);
   void describeReceive(const ibv_wc& completion, uint32_t index, uint32_t* record) override;
 
-  const bool iwarp_;
+  const bool softIwarp_;
   ibv_srq* shared_ = nullptr;
   std::unique_ptr<Pages> headers_;
-  Handle<ibv_mr> headerRegion_;
+  Pinning headerRegion_;
   std::vector<ibv_recv_wr> work_;
   std::vector<ibv_sge> lists_;
 };

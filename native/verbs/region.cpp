@@ -7,9 +7,19 @@
 
 namespace rdma {
 
-Handle<ibv_mr> registerMemory(const Handle<ibv_pd>& domain, void* start, size_t length, unsigned access) {
+Pinning registerMemory(const Handle<ibv_pd>& domain, void* start, size_t length, unsigned access) {
   ibv_mr* region = ibv_reg_mr_iova2(domain.get(), start, length, reinterpret_cast<uintptr_t>(start), access);
-  return own("ibv_reg_mr", region, ibv_dereg_mr, domain);
+  return {"ibv_reg_mr", region, domain};
+}
+
+void Region::destroy() {
+  if (!verbs_.end()) {
+    // Its key still works, so the memory must never be used for anything else.
+    static_cast<void>(std::make_unique<Memory>(std::move(memory_)).release());
+    return;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
+  }
+  memory_.pages.reset();
+  memory_.buffer.Reset();
 }
 
 bool Region::isDetached() const {
@@ -66,7 +76,7 @@ class Registration {
     return handle;
   }
 
-  static Napi::Object openRegion(ProtectionDomain& domain, Handle<ibv_mr> verbs, Region::Memory memory) {
+  static Napi::Object openRegion(ProtectionDomain& domain, Pinning verbs, Region::Memory memory) {
     Region& region = Resource::open<Region>(domain, std::move(verbs), std::move(memory));
     Napi::Object handle = region.exposeWithTicket();
     handle["address"] = Napi::BigInt::New(handle.Env(), region.address());
@@ -80,7 +90,7 @@ class Registration {
   unsigned access_;
   void* start_ = nullptr;
   Region::Memory memory_;
-  Handle<ibv_mr> verbs_;
+  Pinning verbs_;
 };
 
 class RegistrationWorker final : public Napi::AsyncWorker {
@@ -135,8 +145,7 @@ Napi::Object createDmabufRegion(Call call) {
   memory.length = integerOf<uint64_t>(call[3]);
   ibv_mr* region = ibv_reg_dmabuf_mr(domain.verbs().get(), memory.address, memory.length, memory.address,
                                      integerOf<int>(call[1]), integerOf<int>(call[4]));
-  auto verbs = own("ibv_reg_dmabuf_mr", region, ibv_dereg_mr, domain.verbs());
-  return Registration::openRegion(domain, std::move(verbs), std::move(memory));
+  return Registration::openRegion(domain, {"ibv_reg_dmabuf_mr", region, domain.verbs()}, std::move(memory));
 }
 
 // Takes a region, an offset, a length and whether the device will write.

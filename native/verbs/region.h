@@ -5,6 +5,30 @@
 
 namespace rdma {
 
+// Owns an ibv_mr, and keeps its domain alive.
+class Pinning {
+ public:
+  Pinning() = default;
+  Pinning(const char* syscall, ibv_mr* created, Handle<ibv_pd> domain)
+      : domain_(std::move(domain)), verbs_(checkPointer(syscall, created)) {}
+
+  ibv_mr* get() const { return verbs_.get(); }
+  // Returns whether the device has let go of the memory. EIO means that the device itself is gone.
+  bool end() {
+    const int result = verbs_ ? ibv_dereg_mr(verbs_.release()) : 0;
+    domain_.reset();
+    return result == 0 || result == EIO;
+  }
+
+ private:
+  struct Deregister {
+    void operator()(ibv_mr* region) const { ibv_dereg_mr(region); }
+  };
+
+  Handle<ibv_pd> domain_;
+  std::unique_ptr<ibv_mr, Deregister> verbs_;
+};
+
 class Region final : public Held {
  public:
   static constexpr Kind kKind = Kind::kRegion;
@@ -18,8 +42,8 @@ class Region final : public Held {
     uint64_t length = 0;
   };
 
-  Region(ProtectionDomain& domain, Handle<ibv_mr> verbs, Memory memory)
-      : Held(domain, kKind), memory_(std::move(memory)), verbs_(std::move(verbs)), key_(verbs_->lkey) {}
+  Region(ProtectionDomain& domain, Pinning verbs, Memory memory)
+      : Held(domain, kKind), memory_(std::move(memory)), verbs_(std::move(verbs)), key_(verbs_.get()->lkey) {}
 
   ibv_mr* verbs() const { return verbs_.get(); }
   uint32_t localKey() const { return key_; }
@@ -31,17 +55,13 @@ class Region final : public Held {
   bool isDetached() const;
 
  private:
-  void destroy() override {
-    verbs_.reset();
-    memory_.pages.reset();
-    memory_.buffer.Reset();
-  }
+  void destroy() override;
 
   Memory memory_;
-  Handle<ibv_mr> verbs_;
+  Pinning verbs_;
   uint32_t key_;
 };
 
-Handle<ibv_mr> registerMemory(const Handle<ibv_pd>& domain, void* start, size_t length, unsigned access);
+Pinning registerMemory(const Handle<ibv_pd>& domain, void* start, size_t length, unsigned access);
 
 }  // namespace rdma

@@ -39,7 +39,9 @@ bool needsOwnCall(uint8_t operation) { return operation >= Operation::kAtomicWri
 
 SendQueue::SendQueue(ProtectionDomain& domain, QueuePair& queuePair, const Shape& shape)
     : WorkQueue(domain, &queuePair, shape),
-      iwarp_(domain.isIwarp()),
+      softIwarp_(domain.context().vendor() == Vendor::kSoftIwarp),
+      // EFA refuses unsignaled requests.
+      signalLimit_(domain.context().vendor() == Vendor::kAmazon ? 1 : depth_),
       work_(depth_),
       lists_(size_t{depth_} * segments_) {
   for (size_t index = 0; index < depth_; index++) work_[index].sg_list = &lists_[index * segments_];
@@ -54,11 +56,11 @@ void SendQueue::close() {
 [[gnu::always_inline]] inline unsigned SendQueue::flagsFor(uint32_t sequence, uint32_t control) {
   unsigned flags = (control >> Control::kFlagShift) & kSendFlags;
   // Slots are freed only by a later completion, so a queue full of unsignaled requests would never move again.
-  if ((flags & IBV_SEND_SIGNALED) != 0 || ++unsignaled_ >= depth_) {
+  if ((flags & IBV_SEND_SIGNALED) != 0 || ++unsignaled_ >= signalLimit_) {
     flags |= IBV_SEND_SIGNALED;
     unsignaled_ = 0;
   }
-  if (!iwarp_) return flags;
+  if (!softIwarp_) return flags;
 
   // Soft-iWARP completes a send or write ahead of earlier reads unless it is fenced, and fails a fenced read.
   const bool read = (control & Control::kOperationMask) == Operation::kRead;
@@ -94,7 +96,7 @@ bool SendQueue::address(uint32_t sequence, Request& request, const uint32_t* des
       work.opcode = IBV_WR_RDMA_READ;
       work.wr.rdma = {remoteAddressOf(descriptor), descriptor[Descriptor::kRemoteKey]};
       // Soft-iWARP wants a segment even for no bytes.
-      if (iwarp_ && work.num_sge == 0) work.sg_list[work.num_sge++] = {};
+      if (softIwarp_ && work.num_sge == 0) work.sg_list[work.num_sge++] = {};
       break;
     case Operation::kSend:
       work.opcode = immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;

@@ -53,7 +53,9 @@ int ibv_close_device(struct ibv_context* context) {
 
 int ibv_query_device(struct ibv_context* context, struct ibv_device_attr* attributes) {
   (void)context;
+  const char* vendor = getenv("STAND_IN_VENDOR");
   *attributes = (struct ibv_device_attr){
+      .vendor_id = vendor != NULL ? strtoul(vendor, NULL, 0) : 0,
       .max_mr_size = UINT64_MAX,
       .max_qp = kMaxQueuePairs,
       .max_qp_wr = 1 << 14,
@@ -138,7 +140,15 @@ struct ibv_mr* ibv_reg_mr(struct ibv_pd* domain, void* start, size_t length, int
   return ibv_reg_mr_iova2(domain, start, length, (uintptr_t)start, access);
 }
 
+// Like a real one, it has no address that the processor could use.
+struct ibv_mr* ibv_reg_dmabuf_mr(struct ibv_pd* domain, uint64_t offset, size_t length, uint64_t address,
+                                 int descriptor, int access) {
+  (void)offset, (void)descriptor;
+  return ibv_reg_mr_iova2(domain, NULL, length, address, access);
+}
+
 int ibv_dereg_mr(struct ibv_mr* verbs) {
+  if (getenv("STAND_IN_BUSY") != NULL && unsetenv("STAND_IN_BUSY") == 0) return EBUSY;
   struct Region* region = (struct Region*)verbs;
   *region->link = region->next;
   if (region->next != NULL) region->next->link = region->link;

@@ -3,6 +3,11 @@
 
 #include "stand-in.h"
 
+static void* refuse(int error) {
+  errno = error;
+  return NULL;
+}
+
 static uint32_t maskFor(uint32_t depth) {
   uint32_t capacity = 1;
   while (capacity < depth) capacity *= 2;
@@ -11,6 +16,7 @@ static uint32_t maskFor(uint32_t depth) {
 
 struct ibv_cq* ibv_create_cq(struct ibv_context* context, int depth, void* owner, struct ibv_comp_channel* channel,
                              int vector) {
+  if (getenv("STAND_IN_EXHAUSTED") != NULL) return refuse(ENOMEM);
   (void)vector;
   const uint32_t mask = maskFor(depth);
   struct CompletionQueue* queue = calloc(1, sizeof *queue + (mask + 1) * sizeof(struct Completion));
@@ -35,12 +41,8 @@ int ibv_destroy_cq(struct ibv_cq* queue) {
   return 0;
 }
 
-static struct ibv_qp* refuse(int error) {
-  errno = error;
-  return NULL;
-}
-
 struct ibv_qp* ibv_create_qp(struct ibv_pd* domain, struct ibv_qp_init_attr* creation) {
+  if (getenv("STAND_IN_EXHAUSTED") != NULL) return refuse(ENOMEM);
   if (creation->qp_type != IBV_QPT_RC) return refuse(EOPNOTSUPP);
   if (creation->cap.max_inline_data > kMaxInlineBytes) return refuse(EINVAL);
   struct Context* context = (struct Context*)domain->context;

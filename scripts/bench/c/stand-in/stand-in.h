@@ -4,11 +4,14 @@
 //
 //   STAND_IN_STRICT      Move and check data, and be as unforgiving as real cards are: see strict.c.
 //   STAND_IN_INFINIBAND  Pose as a LID-routed InfiniBand port. The value is its P_Key table, as in "0xffff,0x0010".
+//   STAND_IN_VENDOR      The vendor ID to report.
+//   STAND_IN_EXHAUSTED   While this is set, creating a queue fails as it does at the locked-memory limit.
 //
 // These are read as the program runs, and removed once they have had their effect:
 //
 //   STAND_IN_REFUSE  "INDEX STYLE": a strict post stops at this place in its list. STYLE is errno, negative or zero.
 //   STAND_IN_EVENT   An ibv_event_type, which the next ibv_query_port raises.
+//   STAND_IN_BUSY    The next ibv_dereg_mr fails, and leaves the key working.
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -1,4 +1,4 @@
-#include "mad/shared_port.h"
+#include "mad/shared-port.h"
 
 #include <fcntl.h>
 
@@ -47,7 +47,7 @@ SharedPort::Descriptor::Descriptor(const std::string& device, int port) {
   const Library& umad = library();
   errno = 0;
   number = umad.openPort(device.c_str(), port);
-  if (number < 0) throw CallError("umad_open_port", errorOf(number));
+  if (number < 0) throw SystemError("umad_open_port", errorOf(number));
   // libibumad opens it without O_CLOEXEC. A simulated descriptor refuses this, and is not inherited anyway.
   fcntl(number, F_SETFD, FD_CLOEXEC);
 }
@@ -96,12 +96,12 @@ int SharedPort::agentFor(const Envelope& envelope) {
   errno = 0;
   // With no methods and no multi-packet transfers, the agent gets only single replies to its own requests.
   const int agent = library().registerAgent(descriptor_.number, key.first, key.second, 0, nullptr);
-  if (agent < 0) throw CallError("umad_register", errorOf(agent));
+  if (agent < 0) throw SystemError("umad_register", errorOf(agent));
   return agents_[key] = agent;
 }
 
 void SharedPort::send(const Envelope& envelope, const Datagram& datagram) {
-  if (failure_ != 0) throw CallError("umad_recv", failure_);
+  if (failure_ != 0) throw SystemError("umad_recv", failure_);
   const Library& umad = library();
   const int agent = agentFor(envelope);
   Packet packet;
@@ -111,7 +111,7 @@ void SharedPort::send(const Envelope& envelope, const Datagram& datagram) {
   umad.setPkeyIndex(packet.bytes.data(), envelope.pkeyIndex);
   const int result =
       umad.send(descriptor_.number, agent, packet.bytes.data(), kDatagramBytes, envelope.lifetimeMilliseconds, 0);
-  if (result < 0) throw CallError("umad_send", errorOf(result));
+  if (result < 0) throw SystemError("umad_send", errorOf(result));
 }
 
 bool SharedPort::awaitListeners() {

@@ -1,0 +1,69 @@
+// Habits of particular cards, as their providers' sources show them.
+const { onStandIn } = require('./scenario');
+
+const [MELLANOX, AMAZON] = ['0x2c9', '0x1d0f'];
+
+async function fillDmabuf({ device, domain, pair, target, outcomes }) {
+  const region = domain.registerDmabuf({ fd: 0, length: 64 });
+  const { batch } = pair({ completionQueue: device.createCompletionQueue({ mode: 'manual' }) })[0];
+  // Staged and never posted, since the stand-in would write to the address too.
+  const requests = [
+    () => batch.receive(0, region),
+    () => batch.receive(0, target, 0, 8, { extraSegments: region }),
+    () => batch.read(0, region, 0, 8, target.remote()),
+    () => batch.fetchAdd(0, region, 0, target.remote(), 0, 1n),
+    () => batch.write(0, region, 0, 8, target.remote()),
+  ];
+  return outcomes(requests.map(async (stage) => stage()));
+}
+
+test('on mlx5, nothing is delivered into a dma-buf while polling might copy it there', async () => {
+  const refused = { code: 'ERR_RDMA_UNSUPPORTED', message: expect.stringContaining('MLX5_SCATTER_TO_CQE=0') };
+  const outcomesWith = (MLX5_SCATTER_TO_CQE) =>
+    onStandIn(fillDmabuf, {}, { STAND_IN_VENDOR: MELLANOX, MLX5_SCATTER_TO_CQE });
+  expect(await outcomesWith('1')).toMatchObject([...Array(4).fill(refused), 'ok']);
+  expect(await outcomesWith('0')).toEqual(Array(5).fill('ok'));
+});
+
+test('on EFA every request is signaled', async () => {
+  async function countCompletions({ device, pair, source, target }) {
+    const completionQueue = device.createCompletionQueue({ mode: 'manual' });
+    const [{ batch }] = pair({ completionQueue });
+    for (const id of [0, 1, 2]) batch.write(id, source, 0, 8, target.remote(), 0, { signaled: id === 2 });
+    batch.post();
+    return completionQueue.poll().count;
+  }
+  expect(await onStandIn(countCompletions)).toBe(1);
+  expect(await onStandIn(countCompletions, {}, { STAND_IN_VENDOR: AMAZON })).toBe(3);
+});
+
+test('memory that a driver will not deregister is never freed', async () => {
+  const outcomes = await onStandIn(async ({ domain, pair, source, outcomes }) => {
+    const remote = (() => {
+      const region = domain.allocate(2 ** 20, { remoteWrite: true });
+      const granted = region.remote();
+      process.env.STAND_IN_BUSY = '1';
+      region.close();
+      return granted;
+    })();
+    await require('./test/support/gc').collectGarbage();
+    return outcomes([pair()[0].write(source, remote)]);
+  });
+  expect(outcomes).toEqual(['ok']);
+});
+
+test('cards pin their queues, so creating one can name the locked-memory limit', async () => {
+  const outcomes = await onStandIn(async ({ device, domain, outcomes }) => {
+    const completionQueue = device.createCompletionQueue();
+    require('node:child_process').execFileSync('prlimit', [`--pid=${process.pid}`, '--memlock=65536']);
+    if (process.getuid() === 0) process.setuid(65534);
+    process.env.STAND_IN_EXHAUSTED = '1';
+    const steps = [() => device.createCompletionQueue(), () => domain.createQueuePair({ completionQueue })];
+    return outcomes(steps.map(async (create) => create()));
+  });
+  const refusal = (call) => ({
+    code: 'ERR_RDMA_MEMLOCK',
+    message: expect.stringMatching(`^${call} needs about \\d+ bytes.*limit is 65536 bytes.*ulimit -l`),
+  });
+  expect(outcomes).toMatchObject([refusal('ibv_create_cq'), refusal('ibv_create_qp')]);
+});
