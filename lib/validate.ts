@@ -45,6 +45,11 @@ export function duration(name: string, value: unknown, maximum = MAX_DURATION): 
   throw (typeof value === 'number' ? rangeError : typeError)(name, `from 0 to ${maximum} milliseconds`, value);
 }
 
+export function positiveDuration(name: string, value: unknown): number {
+  if (value === 0) throw rangeError(name, 'more than 0 milliseconds', value);
+  return duration(name, value);
+}
+
 export function flag(name: string, value: unknown, fallback = false): boolean {
   if (value === undefined) return fallback;
   if (typeof value !== 'boolean') throw typeError(name, 'true or false', value);

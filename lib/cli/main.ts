@@ -22,18 +22,14 @@ const program = new Command('rdma-verbs')
   .enablePositionalOptions()
   .exitOverride();
 
-const commands: ((program: Command) => void)[] = [
-  // One line for each command.
-  addInfoCommand,
-  addProbeCommand,
-  addDoctorCommand,
-  addPingCommand,
-  addBenchCommand,
-  addCountersCommand,
-  addPathCommand,
-  addVmCommand,
-];
-for (const addCommand of commands) addCommand(program);
+addInfoCommand(program);
+addProbeCommand(program);
+addDoctorCommand(program);
+addPingCommand(program);
+addBenchCommand(program);
+addCountersCommand(program);
+addPathCommand(program);
+addVmCommand(program);
 for (const command of program.commands) command.version(version, '--version');
 
 program.parseAsync().catch((error: Error & { code?: string }) => {

@@ -1,6 +1,6 @@
 import { addon } from '../binding/addon';
 import type { RdmaError } from '../errors';
-import { duration, integer, knownOptions } from '../validate';
+import { integer, knownOptions, positiveDuration } from '../validate';
 import type { Lifetime } from '../verbs/lifetime';
 import { EventResource } from '../verbs/resource';
 import {
@@ -167,7 +167,7 @@ export async function createListener<Request extends PendingRequest>(
 ): Promise<Listener<Request>> {
   knownOptions(options, [...ADDRESS_OPTIONS, 'backlog', 'requestTimeout', 'typeOfService']);
   const backlog = integer('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
-  const requestTimeout = duration('requestTimeout', options.requestTimeout ?? DEFAULT_REQUEST_TIMEOUT);
+  const requestTimeout = positiveDuration('requestTimeout', options.requestTimeout ?? DEFAULT_REQUEST_TIMEOUT);
   const wanted =
     nativeAddressFrom(options) ??
     (await lookUpHost('host', options.host ?? '::', portFrom('port', options.port ?? 0)))[0];

@@ -1,6 +1,6 @@
 import { describeManagementPort, type ManagementPortDescription, openManagementPort } from '../binding/management';
 import { abortError, RdmaError, systemError } from '../errors';
-import { duration, optionalSignal, rangeError } from '../validate';
+import { optionalSignal, positiveDuration } from '../validate';
 import { findPkeyIndex } from '../verbs/pkey';
 import { findPorts, noPortError, type PortOptions, type Selection, selectionOf, unsigned } from './ports';
 import { type Patience, Transactions } from './transactions';
@@ -36,11 +36,6 @@ const transactionsByPort = new Map<string, Transactions>();
 
 export function lidOf(value: unknown): number {
   return unsigned('lid', value, 1, MAX_UNICAST_LID);
-}
-
-function positiveDuration(name: string, value: unknown): number {
-  if (value === 0) throw rangeError(name, 'more than 0 milliseconds', value);
-  return duration(name, value);
 }
 
 export function patienceOf({ timeout = 10_000, retryInterval = 500, signal }: QueryOptions): Patience {

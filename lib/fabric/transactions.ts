@@ -1,3 +1,4 @@
+import { onAbort } from '../abort';
 import type { DatagramListener, Envelope, ManagementPort } from '../binding/management';
 import { abortError, RdmaError } from '../errors';
 import { byteLengthOf, decode, encode } from './layout';
@@ -43,6 +44,7 @@ interface Transaction {
   readonly reject: (error: unknown) => void;
   readonly ids: number[];
   readonly expiry: NodeJS.Timeout;
+  readonly stopListening: () => void;
   retry?: NodeJS.Timeout;
   attempts: number;
   busy: boolean;
@@ -62,8 +64,6 @@ export class Transactions {
   private readonly waiting = new Set<Transaction>();
   private readonly inFlight = new Set<Transaction>();
   private readonly byId = new Map<number, Transaction>();
-  // One listener for each signal, because Node warns when thousands of queries each add their own.
-  private readonly bySignal = new Map<AbortSignal, Set<Transaction>>();
 
   /** The port is held only while there are requests, so that its thread sleeps otherwise. */
   constructor(private readonly open: (listener: DatagramListener) => ManagementPort) {}
@@ -71,7 +71,8 @@ export class Transactions {
   /** Resolves with the first final reply, whatever its status. */
   get(request: Request, patience: Patience): Promise<Reply> {
     return new Promise((resolve, reject) => {
-      if (patience.signal?.aborted) throw abortError(patience.signal);
+      const { signal } = patience;
+      if (signal?.aborted) throw abortError(signal);
       const expire = (): void => this.fail(transaction, timeoutError(transaction));
       const expiry = setTimeout(expire, Math.max(1, Math.ceil(patience.deadline - performance.now())));
       const transaction: Transaction = {
@@ -80,31 +81,16 @@ export class Transactions {
         resolve,
         reject,
         expiry,
+        stopListening: onAbort(signal, () => this.fail(transaction, abortError(signal as AbortSignal))),
         ids: [],
         attempts: 0,
         busy: false,
       };
-      this.watchSignal(transaction);
+
       this.waiting.add(transaction);
       this.startWaiting();
     });
   }
-
-  private watchSignal(transaction: Transaction): void {
-    const { signal } = transaction.patience;
-    if (signal === undefined) return;
-    this.bySignal.set(signal, (this.bySignal.get(signal) ?? new Set<Transaction>()).add(transaction));
-    // Adding the same listener again does nothing.
-    signal.addEventListener('abort', this.onAbort);
-  }
-
-  private readonly onAbort = (): void => {
-    const aborted = [...this.bySignal].filter(([signal]) => signal.aborted);
-    // Newest first, so that no freed slot starts a request that is about to be aborted too.
-    for (const [signal, transactions] of aborted) {
-      for (const transaction of [...transactions].reverse()) this.fail(transaction, abortError(signal));
-    }
-  };
 
   private startWaiting(): void {
     // A send that fails comes back here; recursing through a long queue would overflow the stack.
@@ -112,6 +98,8 @@ export class Transactions {
     this.starting = true;
     for (const transaction of this.waiting) {
       if (this.inFlight.size >= MOST_IN_FLIGHT) break;
+      // Its own turn to be rejected is coming.
+      if (transaction.patience.signal?.aborted) continue;
       this.waiting.delete(transaction);
       this.inFlight.add(transaction);
       this.attempt(transaction);
@@ -183,12 +171,7 @@ export class Transactions {
     clearTimeout(transaction.expiry);
     clearTimeout(transaction.retry);
     for (const id of transaction.ids) this.byId.delete(id);
-    const { signal } = transaction.patience;
-    const sharers = signal && this.bySignal.get(signal);
-    if (signal && sharers?.delete(transaction) && sharers.size === 0) {
-      this.bySignal.delete(signal);
-      signal.removeEventListener('abort', this.onAbort);
-    }
+    transaction.stopListening();
     this.waiting.delete(transaction);
     this.inFlight.delete(transaction);
     this.startWaiting();

@@ -48,7 +48,7 @@ export async function admit(request: ConnectionRequest, settings: Settings, sign
     timeout: settings.handshakeTimeout,
     async prepare(preparation) {
       const features = sharedFeatures(await featuresOf(request.device), hello.features);
-      link = new Link(preparation, settings.windowSize);
+      link = new Link(preparation, settings.windowBytes);
       link.agree(hello, features);
       const fields = { ...link.offer, features, channelHeaderLength: 0, handshakeLength: 0, opening: NOTHING };
       reply = encodeHello(fields, request.privateDataLimits.accept).bytes;

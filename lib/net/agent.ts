@@ -1,8 +1,9 @@
 import { Agent as HttpAgent, type AgentOptions as HttpAgentOptions, type ClientRequestArgs } from 'node:http';
+import type { ConnectOptions } from './connect-options';
 import { handshakeFrom, pick, settingsFrom } from './options';
-import { connect, type ConnectOptions, type Socket } from './socket';
+import { connect, type Socket } from './socket';
 
-const OWN_OPTIONS = ['handshake', 'handshakeTimeout', 'keepAliveTimeout', 'typeOfService', 'windowSize'] as const;
+const OWN_OPTIONS = ['handshake', 'handshakeTimeout', 'keepAliveTimeout', 'typeOfService', 'windowBytes'] as const;
 
 /** The options of an `http.Agent`, and those of its sockets. `keepAlive` means reusing sockets, as in `node:http`. */
 export interface AgentOptions extends HttpAgentOptions, Pick<ConnectOptions, (typeof OWN_OPTIONS)[number]> {}

@@ -10,7 +10,7 @@ import { type Handshake, handshakeFrom, pick, settingsFrom, SOCKET_OPTIONS, type
 import { Socket } from './socket';
 
 /** What can differ between the channels of a group. */
-export type ChannelOptions = Pick<SocketOptions, 'typeOfService' | 'windowSize'>;
+export type ChannelOptions = Pick<SocketOptions, 'typeOfService' | 'windowBytes'>;
 
 /** Options of `connectGroup`. */
 export interface GroupOptions extends Omit<SocketOptions, 'handshakeTimeout'>, Omit<DestinationOptions, 'localPort'> {
@@ -39,8 +39,7 @@ export class ChannelGroup extends EventEmitter<ChannelGroupEvents> {
   /** The sockets, by channel ID. */
   readonly channels: readonly Socket[];
 
-  /** @internal */
-  constructor(id: string, channels: Socket[]) {
+  private constructor(id: string, channels: Socket[]) {
     super();
     this.id = id;
     this.channels = Object.freeze(channels);
@@ -53,6 +52,14 @@ export class ChannelGroup extends EventEmitter<ChannelGroupEvents> {
       });
       channel.once('close', () => --open === 0 && this.emit('close', failure));
     }
+  }
+
+  /** @internal */
+  static of(id: string, members: Member[], options: SocketOptions): ChannelGroup {
+    return new ChannelGroup(
+      id,
+      members.map((member) => new Socket(options).adopt(member)),
+    );
   }
 
   /** Whether every channel has been closed. */
@@ -100,7 +107,7 @@ export function openingFrom(options: GroupOptions, defaults?: SocketOptions): Op
   const timeout = duration('timeout', options.timeout ?? 0) || 30_000;
   const shared = { ...defaults, ...pick(options as SocketOptions, SOCKET_OPTIONS), handshakeTimeout: timeout };
   const settings = Array.from({ length: count }, (_, channel) =>
-    settingsFrom({ ...shared, ...(list && knownOptions(list[channel], ['typeOfService', 'windowSize'])) }),
+    settingsFrom({ ...shared, ...(list && knownOptions(list[channel], ['typeOfService', 'windowBytes'])) }),
   );
   const handshake = handshakeFrom(options.handshake);
   const destination = pick(options as DestinationOptions, DESTINATION_OPTIONS);
@@ -122,13 +129,8 @@ export function openingFrom(options: GroupOptions, defaults?: SocketOptions): Op
         throw error;
       }
     },
-    build: (members) => groupOf(id.toString(), members, shared),
+    build: (members) => ChannelGroup.of(id.toString(), members, shared),
   };
-}
-
-export function groupOf(id: string, members: Member[], options: SocketOptions): ChannelGroup {
-  const sockets = members.map((member) => new Socket(options).adopt(member));
-  return new ChannelGroup(id, sockets);
 }
 
 /** Opens several sockets to a server in one call. The server gets them together, in its `group` event. */

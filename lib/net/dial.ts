@@ -41,7 +41,7 @@ function explainRejection(error: RdmaError): Error {
 
 export async function dial(dialing: Dialing): Promise<Established> {
   const { destination, settings, handshake, channelHeader = NOTHING, signal } = dialing;
-  const { windowSize, typeOfService, handshakeTimeout } = settings;
+  const { windowBytes, typeOfService, handshakeTimeout } = settings;
   const opening = Buffer.concat([channelHeader, handshake]);
   const deadline = performance.now() + handshakeTimeout;
   let link!: Link;
@@ -57,7 +57,7 @@ export async function dial(dialing: Dialing): Promise<Established> {
     async prepare(preparation) {
       const { device } = preparation.protectionDomain;
       features = await featuresOf(device);
-      link = new Link(preparation, windowSize);
+      link = new Link(preparation, windowBytes);
       const lengths = { channelHeaderLength: channelHeader.length, handshakeLength: handshake.length };
       request = encodeHello({ ...link.offer, ...lengths, features, opening }, privateDataLimits(device).connect);
     },

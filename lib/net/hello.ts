@@ -11,7 +11,7 @@ const FIELD_BYTES = 28;
 const REFUSAL_BYTES = 8;
 
 export const MAX_HANDSHAKE_BYTES = 65_536;
-export const MAX_CHANNEL_HEADER_BYTES = 1024;
+const MAX_CHANNEL_HEADER_BYTES = 1024;
 export const MIN_WINDOW_BYTES = 4096;
 export const MAX_WINDOW_BYTES = 8 * 1024 * 1024;
 const MIN_FRAMES = 4;

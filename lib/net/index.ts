@@ -1,3 +1,8 @@
+/**
+ * Sockets and channel groups over RDMA, with the API of `node:net`.
+ * @packageDocumentation
+ */
+
 export { Agent, type AgentOptions } from './agent';
 export {
   ChannelGroup,
@@ -6,14 +11,8 @@ export {
   connectGroup,
   type GroupOptions,
 } from './channel-group';
+export type { ConnectArguments, ConnectOptions } from './connect-options';
 export type { Handshake, SocketOptions } from './options';
-export {
-  createServer,
-  type HandshakeRequest,
-  type ListenArguments,
-  type ListenOptions,
-  Server,
-  type ServerEvents,
-  type ServerOptions,
-} from './server';
-export { connect, connect as createConnection, type ConnectArguments, type ConnectOptions, Socket } from './socket';
+export { createServer, Server, type ServerEvents } from './server';
+export type { HandshakeRequest, ListenArguments, ListenOptions, ServerOptions } from './server-options';
+export { connect, connect as createConnection, Socket } from './socket';

@@ -46,10 +46,10 @@ export class Link {
   private linger: NodeJS.Timeout | undefined = undefined;
 
   /** Posts the receives, so it belongs in `prepare`. */
-  constructor({ protectionDomain, queuePair }: Preparation, windowSize: number) {
+  constructor({ protectionDomain, queuePair }: Preparation, windowBytes: number) {
     const fail = (error: Error): void => void (this.failure ?? this.abort(linkError(error)));
-    this.inbound = new Inbound(protectionDomain, queuePair, windowSize, (received) => this.receive(received), fail);
-    this.outbound = new Outbound(protectionDomain, queuePair, windowSize, this.inbound, () => this.notifySoon(), fail);
+    this.inbound = new Inbound(protectionDomain, queuePair, windowBytes, (received) => this.receive(received), fail);
+    this.outbound = new Outbound(protectionDomain, queuePair, windowBytes, this.inbound, () => this.notifySoon(), fail);
     this.down = new Promise((resolve) => (this.markDown = resolve));
     this.keepAlive = new KeepAlive(
       () => queuePair.read(this.inbound.scratch, this.outbound.allowance?.window as RemoteMemory).catch(fail),

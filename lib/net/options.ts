@@ -21,7 +21,7 @@ export interface SocketOptions {
   /** Milliseconds for connecting and the handshake together. The default is 30 seconds. */
   handshakeTimeout?: number;
   /** Bytes under way in each direction, 4 KiB to 8 MiB. A socket pins twice this and 12 KiB. The default is 112 KiB. */
-  windowSize?: number;
+  windowBytes?: number;
   /** The IP type of service, 0 to 255. */
   typeOfService?: number;
 }
@@ -34,7 +34,7 @@ export const SOCKET_OPTIONS = [
   'keepAliveInitialDelay',
   'keepAliveTimeout',
   'handshakeTimeout',
-  'windowSize',
+  'windowBytes',
   'typeOfService',
 ] as const;
 
@@ -54,7 +54,12 @@ export function settingsFrom(options: SocketOptions): Settings {
     keepAliveInitialDelay: time('keepAliveInitialDelay', 60_000),
     keepAliveTimeout: time('keepAliveTimeout', 10_000),
     handshakeTimeout: time('handshakeTimeout', 30_000),
-    windowSize: integer('windowSize', options.windowSize ?? DEFAULT_WINDOW_BYTES, MIN_WINDOW_BYTES, MAX_WINDOW_BYTES),
+    windowBytes: integer(
+      'windowBytes',
+      options.windowBytes ?? DEFAULT_WINDOW_BYTES,
+      MIN_WINDOW_BYTES,
+      MAX_WINDOW_BYTES,
+    ),
     typeOfService: typeOfService === undefined ? undefined : integer('typeOfService', typeOfService, 0, 255),
   };
 }

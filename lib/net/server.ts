@@ -1,56 +1,16 @@
 import { EventEmitter } from 'node:events';
 import { onAbort } from '../abort';
-import { type Address, type AddressOptions, type ConnectionRequest, listen, type Listener } from '../cm';
+import { type Address, type ConnectionRequest, listen, type Listener } from '../cm';
 import { closedError, RdmaError } from '../errors';
 import { flag, integer, knownOptions, optionalSignal, parseUnsigned, text } from '../validate';
 import { admit, type Applicant, turnDown } from './admission';
-import { type ChannelGroup, groupOf, type GroupOptions, type Member, memberOf, openingFrom } from './channel-group';
+import { ChannelGroup, type GroupOptions, type Member, memberOf, openingFrom } from './channel-group';
 import { decodeChannelRequest, encodeStamp } from './channel-header';
 import { Coordinator } from './coordinator';
 import { Refusal } from './hello';
 import { type Handshake, handshakeFrom, type Settings, settingsFrom, SOCKET_OPTIONS } from './options';
-import type { SocketOptions } from './options';
+import { type ListenArguments, type ListenOptions, listenOptionsFrom, type ServerOptions } from './server-options';
 import { Socket } from './socket';
-
-/** What a server's `handshake` function gets. */
-export interface HandshakeRequest {
-  /** What the client sent. */
-  readonly peerHandshake: Buffer;
-  /** The client's address. */
-  readonly remoteAddress: string;
-  /** The client's port. */
-  readonly remotePort: number;
-  /** For a channel of a group: the group's ID. */
-  readonly groupId: string | undefined;
-  /** Turns the client away. Its error has the first 1,024 bytes of `reason`. */
-  refuse(reason: string): void;
-}
-
-/** Options of `createServer`. */
-export interface ServerOptions extends SocketOptions {
-  /** The reply that clients get as `peerHandshake`, or a function that sees their handshake and replies or refuses. */
-  handshake?: Handshake | ((request: HandshakeRequest) => Handshake | void | Promise<Handshake | void>);
-  /** How many handshakes may be under way. Further requests wait in the backlog. The default is 64. */
-  maxHandshakes?: number;
-  /** Hands sockets over paused. */
-  pauseOnConnect?: boolean;
-}
-
-/** Options of a server's `listen`. Without `host` it listens on every device. */
-export interface ListenOptions extends AddressOptions {
-  /** How many requests may wait for their handshake to start, up to 1024. The default is 511. */
-  backlog?: number;
-  /** Closes the server. */
-  signal?: AbortSignal;
-}
-
-/** The ways to say where to listen, as in `node:net`. */
-export type ListenArguments =
-  | [listener?: () => void]
-  | [options: ListenOptions, listener?: () => void]
-  | [port?: number | string, listener?: () => void]
-  | [port?: number | string, hostOrBacklog?: string | number, listener?: () => void]
-  | [port?: number | string, host?: string, backlog?: number, listener?: () => void];
 
 /** The events of a {@link Server}. */
 export interface ServerEvents {
@@ -68,15 +28,6 @@ export interface ServerEvents {
   error: [error: Error];
   /** It has stopped listening, and its last socket has closed. */
   close: [];
-}
-
-const LISTEN_OPTIONS = ['host', 'port', 'gid', 'serviceId', 'pkey', 'backlog', 'signal'];
-
-function listenOptionsFrom(parameters: ListenArguments): ListenOptions {
-  const [first, ...rest] = parameters.filter((each) => typeof each !== 'function');
-  if (typeof first === 'object' && first !== null) return knownOptions(first, LISTEN_OPTIONS);
-  const host = rest.find((each) => typeof each === 'string');
-  return { port: first ?? undefined, host, backlog: rest.find((each) => typeof each === 'number') };
 }
 
 /** Accepts sockets over RDMA, and behaves as a server of `node:net` does. */
@@ -267,7 +218,7 @@ export class Server extends EventEmitter<ServerEvents> {
   }
 
   private welcome(id: string, members: Member[]): ChannelGroup {
-    const group = this.countGroup(groupOf(id, members, this.settings));
+    const group = this.countGroup(ChannelGroup.of(id, members, this.settings));
     this.emitInTick('group', group);
     return group;
   }

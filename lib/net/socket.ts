@@ -1,38 +1,15 @@
 import { addAbortSignal, Duplex } from 'node:stream';
-import type { Address, DestinationOptions } from '../cm';
+import type { Address } from '../cm';
 import { RdmaError, stateError } from '../errors';
 import { duration, knownOptions, optionalSignal, parseUnsigned } from '../validate';
+import { type ConnectArguments, connectOptionsFrom } from './connect-options';
 import { DESTINATION_OPTIONS, dial } from './dial';
 import type { Established } from './exchange';
 import { socketError } from './failures';
 import type { Link } from './link';
-import { type Handshake, handshakeFrom, pick, type Settings, settingsFrom } from './options';
-import { SOCKET_OPTIONS, type SocketOptions } from './options';
-
-/** Options of `connect`. */
-export interface ConnectOptions extends SocketOptions, DestinationOptions {
-  /** What the server gets as `peerHandshake`. */
-  handshake?: Handshake;
-  /** As in `node:net`: milliseconds of inactivity until a `timeout` event. `handshakeTimeout` limits connecting. */
-  timeout?: number;
-  /** Destroys the socket. */
-  signal?: AbortSignal;
-}
-
-/** The ways to say where to connect, as in `node:net`. */
-export type ConnectArguments =
-  | [options: ConnectOptions, listener?: () => void]
-  | [port: number | string, listener?: () => void]
-  | [port: number | string, host?: string, listener?: () => void];
-
-export const CONNECT_OPTIONS = [...SOCKET_OPTIONS, ...DESTINATION_OPTIONS, 'handshake', 'timeout', 'signal'] as const;
+import { handshakeFrom, pick, type Settings, settingsFrom, SOCKET_OPTIONS, type SocketOptions } from './options';
 
 type Callback = (error?: Error | null) => void;
-
-export function connectOptionsFrom([first, second]: ConnectArguments): ConnectOptions {
-  if (typeof first === 'object') return knownOptions(first, CONNECT_OPTIONS);
-  return { port: first, host: typeof second === 'function' ? undefined : second };
-}
 
 /** A byte stream over RDMA that behaves as a socket of `node:net` does. */
 export class Socket extends Duplex {

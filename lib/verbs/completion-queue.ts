@@ -8,7 +8,7 @@ import type { Device } from './device';
 import { Dispatcher } from './dispatcher';
 import { unsupportedError } from './feature-support';
 import { Lifetime } from './lifetime';
-import { pinning } from './locked-memory';
+import { pinning, QUEUE_ENTRY_BYTES } from './locked-memory';
 import type { AnyQueuePair } from './queue-pair';
 import { Readiness } from './readiness';
 import { EventResource } from './resource';
@@ -46,8 +46,6 @@ const DEFAULT_DEPTH = 1024;
 const DEFAULT_BUSY_POLL = 0.02;
 const MAX_BUSY_POLL = 10;
 const MAX_PER_POLL = 256;
-/** What drivers pin for each entry, roughly. */
-export const QUEUE_ENTRY_BYTES = 64;
 
 /** Where finished requests are reported. */
 export class CompletionQueue extends EventResource<CompletionQueueEvents> {

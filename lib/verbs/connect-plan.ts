@@ -45,7 +45,7 @@ export function fullAccess(device: Device): RemoteAccess {
   };
 }
 
-export function responderDepthOf({ limits }: Device): number {
+function responderDepthOf({ limits }: Device): number {
   return Math.min(limits.maxResponderDepth, MAX_READ_DEPTH);
 }
 

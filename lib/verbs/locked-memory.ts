@@ -4,6 +4,8 @@ import { RdmaError, systemError } from '../errors';
 const CAP_IPC_LOCK = 1n << 14n;
 /** The kernel charges whole pages, and a range can straddle one more. 64 KiB covers the largest common page. */
 const ROUNDING_BYTES = 2 * 65536;
+/** What drivers pin for each entry of a queue, roughly. */
+export const QUEUE_ENTRY_BYTES = 64;
 
 export interface LockedMemory {
   /** Infinity where there is none, or the process is exempt. */

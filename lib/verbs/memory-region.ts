@@ -20,11 +20,15 @@ export class RegionSlice {
   /** Its length in bytes. */
   readonly length: number;
 
-  /** @internal */
-  constructor(region: MemoryRegion, offset: number, length: number) {
+  private constructor(region: MemoryRegion, offset: number, length: number) {
     this.region = region;
     this.offset = offset;
     this.length = length;
+  }
+
+  /** @internal */
+  static of(region: MemoryRegion, offset: number, length: number): RegionSlice {
+    return new RegionSlice(region, offset, length);
   }
 
   /** Its bytes, shared with the region. */
@@ -105,7 +109,7 @@ export class MemoryRegion extends Resource {
 
   /** A part of it, in bytes from its start. It never copies or clamps. */
   slice(start = 0, end = this.length): RegionSlice {
-    return new RegionSlice(this, start, lengthOfRange(start, end, this.length));
+    return RegionSlice.of(this, start, lengthOfRange(start, end, this.length));
   }
 
   /** What a peer needs to reach it, or a part of it. The key opens the whole region; a window opens less. */

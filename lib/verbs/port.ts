@@ -46,7 +46,7 @@ export interface Port {
   readonly subnetManagerLid: number;
   /** Whether even packets within the subnet must carry GIDs. */
   readonly needsRouteHeader: boolean;
-  /** The link's rate; absent if this release does not know its code. */
+  /** The link's rate; absent if this release does not know its code. Lanes faster than 100 Gb/s count as that. */
   readonly rateGigabitsPerSecond?: number;
   /** The GID table, without its holes. */
   readonly gids: readonly GidEntry[];

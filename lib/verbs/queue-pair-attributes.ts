@@ -236,7 +236,7 @@ export interface Change {
   mask: number;
 }
 
-export function maskOf(names: readonly Name[]): number {
+function maskOf(names: readonly Name[]): number {
   return names.reduce((mask, name) => mask | (1 << CODECS[name].bit), 0);
 }
 

@@ -3,13 +3,11 @@ import { addon } from '../binding/addon';
 import { Health, Notice, QueueHeader } from '../binding/layout';
 import type { QueuePairHandle } from '../binding/types';
 import { closedError, RdmaError, stateError } from '../errors';
-import { type CompletionQueue, QUEUE_ENTRY_BYTES } from './completion-queue';
+import type { CompletionQueue } from './completion-queue';
 import { endpointOf } from './connect-plan';
 import { DeviceEvent } from './device-events';
 import { type Endpoint, MAX_UINT24 } from './endpoint';
-import { EXTENDED_OPERATIONS, QUEUE_PAIR_TYPES } from './features';
 import { Lifetime } from './lifetime';
-import { pinning } from './locked-memory';
 import { PromisedReceives } from './promised-receives';
 import { PromisedSends } from './promised-sends';
 import type { ProtectionDomain } from './protection-domain';
@@ -23,6 +21,8 @@ import {
   type QueuePairState,
   STATES,
 } from './queue-pair-attributes';
+import { FATAL_EVENTS, PLAIN_EVENTS, type QueuePairEvents } from './queue-pair-events';
+import { createQueuePairHandle } from './queue-pair-handle';
 import type { QueuePairSettings, QueuePairType } from './queue-pair-options';
 import { Reservation } from './reservation';
 import { EventResource } from './resource';
@@ -30,38 +30,6 @@ import { postStaged } from './scheduler';
 import { SendQueue } from './send-queue';
 import type { SharedReceiveQueue } from './shared-receive-queue';
 import { WorkQueue } from './work-queue';
-
-/** The events of a queue pair. */
-export interface QueuePairEvents {
-  /** It has entered the error state, and its pending work has failed or is about to. */
-  failure: [error: Error];
-  /** A packet has arrived while it was only ready to receive. */
-  established: [];
-  /** It has finished its requests, after a change to `sendQueueDrained` with `notifyWhenDrained`. */
-  sendQueueDrained: [];
-  /** It has moved to its alternate path. */
-  pathMigrated: [];
-  /** It could not move to its alternate path. */
-  pathMigrationFailed: [];
-  /** It has failed, and will take no more receives from its shared queue. */
-  lastReceive: [];
-  /** It has been closed. */
-  close: [];
-}
-
-const PLAIN_EVENTS: Record<number, Exclude<keyof QueuePairEvents, 'failure'> | undefined> = {
-  [DeviceEvent.Established]: 'established',
-  [DeviceEvent.SendQueueDrained]: 'sendQueueDrained',
-  [DeviceEvent.PathMigrated]: 'pathMigrated',
-  [DeviceEvent.PathMigrationFailed]: 'pathMigrationFailed',
-  [DeviceEvent.LastReceive]: 'lastReceive',
-};
-
-const FATAL_EVENTS: Record<number, string | undefined> = {
-  [DeviceEvent.QueuePairFatal]: 'The device stopped it: the peer broke a rule, or the connection was lost.',
-  [DeviceEvent.QueuePairRequestError]: 'The peer sent a request that is not valid.',
-  [DeviceEvent.QueuePairAccessError]: 'The peer tried to reach memory that it was not granted.',
-};
 
 const ownError = (message: string): RdmaError => stateError(`${message} Close it, or reset and connect it again.`);
 
@@ -132,7 +100,13 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
       this.sharedReceiveQueue,
       !settings.completionQueue,
     );
-    const handle = this.createNative(reservation);
+    let handle: QueuePairHandle;
+    try {
+      handle = createQueuePairHandle(settings, this.completionQueue, this.sends, this.receives);
+    } catch (error) {
+      reservation.release();
+      throw error;
+    }
     const self = this as unknown as AnyQueuePair;
     this.number = handle.number;
     this.sends.link(handle.sendSlot, handle.postSends);
@@ -273,36 +247,6 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
     postStaged();
     this.receives.post();
     this.sends.post();
-  }
-
-  private createNative(reservation: Reservation): QueuePairHandle {
-    const { completionQueue, sharedReceiveQueue, protectionDomain, type, sendDepth, receiveDepth } = this;
-    try {
-      const { support } = protectionDomain.device;
-      const extendedOperations =
-        type !== 'rc'
-          ? 0
-          : (support.mayHave('atomicWrite') ? EXTENDED_OPERATIONS.atomicWrite : 0) |
-            (support.mayHave('flush') || support.mayHave('flushPersistent') ? EXTENDED_OPERATIONS.flush : 0);
-      const options = {
-        type: QUEUE_PAIR_TYPES[type],
-        extendedOperations,
-        maxInlineBytes: this.maxInlineBytes,
-        sends: this.sends.shape,
-        receives: this.receives.shape,
-      };
-      return pinning((sendDepth * 4 + receiveDepth) * QUEUE_ENTRY_BYTES, () =>
-        addon().createQueuePair(
-          protectionDomain.lifetime.handle,
-          completionQueue.lifetime.handle,
-          sharedReceiveQueue?.lifetime.handle,
-          options,
-        ),
-      );
-    } catch (error) {
-      reservation.release();
-      throw error;
-    }
   }
 
   private setReferenced(referenced: boolean): this {

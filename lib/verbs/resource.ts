@@ -15,6 +15,9 @@ export abstract class Resource {
   /** @internal */
   abstract readonly lifetime: Lifetime;
 
+  /** Only the library creates one. */
+  protected constructor() {}
+
   /** Whether it has been closed, by itself or with its parent. */
   get closed(): boolean {
     return this.lifetime.closed;
@@ -40,6 +43,11 @@ export abstract class Resource {
 export abstract class EventResource<Events extends Record<keyof Events, unknown[]>> extends EventEmitter<Events> {
   /** @internal */
   abstract readonly lifetime: Lifetime;
+
+  /** Only the library creates one. */
+  protected constructor() {
+    super();
+  }
 
   /** Whether it has been closed, by itself or with its parent. */
   get closed(): boolean {

@@ -216,6 +216,7 @@ test('a given domain and completion queue outlive the connection, and its last c
 });
 
 test('a listener bounds its unanswered requests in number and time, and survives clients that vanish', async () => {
+  expect((await failure(listen({ requestTimeout: 0 }))).message).toMatch('more than 0 milliseconds');
   const { listener, to } = await listening({ host: ADDRESS, backlog: 2, requestTimeout: 3000 });
   const held = [failure(connect(to)), failure(connect(to))];
   const requests = [await nextRequest(listener), await nextRequest(listener)];

@@ -22,7 +22,7 @@ test('a client opens channels with their own options, and the server gets them t
     { handshake: ({ groupId, peerHandshake }) => `${groupId} ${peerHandshake}` },
     connected,
   );
-  const channels = [{}, { typeOfService: 32 }, { windowSize: 4096 }];
+  const channels = [{}, { typeOfService: 32 }, { windowBytes: 4096 }];
   const [theirs, ours] = await Promise.all([
     next(server, 'group'),
     net.connectGroup({ ...lab.addressOf(server), id: ' shard-é ', channels, handshake: 'hello' }),

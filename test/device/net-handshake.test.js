@@ -24,7 +24,7 @@ describe('handshakes', () => {
   test('the largest passes through the smallest window', async () => {
     const handshake = randomBytes(65_536);
     const echo = async ({ peerHandshake }) => peerHandshake;
-    const [client] = await lab.pair({ handshake, windowSize: 4096 }, { handshake: echo, windowSize: 4096 });
+    const [client] = await lab.pair({ handshake, windowBytes: 4096 }, { handshake: echo, windowBytes: 4096 });
     expect(client.peerHandshake.equals(handshake)).toBe(true);
   });
 

@@ -22,7 +22,7 @@ async function expectExchange(length, clientOptions, serverOptions) {
 
 test('64 MiB in random chunks, both ways at once', () => expectExchange(64 * MiB), 400_000);
 
-test('windows of odd and different sizes', () => expectExchange(MiB, { windowSize: 4099 }, { windowSize: 300_001 }));
+test('windows of odd and different sizes', () => expectExchange(MiB, { windowBytes: 4099 }, { windowBytes: 300_001 }));
 
 test('single bytes, one to a turn, outlast the frame credit in both directions', async () => {
   const ends = (await lab.pair({ allowHalfOpen: true }, { allowHalfOpen: true })).slice(0, 2);

@@ -1,4 +1,7 @@
-const { ADDRESS, driver } = require('../support/drivers');
+const { once } = require('node:events');
+const { get } = require('node:http');
+const { text } = require('node:stream/consumers');
+const { ADDRESS, DEVICE, driver } = require('../support/drivers');
 const { startNode } = require('../support/processes');
 
 test('the tour moves data in every way that the device has', async () => {
@@ -14,5 +17,19 @@ test('a key-value client fetches values by reads', async () => {
     expect(client).toMatchObject({ status: 0, stdout: 'colour=blue\nsize=a = b\nshape is not there\n' });
   } finally {
     server.child.kill();
+  }
+});
+
+test("the exporter serves the device's counters", async () => {
+  const exporter = startNode(['examples/prometheus-exporter.js', '--port', '0']);
+  try {
+    const [url] = await exporter.printed(/http:\S+/);
+    const [response] = await once(get(url), 'response');
+    const metrics = await text(response);
+    expect(response.statusCode).toBe(200);
+    // Soft-iWARP has no counters.
+    expect(metrics.includes(`rdma_port_packets_sent_total{device="${DEVICE}",port="1"}`)).toBe(!driver.iwarp);
+  } finally {
+    exporter.child.kill();
   }
 });

@@ -1,4 +1,4 @@
-import type { ProtectionDomain } from 'rdma-verbs';
+import { Device, type ProtectionDomain, QueuePair, RegionSlice } from 'rdma-verbs';
 
 declare const owner: ProtectionDomain;
 const memory = owner.allocate(8);
@@ -22,3 +22,9 @@ await unreliable.read(memory, memory.remote());
 await unreliable.send(Buffer.alloc(8));
 // @ts-expect-error internals are not declared
 export const hidden = memory.lifetime;
+// @ts-expect-error objects come from their parents, not from constructors
+export const device = new Device();
+// @ts-expect-error the same
+export const queuePair = new QueuePair();
+// @ts-expect-error the same
+export const slice = new RegionSlice();

@@ -11,7 +11,7 @@ test.each([
   [() => net.connect({ port: 1, handshak: '' }), /handshak'/],
   [() => net.connect({ host: 'localhost' }), /Expected port/],
   [() => net.connect('/run/service.sock'), /Expected port/],
-  [() => net.connect({ port: 1, windowSize: 4095 }), /windowSize to be an integer from 4096/],
+  [() => net.connect({ port: 1, windowBytes: 4095 }), /windowBytes to be an integer from 4096/],
   [() => net.connect({ port: 1, timeout: -1 }), /Expected timeout/],
   [() => new net.Agent({ typeOfService: 256 }), /typeOfService/],
   [() => net.createServer({ keepAliveTimeout: '1s' }), /keepAliveTimeout/],
@@ -23,7 +23,7 @@ test.each([
 test.each([
   [{ channels: 0 }, /number of channels/],
   [{ channels: 65 }, /number of channels/],
-  [{ channels: [{ port: 2 }] }, /one of typeOfService, windowSize/],
+  [{ channels: [{ port: 2 }] }, /one of typeOfService, windowBytes/],
   [{ channels: 1, id: 'é'.repeat(128) }, /at most 255 bytes/],
   [{ channels: 1, signal: AbortSignal.abort() }, /aborted/],
 ])('connectGroup(%j) rejects', (options, message) => {

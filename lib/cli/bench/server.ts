@@ -36,11 +36,7 @@ async function accept(request: ConnectionRequest, { size, depth }: Request): Pro
 
 function refuse(request: ConnectionRequest, { message }: Error): void {
   console.error(`Refused ${formatAddress(request.remoteAddress)}: ${message}`);
-  try {
-    request.reject(Buffer.from(message).subarray(0, MAX_REASON_BYTES));
-  } catch {
-    // A failed accept may have answered it already.
-  }
+  request.reject(Buffer.from(message).subarray(0, MAX_REASON_BYTES));
 }
 
 /** Serves until its first client has left, or with `persistent` for ever. */

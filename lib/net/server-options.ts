@@ -1,0 +1,52 @@
+import type { AddressOptions } from '../cm';
+import { knownOptions } from '../validate';
+import type { Handshake, SocketOptions } from './options';
+
+/** What a server's `handshake` function gets. */
+export interface HandshakeRequest {
+  /** What the client sent. */
+  readonly peerHandshake: Buffer;
+  /** The client's address. */
+  readonly remoteAddress: string;
+  /** The client's port. */
+  readonly remotePort: number;
+  /** For a channel of a group: the group's ID. */
+  readonly groupId: string | undefined;
+  /** Turns the client away. Its error has the first 1,024 bytes of `reason`. */
+  refuse(reason: string): void;
+}
+
+/** Options of `createServer`. */
+export interface ServerOptions extends SocketOptions {
+  /** The reply that clients get as `peerHandshake`, or a function that sees their handshake and replies or refuses. */
+  handshake?: Handshake | ((request: HandshakeRequest) => Handshake | void | Promise<Handshake | void>);
+  /** How many handshakes may be under way. Further requests wait in the backlog. The default is 64. */
+  maxHandshakes?: number;
+  /** Hands sockets over paused. */
+  pauseOnConnect?: boolean;
+}
+
+/** Options of a server's `listen`. Without `host` it listens on every device. */
+export interface ListenOptions extends AddressOptions {
+  /** How many requests may wait for their handshake to start, up to 1024. The default is 511. */
+  backlog?: number;
+  /** Closes the server. */
+  signal?: AbortSignal;
+}
+
+/** The ways to say where to listen, as in `node:net`. */
+export type ListenArguments =
+  | [listener?: () => void]
+  | [options: ListenOptions, listener?: () => void]
+  | [port?: number | string, listener?: () => void]
+  | [port?: number | string, hostOrBacklog?: string | number, listener?: () => void]
+  | [port?: number | string, host?: string, backlog?: number, listener?: () => void];
+
+const LISTEN_OPTIONS = ['host', 'port', 'gid', 'serviceId', 'pkey', 'backlog', 'signal'];
+
+export function listenOptionsFrom(parameters: ListenArguments): ListenOptions {
+  const [first, ...rest] = parameters.filter((each) => typeof each !== 'function');
+  if (typeof first === 'object' && first !== null) return knownOptions(first, LISTEN_OPTIONS);
+  const host = rest.find((each) => typeof each === 'string');
+  return { port: first ?? undefined, host, backlog: rest.find((each) => typeof each === 'number') };
+}
