@@ -133,25 +133,20 @@ void connect(Call call) {
   identifierFrom(call).connect(parameters, std::move(privateData));
 }
 
-void establish(Call call) {
-  checkErrno("rdma_establish", rdma_establish(identifierFrom(call).routedVerbs("rdma_establish")));
-}
+void establish(Call call) { checkErrno("rdma_establish", rdma_establish(identifierFrom(call).boundVerbs())); }
 
 void accept(Call call) {
   const std::vector<uint8_t> privateData = privateDataFrom(call[2]);
   rdma_conn_param parameters = parametersFrom(call[1], privateData);
-  checkErrno("rdma_accept", rdma_accept(identifierFrom(call).routedVerbs("rdma_accept"), &parameters));
+  checkErrno("rdma_accept", rdma_accept(identifierFrom(call).boundVerbs(), &parameters));
 }
 
 void reject(Call call) {
   const std::vector<uint8_t> privateData = privateDataFrom(call[1]);
-  checkErrno("rdma_reject",
-             rdma_reject(identifierFrom(call).routedVerbs("rdma_reject"), privateData.data(), privateData.size()));
+  checkErrno("rdma_reject", rdma_reject(identifierFrom(call).boundVerbs(), privateData.data(), privateData.size()));
 }
 
-void disconnect(Call call) {
-  checkErrno("rdma_disconnect", rdma_disconnect(identifierFrom(call).routedVerbs("rdma_disconnect")));
-}
+void disconnect(Call call) { checkErrno("rdma_disconnect", rdma_disconnect(identifierFrom(call).boundVerbs())); }
 
 // Fails harmlessly if the connection is established already.
 void notifyEstablished(Call call) { rdma_notify(identifierFrom(call).boundVerbs(), IBV_EVENT_COMM_EST); }

@@ -1,7 +1,5 @@
 #include "cm/identifier.h"
 
-#include "cm/stranded.h"
-
 namespace rdma {
 namespace {
 
@@ -26,22 +24,16 @@ Identifier::Identifier(Environment& environment, rdma_cm_id* created)
       shared_(std::make_shared<Shared>(created)) {
   shared_->channel = channel_.verbs();
   channel_.identifiers[created] = this;
-  releaseStranded();
 }
 
 Identifier::Shared::~Shared() {
   // librdmacm frees its record of a membership only here.
   if (group) rdma_leave_multicast(id, reinterpret_cast<sockaddr*>(&*group));
-  destroyIdentifier(id, channel);
+  rdma_destroy_id(id);
 }
 
 rdma_cm_id* Identifier::boundVerbs() const {
   if (verbs()->verbs == nullptr) throw SystemError("rdma_resolve_addr", ENODEV);
-  return verbs();
-}
-
-rdma_cm_id* Identifier::routedVerbs(const char* syscall) const {
-  if (isStranded(boundVerbs())) throw SystemError(syscall, ENETUNREACH);
   return verbs();
 }
 

@@ -23,8 +23,6 @@ class Identifier final : public Resource {
   rdma_cm_id* verbs() const { return shared_->id; }
   // Throws unless the identifier has a device: librdmacm would dereference a null pointer.
   rdma_cm_id* boundVerbs() const;
-  // The same, for a call that sends the peer a message.
-  rdma_cm_id* routedVerbs(const char* syscall) const;
 
   void attach(QueuePair& queuePair);
   void keepAlive(bool alive);

@@ -12,7 +12,7 @@ enum class Vendor : uint32_t {
   kMellanox = 0x02c9,
   kAmazon = 0x1d0f,
   kSoftIwarp = 0x626d74,
-  kSoftRoce = 0xffffff,
+
 };
 
 inline Vendor vendorOf(ibv_context* context) {

@@ -1,19 +1,22 @@
 const { BOOT_TIMEOUT, runVm } = require('../vm/runner');
 
 test.each(['rxe', 'siw'])(
-  'on %s, promises settle when the link or the address goes, and the process connects again',
+  'on %s, promises settle when the link, the address or the interface goes, and the process connects again',
   async (device) => {
     const guests = ['--guests', '2', '--cpus', '1', '--device', device, '--memory', '1024', '--timeout', '200'];
-    const result = await runVm([...guests, '--', process.execPath, require.resolve('../scenarios/link-faults')]);
-    expect(result).toMatchObject({ status: 0 });
-    const { linkDown, addressChange, finalAddress } = Object.assign(
+    const env = { ...process.env, PATH: `${process.env.PATH}:/usr/sbin` };
+    const result = await runVm([...guests, '--', process.execPath, require.resolve('../scenarios/link-faults')], {
+      env,
+    });
+    expect([result.status, result.stderr]).toEqual([0, '']);
+    const { linkLost, addressChange, interfaceDown, laterAddress } = Object.assign(
       {},
       ...result.stdout.match(/^\{.*/gm).map((line) => JSON.parse(line)),
     );
     const useful = ['retryExceeded', 'localOperationError', 'flushed', 'ECONNRESET', 'ERR_RDMA_CLOSED', 'ABORT_ERR'];
-    for (const outcomes of [linkDown, addressChange])
+    for (const outcomes of [linkLost, addressChange, interfaceDown])
       expect(outcomes.filter((outcome) => useful.includes(outcome))).toHaveLength(3);
-    expect(finalAddress).toMatch(/\.77$/);
+    expect(laterAddress).toMatch(/\.77$/);
   },
   BOOT_TIMEOUT,
 );
