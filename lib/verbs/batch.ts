@@ -135,7 +135,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     options?: SendOptions & Signaling & Segments,
   ): void {
     const bits = options === undefined ? Control.Signaled : plainControl(options);
-    if (bits < 0 || !this.sends.stagePlainRequest(bits | Operation.Send, id, region, offset, length, undefined, 0)) {
+    if (bits < 0 || !this.sends.stagePlainSend(bits | Operation.Send, id, region, offset, length)) {
       stageAny(this.sends, Operation.Send, id, region, offset, length, undefined, 0, options);
     }
   }
@@ -153,10 +153,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
   ): void {
     const bits = options === undefined ? Control.Signaled : plainControl(options);
     const queue = this.sends;
-    if (
-      bits < 0 ||
-      !queue.stagePlainRequest(bits | Operation.Write, id, region, offset, length, remote, remoteOffset)
-    ) {
+    if (bits < 0 || !queue.stagePlainAccess(bits | Operation.Write, id, region, offset, length, remote, remoteOffset)) {
       stageAny(queue, Operation.Write, id, region, offset, length, remote, remoteOffset, options);
     }
   }
@@ -174,7 +171,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
   ): void {
     const bits = options === undefined ? Control.Signaled : plainControl(options);
     const queue = this.sends;
-    if (bits < 0 || !queue.stagePlainRequest(bits | Operation.Read, id, region, offset, length, remote, remoteOffset)) {
+    if (bits < 0 || !queue.stagePlainAccess(bits | Operation.Read, id, region, offset, length, remote, remoteOffset)) {
       stageAny(queue, Operation.Read, id, region, offset, length, remote, remoteOffset, options);
     }
   }

@@ -32,31 +32,43 @@ export class PlainSendQueue extends WorkQueue {
     this.maxPlainBytes = type === 'ud' ? 0 : Math.min(this.maxMessageBytes, 2 ** 30) | 0;
   }
 
-  /** Like `stagePlain`, for a send, write or read. A send has no `remote`. */
-  stagePlainRequest(
+  // V8 inlines only so many bytes into one caller, so these are small and a send does not share a write's code.
+
+  /** Like `stagePlain`, for a send. */
+  stagePlainSend(control: number, id: number, region: MemoryRegion, offset: number, length: number): boolean {
+    if (typeof length !== 'number' || length > this.maxPlainBytes) return false;
+    return this.stagePlain(
+      length > this.maxInlineBytes ? control : control | Control.Inline,
+      id,
+      region,
+      offset,
+      length,
+      0,
+    );
+  }
+
+  /** Like `stagePlain`, for a write or read. */
+  stagePlainAccess(
     control: number,
     id: number,
     region: MemoryRegion,
     offset: number,
     length: number,
-    remote: RemoteMemory | undefined,
+    remote: RemoteMemory,
     remoteOffset: number,
   ): boolean {
     if (typeof length !== 'number' || length > this.maxPlainBytes) return false;
-    const operation = control & Control.OperationMask;
-    if (operation === Operation.Read) {
+    if ((control & Control.OperationMask) === Operation.Read) {
       if (this.type !== 'rc' || !this.mayRead) return false;
     } else if (length <= this.maxInlineBytes) {
       control |= Control.Inline;
     }
-    if (operation !== Operation.Send) {
-      if (remote !== this.givenRemote || remote === null) {
-        if (!this.giveRemote(remote)) return false;
-        control |= Control.NewRemote;
-      }
-      if (typeof remoteOffset !== 'number' || remoteOffset >>> 0 !== remoteOffset) return false;
-      if (remoteOffset + length > this.lastRemote.length) return false;
+    if (remote !== this.givenRemote || remote === null) {
+      if (!this.giveRemote(remote)) return false;
+      control |= Control.NewRemote;
     }
+    if (typeof remoteOffset !== 'number' || remoteOffset >>> 0 !== remoteOffset) return false;
+    if (remoteOffset + length > this.lastRemote.length) return false;
     if (this.stagePlain(control, id, region, offset, length, remoteOffset) === false) return false;
     if ((control & Control.NewRemote) !== 0) this.givenRemote = this.lastRemote;
     return true;

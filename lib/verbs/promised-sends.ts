@@ -45,9 +45,13 @@ export class PromisedSends extends PromiseQueue<SendQueue> {
     const region = isSlice ? local.region : (local as MemoryRegion);
     const length = local?.length;
     const id = queue.issued & (this.capacity - 1);
-    if (operation === Operation.Send) this.signalPrevious();
-    if (!queue.stagePlainRequest(operation, id, region, isSlice ? local.offset : 0, length, remote, 0))
+    const offset = isSlice ? local.offset : 0;
+    if (operation === Operation.Send) {
+      this.signalPrevious();
+      if (!queue.stagePlainSend(operation, id, region, offset, length)) return undefined;
+    } else if (!queue.stagePlainAccess(operation, id, region, offset, length, remote as RemoteMemory, 0)) {
       return undefined;
+    }
     this.signalIfDue(operation, length);
     return this.promiseFor(id, operation);
   }

@@ -96,15 +96,14 @@ void CompletionQueue::poll() {
   const int taken = ibv_poll_cq(verbs_.get(), static_cast<int>(limit), taken_.data());
   const ibv_wc* next = taken_.data();
   const ibv_wc* const end = next + std::max(taken, 0);
-  uint32_t* const first = ring_->words() + CompletionHeader::kWords;
-  uint32_t* record = first;
-  while (next != end && next->status == IBV_WC_SUCCESS) {
+  uint32_t* record = ring_->words() + CompletionHeader::kWords;
+  uint32_t count = 0;
+  for (; next != end && next->status == IBV_WC_SUCCESS; next++) {
     WorkQueue* queue = queueOf(*next);
-    const ibv_wc* stop = queue == nullptr ? next : queue->completeRun(next, end, record);
-    if (stop == next && queue != nullptr && queue->complete(*next, record)) record += Completion::kWords;
-    next = stop == next ? next + 1 : stop;
+    if (queue == nullptr || !(queue->completePlain(*next, record) || queue->complete(*next, record))) continue;
+    record += Completion::kWords;
+    count++;
   }
-  const auto count = static_cast<uint32_t>((record - first) / Completion::kWords);
   (*ring_)[CompletionHeader::kCount] = count;
   // Nothing failed or was stale.
   if (static_cast<int>(count) == taken) return;

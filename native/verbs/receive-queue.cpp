@@ -55,7 +55,8 @@ bool ReceiveQueue::build(uint32_t sequence, const uint32_t* descriptor, ibv_recv
       return false;
     }
   } else if (hidden != 0) {
-    requestAt(sequence).plain = false;
+    // Its completion has a route header to copy.
+    makeGeneral(sequence);
   }
   work.wr_id = workId(sequence);
   work.next = &work + 1;

@@ -51,7 +51,7 @@ uint32_t WorkQueue::open() {
 void WorkQueue::close() {
   if (domain_.queues.erase(this) != 0) table_.remove(ticket_);
   for (uint32_t index = 0; index <= mask_; index++) {
-    if (requests_[index].outstanding) retire(index, false);
+    if (requests_[index].stage != Request::Stage::kRetired) retire(index, false);
   }
   ring_.reset();
   requests_ = std::vector<Request>();
@@ -60,15 +60,19 @@ void WorkQueue::close() {
 
 bool WorkQueue::holds(const Held& item) const {
   // A retired request leaves null pointers behind.
-  return !isIdle() && std::find(held_.begin(), held_.end(), &item) != held_.end();
+  auto isOn = [&](const Request& request) { return request.plainRegion == &item; };
+  return !isIdle() && (std::any_of(requests_.begin(), requests_.end(), isOn) ||
+                       std::find(held_.begin(), held_.end(), &item) != held_.end());
 }
 
 void WorkQueue::revoke(Held& item) {
   if (!holds(item)) return;
   if (queuePair_ != nullptr) queuePair_->fail(Health::kRevoked);
-  for (Held*& entry : held_) {
+  auto letGo = [&](Held*& entry) {
     if (entry == &item) std::exchange(entry, nullptr)->dropWhileClosing();
-  }
+  };
+  for (Request& request : requests_) letGo(request.plainRegion);
+  for (Held*& entry : held_) letGo(entry);
 }
 
 void WorkQueue::finishWindowWork(uint32_t sequence, bool succeeded) {
@@ -85,7 +89,8 @@ void WorkQueue::finishWindowWork(uint32_t sequence, bool succeeded) {
   if (request.operation == Operation::kBind || request.operation == Operation::kInvalidate) {
     finishWindowWork(sequence, succeeded);
   }
-  request.outstanding = false;
+  request.stage = Request::Stage::kRetired;
+  if (Held* region = std::exchange(request.plainRegion, nullptr)) region->drop();
   Held** held = heldBy(sequence);
   for (Held** end = held + request.heldCount; held != end; held++) {
     if (Held* item = std::exchange(*held, nullptr)) item->drop();
@@ -100,7 +105,7 @@ bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
   const Request& request = requestAt(sequence);
 
   if (isShared()) {
-    if (sequence >= depth_ || !request.outstanding) return false;
+    if (sequence >= depth_ || request.stage == Request::Stage::kRetired) return false;
     vacant_.push_back(sequence);
   } else {
     // Drivers flush unreliably, so the library reports every abandoned request itself, in order.
@@ -139,7 +144,8 @@ ibv_wc WorkQueue::failureOf(uint32_t sequence, uint32_t queuePairNumber) {
 
 void WorkQueue::abandonOutstanding(CompletionQueue& completions, uint32_t queuePairNumber) {
   for (uint32_t sequence = retired_; sequence != posted_; sequence++) {
-    if (!std::exchange(requestAt(sequence).abandoned, true)) completions.add(failureOf(sequence, queuePairNumber));
+    const auto stage = std::exchange(requestAt(sequence).stage, Request::Stage::kAbandoned);
+    if (stage == Request::Stage::kPosted) completions.add(failureOf(sequence, queuePairNumber));
   }
 }
 

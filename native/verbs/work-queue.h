@@ -39,7 +39,8 @@ class WorkQueue {
   // Whether the device still owes this request a completion.
   bool awaits(uint64_t workId) const {
     const auto sequence = static_cast<uint32_t>(workId);
-    return isShared() || (sequence - retired_ < posted_ - retired_ && !requests_[sequence & mask_].abandoned);
+    return isShared() ||
+           (sequence - retired_ < posted_ - retired_ && requests_[sequence & mask_].stage == Request::Stage::kPosted);
   }
   bool holds(const Held& item) const;
   // Stops the queue pair if it has work on `item`, and lets go of it.
@@ -47,28 +48,26 @@ class WorkQueue {
 
   // Fills in a completion record. Returns false for a completion that nobody waits for.
   bool complete(const ibv_wc& completion, uint32_t* record);
-  // The short way for successes. Takes this queue's from `next` on, fills in their records, and returns where it
-  // stopped.
-  const ibv_wc* completeRun(const ibv_wc* next, const ibv_wc* end, uint32_t*& record);
+  // The short way, for the success of the oldest request. Returns false, having done nothing, if that is not plain.
+  bool completePlain(const ibv_wc& completion, uint32_t* record);
   // Completes every outstanding request as failed. The device must be done with them.
   void abandonOutstanding(CompletionQueue& completions, uint32_t queuePairNumber);
   void publishHealth(uint32_t health) { (*ring_)[QueueHeader::kHealth] = health; }
 
  protected:
   struct Request {
+    // All that a plain request holds, which spares it the list of others. Null for any other.
+    Held* plainRegion;
     uint32_t id;
     uint32_t byteLength;
     // The key that an invalidation names, or the error number of a refusal.
     uint32_t argument;
     uint8_t operation;
-    // Whether it holds one region, and its completion needs no more than copying.
-    bool plain;
     // What to report if the library has to complete it.
     uint8_t status;
     uint8_t heldCount;
-    bool outstanding;
-    // Whether it already has a completion of the library's making.
-    bool abandoned;
+    // Abandoned once it has a completion of the library's making.
+    enum class Stage : uint8_t { kRetired, kPosted, kAbandoned } stage;
   };
 
   // `queuePair` is null for a shared receive queue, whose requests complete in any order.
@@ -89,8 +88,8 @@ class WorkQueue {
   Request& begin(uint32_t sequence, const uint32_t* descriptor) {
     const auto operation = static_cast<uint8_t>(descriptor[Descriptor::kControl]);
     posted_++;
-    return requestAt(sequence) = {descriptor[Descriptor::kId], 0, 0,    operation, false,
-                                  Status::kAbandoned,          0, true, false};
+    return requestAt(sequence) = {nullptr,   descriptor[Descriptor::kId], 0, 0,
+                                  operation, Status::kAbandoned,          0, Request::Stage::kPosted};
   }
 
   // Finds a live object and holds it for a request.
@@ -135,6 +134,7 @@ class WorkQueue {
     // Copies, since the compiler must assume that each store into a request changes the members.
     const uint32_t first = sequence;
     const uint32_t mask = mask_;
+    Request* const requests = requests_.data();
     uint64_t ticket = UINT64_MAX;
     Region* region = nullptr;
     for (const uint32_t end = first + count; sequence != end; sequence++, descriptor += descriptorWords_) {
@@ -150,21 +150,19 @@ class WorkQueue {
       }
       if (!region->covers(offset, length)) break;
       region->hold();
-      const uint32_t index = sequence & mask;
-      held_[index * heldStride_] = region;
-      Request& request = requests_[index];
-      request.id = descriptor[Descriptor::kId];
-      request.byteLength = length;
-      request.operation = static_cast<uint8_t>(control);
-      request.plain = true;
-      request.status = Status::kAbandoned;
-      request.heldCount = 1;
-      request.outstanding = true;
-      request.abandoned = false;
+      requests[sequence & mask] = {region, descriptor[Descriptor::kId],   length,
+                                   0,      static_cast<uint8_t>(control), Status::kAbandoned,
+                                   0,      Request::Stage::kPosted};
       finish(descriptor, sequence, ibv_sge{region->address() + offset, length, region->localKey()});
     }
     posted_ += sequence - first;
     return sequence - first;
+  }
+
+  // Sends a plain request's completion the long way.
+  void makeGeneral(uint32_t sequence) {
+    Request& request = requestAt(sequence);
+    heldBy(sequence)[request.heldCount++] = std::exchange(request.plainRegion, nullptr);
   }
 
   // No JavaScript runs during a post, so one check holds for all of it.
@@ -216,34 +214,28 @@ class WorkQueue {
   const Region* lastAttached_ = nullptr;
 };
 
-[[gnu::always_inline]] inline const ibv_wc* WorkQueue::completeRun(const ibv_wc* next, const ibv_wc* end,
-                                                                   uint32_t*& record) {
-  if (isShared()) return next;
-  // Copies, since the compiler must assume that each store into a record changes the members.
-  const uint64_t base = workId(0);
-  uint32_t sequence = retired_;
-  const uint32_t slot = Table::slotOf(ticket_);
-  const uint32_t mask = mask_;
-  Request* const requests = requests_.data();
-  end = next + std::min<size_t>(end - next, posted_ - retired_);
-  for (; next != end && next->wr_id == base + sequence; next++, sequence++) {
-    const uint32_t index = sequence & mask;
-    Request& request = requests[index];
-    if (!request.plain || next->status != IBV_WC_SUCCESS) break;
-    const uint32_t operation = request.operation;
-    if (operation == Operation::kReceive && (next->wc_flags & ~IBV_WC_GRH) != 0) break;
-    record[Completion::kQueue] = slot;
-    record[Completion::kId] = request.id;
-    record[Completion::kStatus] = IBV_WC_SUCCESS;
-    record[Completion::kControl] = operation;
-    record[Completion::kByteLength] = operation == Operation::kReceive ? next->byte_len : request.byteLength;
-    record[Completion::kQueuePairNumber] = next->qp_num;
-    record += Completion::kWords;
-    request.outstanding = false;
-    if (Held* region = std::exchange(held_[index * heldStride_], nullptr)) region->drop();
+[[gnu::always_inline]] inline bool WorkQueue::completePlain(const ibv_wc& completion, uint32_t* record) {
+  const uint32_t sequence = retired_;
+  Request& request = requestAt(sequence);
+  Held* const region = request.plainRegion;
+  if (static_cast<uint32_t>(completion.wr_id) != sequence || region == nullptr || isShared()) return false;
+  const uint32_t operation = request.operation;
+  uint32_t byteLength = request.byteLength;
+  if (operation == Operation::kReceive) {
+    if ((completion.wc_flags & ~IBV_WC_GRH) != 0) return false;
+    byteLength = completion.byte_len;
   }
-  (*ring_)[QueueHeader::kRetired] = retired_ = sequence;
-  return next;
+  record[Completion::kQueue] = Table::slotOf(ticket_);
+  record[Completion::kId] = request.id;
+  record[Completion::kStatus] = IBV_WC_SUCCESS;
+  record[Completion::kControl] = operation;
+  record[Completion::kByteLength] = byteLength;
+  record[Completion::kQueuePairNumber] = completion.qp_num;
+  request.plainRegion = nullptr;
+  request.stage = Request::Stage::kRetired;
+  (*ring_)[QueueHeader::kRetired] = retired_ = sequence + 1;
+  region->drop();
+  return true;
 }
 
 }  // namespace rdma
