@@ -2,11 +2,13 @@
 const { join } = require('node:path');
 const { setTimeout: delay } = require('node:timers/promises');
 const { ROOT } = require('../setup');
-const { median, output } = require('./programs');
+const { median, NODE, output } = require('./programs');
 
 const HOST = process.env.RDMA_VERBS_ADDRESS;
 const SIZE = 65536;
 const WRITES_PER_ROUND = 128;
+/** The first half finishes the warm-up. */
+const SOCKET_ROUNDS = 18;
 const LISTEN_DEADLINE = 180_000;
 
 /** Gives the client's output. It starts once the kernel shows a listener on `port`. */
@@ -34,20 +36,11 @@ async function* sockets() {
   const report = await clientOutput(7471, [...rstream, '-b', HOST], [...rstream, '-s', HOST]);
   // Its rate has too few digits, so this takes the microseconds per transfer.
   const baseline = SIZE / numberIn(report, /^custom.*\s([\d.]+)\s*$/m);
-  const peer = (role) => [
-    process.execPath,
-    join(__dirname, 'socket-peer.js'),
-    role,
-    HOST,
-    7472,
-    SIZE,
-    WRITES_PER_ROUND,
-    9,
-  ];
+  const peer = (role) => [...NODE, join(__dirname, 'socket-peer.js'), role, HOST, 7472, SIZE, WRITES_PER_ROUND, 9];
   const rates = JSON.parse(await clientOutput(7472, peer('server'), peer('client')));
   yield {
     name: 'A socket, 64 KiB writes, against rstream',
-    value: (median(rates.slice(4)) * 1000) / 8,
+    value: (median(rates.slice(SOCKET_ROUNDS / 2)) * 1000) / 8,
     baseline,
     atLeast: 1,
   };

@@ -4,10 +4,11 @@ const { join } = require('node:path');
 const { promisify } = require('node:util');
 const { PATHS, standInEnvironment } = require('./build');
 
+/** On a counted guest's one CPU, a compiler thread would still be at work during the rounds. */
+const NODE = [process.execPath, '--no-concurrent-recompilation'];
 const COMMANDS = {
   c: [PATHS.baseline],
-  // On a counted guest's one CPU, a compiler thread would still be at work during the rounds.
-  node: [process.execPath, '--no-concurrent-recompilation', join(__dirname, 'workloads.js')],
+  node: [...NODE, join(__dirname, 'workloads.js')],
   pyverbs: ['/usr/bin/python3', join(__dirname, 'pyverbs_writes.py')],
 };
 const DEFAULTS = { work: 'write', style: 'batch', size: 64, signalInterval: 1, queuePairs: 1, regions: 1, rounds: 5 };
@@ -35,4 +36,4 @@ async function againstC(name, { requests = 1, ...settings }) {
   return { name, value: node.cost / requests, baseline: c.cost / requests, heapBytes: node.heapBytes / requests };
 }
 
-module.exports = { againstC, measure, median, output };
+module.exports = { againstC, measure, median, NODE, output };

@@ -6,38 +6,47 @@ const { connect, createServer } = require('../../dist/net');
 
 const [role, host] = process.argv.slice(2);
 const [port, size, count, rounds] = process.argv.slice(4).map(Number);
-const chunk = Buffer.alloc(size, 1);
+/** The compiler wants thousands of calls of each function. Small writes in a window as tight provide them soonest. */
+const WARM_UP = { size: 2340, windowBytes: 4096, highWaterMark: 512, rounds: 40 };
 
-async function sendAll(socket) {
+async function sendAll(socket, chunk) {
   for (let sent = 0; sent < count; sent++) if (!socket.write(chunk)) await once(socket, 'drain');
 }
 
 /** Emits `turn` on the socket each time that the peer's half of a round has arrived. */
-function countTurns(socket) {
+function countTurns(socket, chunk) {
   let received = 0;
-  return socket.on('data', ({ length }) => (received += length) % (size * count) === 0 && socket.emit('turn'));
+  return socket.on('data', ({ length }) => (received += length) % (chunk.length * count) === 0 && socket.emit('turn'));
 }
 
-async function runClient() {
-  const socket = countTurns(connect({ host, port }));
+async function runClient(port, { size, rounds, ...options }) {
+  const chunk = Buffer.alloc(size, 1);
+  const socket = countTurns(connect({ host, port, ...options }), chunk);
   await once(socket, 'connect');
   const rates = [];
   while (rates.length < rounds) {
     const start = process.hrtime.bigint();
-    await Promise.all([once(socket, 'turn'), sendAll(socket)]);
+    await Promise.all([once(socket, 'turn'), sendAll(socket, chunk)]);
     rates.push((2 * size * count * 8) / Number(process.hrtime.bigint() - start));
   }
   socket.end();
-  console.log(JSON.stringify(rates));
+  return rates;
 }
 
-function runServer() {
-  const server = createServer((socket) => {
-    countTurns(socket).on('turn', () => sendAll(socket));
+function runServer(port, { size, windowBytes, highWaterMark }) {
+  const chunk = Buffer.alloc(size, 1);
+  const server = createServer({ windowBytes, highWaterMark }, (socket) => {
+    countTurns(socket, chunk).on('turn', () => sendAll(socket, chunk));
     server.close();
   });
-  server.listen({ host, port });
+  return once(server.listen({ host, port }), 'listening');
 }
 
-if (role === 'server') runServer();
-else void runClient();
+async function main() {
+  const run = role === 'server' ? runServer : runClient;
+  await run(port + 1, WARM_UP);
+  const rates = await run(port, { size, rounds });
+  if (role === 'client') console.log(JSON.stringify(rates));
+}
+
+void main();

@@ -142,7 +142,7 @@ async function heapBytesOf(action) {
   return bytes;
 }
 
-/** Sets up and warms up.  */
+/** Sets up and warms up. */
 async function prepare(settings) {
   const { style, size, depth, operations, warmUp } = settings;
   const rig = createRig(settings);
