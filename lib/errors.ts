@@ -51,7 +51,7 @@ export class RdmaError extends Error {
   /** Whether the transport filled `privateData` up with zeros. */
   declare readonly privateDataPadded?: boolean;
 
-  /** @internal */
+  /** `details` become its properties. */
   constructor(code: RdmaErrorCode, message: string, details: { cause?: unknown; [name: string]: unknown } = {}) {
     const { cause, queuePair, ...properties } = details;
     super(message, cause === undefined ? undefined : { cause });

@@ -4,7 +4,7 @@ export { connect, type ConnectOptions } from './connect';
 export { Connection, type ConnectionEvents } from './connection';
 export {
   type DatagramLookupOptions,
-  DatagramRequest,
+  type DatagramRequest,
   type DatagramService,
   listenDatagram,
   lookupDatagram,
@@ -12,7 +12,7 @@ export {
 export { listen, Listener, type ListenerEvents, type ListenOptions } from './listener';
 export { joinMulticast, type MulticastEvents, MulticastMembership, type MulticastOptions } from './multicast';
 export { privateDataLimits, type PrivateDataLimits, type PrivateDataOptions } from './private-data';
-export { ConnectionRequest, type PendingRequest } from './request';
+export type { ConnectionRequest, PendingRequest } from './request';
 export type { DestinationOptions } from './resolve';
 export type { ConnectionOptions, Preparation } from './setup';
 export type { Address, InfinibandAddress, IpAddress } from './socket-address';

@@ -87,7 +87,11 @@ async function soak(name, total, { lanes, perStep, step }) {
       }),
     );
   const early = await runTo(0.1).then(measure);
-  const late = await runTo(1).then(measure);
+  for (let tenths = 2; tenths <= 10; tenths++) {
+    await runTo(tenths / 10);
+    console.error(`${DEVICE}: ${tenths}0% after ${Math.round(process.uptime())} s`);
+  }
+  const late = await measure();
   console.log(`${total} ${name} on ${DEVICE}`);
   console.table({ 'first tenth': early, end: late });
   for (const [key, value] of Object.entries(late)) {
