@@ -33,6 +33,7 @@ interface Addon {
     depth: number,
     ring: Int32Array,
     capacity: number,
+    followUp: Native.FollowUp,
   ): Native.CompletionQueueHandle;
   resizeCompletionQueue(queue: Handle, depth: number): void;
   createSharedReceiveQueue(

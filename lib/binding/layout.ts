@@ -132,9 +132,18 @@ export const enum Status {
   RegionGone = 66,
 }
 
+/** The one word of a FollowUp. */
+export const enum FollowUpState {
+  None = 0,
+  /** The addon is in a callback, and can run a round after it. */
+  Offered = 1,
+  Wanted = 2,
+}
+
 /** Why the addon calls an object's listener. */
 export const enum Notice {
   Closed = 0,
+  /** The value is 1 if the queue is at rest already. */
   Wake = 1,
   Failed = 2,
   DeviceEvent = 3,

@@ -22,6 +22,16 @@ export interface RegionHandle extends HeldHandle {
   readonly buffer?: ArrayBuffer;
 }
 
+/** How the scheduler has the addon run a round after a wake-up. */
+export interface FollowUp {
+  /** A FollowUpState. */
+  readonly state: Int32Array;
+  /** Returns whether it left promise reactions to run. */
+  round(): boolean;
+  /** Called in a callback scope, for the sake of those reactions. */
+  nothing(): void;
+}
+
 export interface CompletionQueueHandle extends Handle {
   readonly poll: () => void;
   readonly wait: () => void;

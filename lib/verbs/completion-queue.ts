@@ -12,6 +12,7 @@ import { pinning, QUEUE_ENTRY_BYTES } from './locked-memory';
 import type { AnyQueuePair } from './queue-pair';
 import { Readiness } from './readiness';
 import { EventResource } from './resource';
+import { followUp } from './scheduler';
 
 /** Options of `createCompletionQueue`. */
 export interface CompletionQueueOptions {
@@ -82,7 +83,7 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
       duration('busyPoll', options.busyPoll ?? DEFAULT_BUSY_POLL, MAX_BUSY_POLL) * 1e6;
 
     const handle = pinning(this.size * QUEUE_ENTRY_BYTES, () =>
-      addon().createCompletionQueue(device.lifetime.handle, this.size, words, this.capacity),
+      addon().createCompletionQueue(device.lifetime.handle, this.size, words, this.capacity, followUp),
     );
     this.completions = new Completions(words, this.queuePairs);
     this.dispatcher = new Dispatcher(handle, this.completions);
@@ -90,7 +91,7 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
     this.nativePoll = this.mode === 'manual' ? handle.poll : undefined;
     this.lifetime = new Lifetime('completion queue', handle, {
       onClosed: (reason) => this.onClosed(reason),
-      onNotice: (notice) => this.onNotice(notice),
+      onNotice: (notice, value) => this.onNotice(notice, value === 1),
     });
   }
 
@@ -177,8 +178,8 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
     return stateError("This completion queue settles promises. Create one with { mode: 'manual' } to poll it.");
   }
 
-  private onNotice(notice: Notice): void {
-    if (notice === Notice.Wake) return this.mode === 'manual' ? this.readiness.wake() : this.dispatcher.wake();
+  private onNotice(notice: Notice, resting: boolean): void {
+    if (notice === Notice.Wake) return this.mode === 'manual' ? this.readiness.wake() : this.dispatcher.wake(resting);
     const error = new RdmaError(
       'ERR_RDMA_DEVICE_LOST',
       `${this.device.name} has given up on a completion queue. See the kernel log.`,

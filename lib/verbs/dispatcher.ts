@@ -41,9 +41,9 @@ export class Dispatcher implements Reaper {
     if (this.asleep) this.restart();
   }
 
-  wake(): void {
+  wake(resting: boolean): void {
     this.asleep = false;
-    this.handle.rest();
+    if (!resting) this.handle.rest();
     reapNow(this);
   }
 

@@ -9,7 +9,7 @@ import { busyQueues, type Dispatcher, type Settler } from './dispatcher';
 import { type LocalMemory, MemoryRegion, RegionSlice } from './memory-region';
 import type { AnyQueuePair } from './queue-pair';
 import type { Resource } from './resource';
-import { schedulePost, scheduleReap, type Stager } from './scheduler';
+import { noteSettled, schedulePost, scheduleReap, type Stager } from './scheduler';
 import { detachedError, type WorkQueue } from './work-queue';
 
 type Resolve = (value: unknown) => void;
@@ -287,6 +287,7 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     deferred.descriptor = undefined;
     deferred.uses = [];
     deferred.reject(error);
+    noteSettled();
     this.end();
   }
 

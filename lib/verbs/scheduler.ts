@@ -1,5 +1,8 @@
 // Gathers the promise operations of one tick into one post for each queue, and then looks for their completions.
 
+import { FollowUpState } from '../binding/layout';
+import type { FollowUp } from '../binding/types';
+
 export interface Stager {
   postStaged(): void;
 }
@@ -37,7 +40,22 @@ const reapers = new Agenda<Reaper>();
 const resolved = Promise.resolve();
 // The global `process` is a getter, too slow to call each round.
 const { nextTick } = process;
-const state = { scheduled: false, rounds: 0 };
+const state = { scheduled: false, rounds: 0, settled: false };
+
+export const followUp: FollowUp = {
+  state: new Int32Array(new ArrayBuffer(Int32Array.BYTES_PER_ELEMENT)),
+  round() {
+    state.settled = false;
+    round();
+    return state.settled || state.scheduled;
+  },
+  nothing() {},
+};
+
+/** For a promise that a round settles other than by reaping. */
+export function noteSettled(): void {
+  state.settled = true;
+}
 
 function postAll(stagers: Agenda<Stager>): void {
   for (let index = 0; index < stagers.count; index++) stagers.take(index).postStaged();
@@ -60,6 +78,8 @@ function reapAll(): void {
   let progress = false;
   for (let index = 0; count > 1 && index < count; index++) progress = items[index]!.reap(false) || progress;
   for (let index = 0; !progress && index < count; index++) progress = items[index]!.reap(true);
+
+  if (progress) noteSettled();
 
   const total = reapers.count;
   reapers.count = 0;
@@ -94,6 +114,7 @@ export function renewBudget(): void {
 
 function scheduleRound(): void {
   if (budgetSpent()) setImmediate(roundInNewTurn);
+  else if (followUp.state[0] === FollowUpState.Offered) followUp.state[0] = FollowUpState.Wanted;
   else nextTick(round);
 }
 

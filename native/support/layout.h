@@ -106,6 +106,12 @@ struct Status {
   static constexpr size_t kRegionGone = 66;
 };
 
+struct FollowUpState {
+  static constexpr size_t kNone = 0;
+  static constexpr size_t kOffered = 1;
+  static constexpr size_t kWanted = 2;
+};
+
 struct Notice {
   static constexpr size_t kClosed = 0;
   static constexpr size_t kWake = 1;

@@ -12,10 +12,12 @@ constexpr uint32_t kMaxSpinBackoff = 255;
 
 }  // namespace
 
-CompletionQueue::CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity)
+CompletionQueue::CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity,
+                                 const Napi::Object& followUp)
     : Resource(device.environment(), kKind),
       queues_(environment().shared<WorkQueue::Table>()),
       ring_(std::in_place, ring, CompletionHeader::kWords + Completion::kWords * capacity),
+      followUp_(std::make_shared<FollowUp>(followUp)),
       channel_(own("ibv_create_comp_channel", ibv_create_comp_channel(device.verbs().get()), ibv_destroy_comp_channel,
                    device.verbs())),
       verbs_(own("ibv_create_cq", ibv_create_cq(device.verbs().get(), depth, contextOf(id()), channel_.get(), 0),
@@ -32,6 +34,7 @@ void CompletionQueue::release() {
   channel_.reset();
   (*ring_)[CompletionHeader::kCount] = 0;
   ring_.reset();
+  followUp_.reset();
   backlog_.clear();
   taken_ = std::vector<ibv_wc>();
 }
@@ -98,8 +101,9 @@ void CompletionQueue::poll() {
   const ibv_wc* const end = next + std::max(taken, 0);
   uint32_t* record = ring_->words() + CompletionHeader::kWords;
   uint32_t count = 0;
-  for (; next != end && next->status == IBV_WC_SUCCESS; next++) {
-    WorkQueue* queue = queueOf(*next);
+  uint64_t ticket = UINT64_MAX;
+  for (WorkQueue* queue = nullptr; next != end && next->status == IBV_WC_SUCCESS; next++) {
+    if (std::exchange(ticket, next->wr_id >> 32) != next->wr_id >> 32) queue = queueOf(*next);
     if (queue == nullptr || !(queue->completePlain(*next, record) || queue->complete(*next, record))) continue;
     record += Completion::kWords;
     count++;
@@ -117,7 +121,9 @@ void CompletionQueue::poll() {
   uint32_t* record = ring_->words() + CompletionHeader::kWords + size_t{count} * Completion::kWords;
   auto deliver = [&](const ibv_wc& completion) {
     WorkQueue* queue = queueOf(completion);
-    if (queue == nullptr || !queue->complete(completion, record)) return;
+    if (queue == nullptr) return;
+    const bool plain = completion.status == IBV_WC_SUCCESS && queue->completePlain(completion, record);
+    if (!plain && !queue->complete(completion, record)) return;
     record += Completion::kWords;
     count++;
   };
@@ -147,7 +153,8 @@ bool CompletionQueue::look() {
   if (((*ring_)[CompletionHeader::kWaitFlags] & Wait::kPeek) == 0) {
     poll();
   } else {
-    if (backlog_.empty()) drain();
+    // One is enough to know, and the rest can then skip the backlog.
+    if (backlog_.empty() && take(1) == 1) backlog_.push_back(taken_[0]);
     (*ring_)[CompletionHeader::kCount] = backlog_.size() + failing_.size();
   }
   return (*ring_)[CompletionHeader::kCount] != 0;
@@ -204,7 +211,8 @@ void CompletionQueue::onReadable() {
     armed_ = Armed::kNo;
     if (waiting_) {
       rest();
-      tell(Notice::kWake, 0);
+      // A copy, since the listener may close this queue.
+      std::shared_ptr(followUp_)->after([this] { tell(Notice::kWake, 1); });
     }
   } else if (errno != EAGAIN && errno != EINTR) {
     poller_->stop();
@@ -214,10 +222,11 @@ void CompletionQueue::onReadable() {
 
 namespace {
 
-// Takes a device, a depth, a ring and the ring's capacity.
+// Takes a device, a depth, a ring, the ring's capacity and a follow-up.
 Napi::Object createCompletionQueue(Call call) {
   auto& device = Resource::from<Device>(call[0]);
-  auto& queue = Resource::open<CompletionQueue>(device, integerOf<int>(call[1]), call[2], integerOf(call[3]));
+  auto& queue = Resource::open<CompletionQueue>(device, integerOf<int>(call[1]), call[2], integerOf(call[3]),
+                                                call[4].As<Napi::Object>());
   Napi::Object handle = queue.expose();
   handle["poll"] = queue.bind<CompletionQueue, &CompletionQueue::poll>(&queue);
   handle["wait"] = queue.bind<CompletionQueue, &CompletionQueue::wait>(&queue);

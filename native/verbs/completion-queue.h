@@ -5,6 +5,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "support/follow-up.h"
 #include "verbs/work-queue.h"
 
 namespace rdma {
@@ -14,7 +15,7 @@ class CompletionQueue final : public Resource {
   static constexpr Kind kKind = Kind::kCompletionQueue;
 
   // `capacity` is how many completions the ring holds.
-  CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity);
+  CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity, const Napi::Object& followUp);
 
   const Handle<ibv_cq>& verbs() const { return verbs_; }
 
@@ -51,6 +52,7 @@ class CompletionQueue final : public Resource {
 
   const WorkQueue::Table& queues_;
   std::optional<Ring> ring_;
+  std::shared_ptr<FollowUp> followUp_;
   Handle<ibv_comp_channel> channel_;
   Handle<ibv_cq> verbs_;
   std::optional<Poller> poller_;

@@ -36,7 +36,16 @@ async function* sockets() {
   const report = await clientOutput(7471, [...rstream, '-b', HOST], [...rstream, '-s', HOST]);
   // Its rate has too few digits, so this takes the microseconds per transfer.
   const baseline = SIZE / numberIn(report, /^custom.*\s([\d.]+)\s*$/m);
-  const peer = (role) => [...NODE, join(__dirname, 'socket-peer.js'), role, HOST, 7472, SIZE, WRITES_PER_ROUND, 9];
+  const peer = (role) => [
+    ...NODE,
+    join(__dirname, 'socket-peer.js'),
+    role,
+    HOST,
+    7472,
+    SIZE,
+    WRITES_PER_ROUND,
+    SOCKET_ROUNDS,
+  ];
   const rates = JSON.parse(await clientOutput(7472, peer('server'), peer('client')));
   yield {
     name: 'A socket, 64 KiB writes, against rstream',

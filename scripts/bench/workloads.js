@@ -11,6 +11,7 @@
 //   size, operations (in each round), rounds, busyPoll
 const { getHeapStatistics, GCProfiler } = require('node:v8');
 const { openDevice } = require('../..');
+const { median } = require('./programs');
 
 const QUEUE_DEPTH = 64;
 /** Just too long to go inline, as the large messages that it stands for are. */
@@ -166,7 +167,8 @@ async function measure(settings) {
     await runRound();
     rounds.push(Number(process.hrtime.bigint() - start) / settings.operations);
   }
-  return { rounds, heapBytes: (await heapBytesOf(runRound)) / settings.operations, arrived: hasArrived() };
+  const heapBytes = median([await heapBytesOf(runRound), await heapBytesOf(runRound), await heapBytesOf(runRound)]);
+  return { rounds, heapBytes: heapBytes / settings.operations, arrived: hasArrived() };
 }
 
 function settingsFrom(words) {

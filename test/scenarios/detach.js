@@ -40,7 +40,8 @@ async function attempt(domain, kind, way) {
   region.buffer.fill(7);
   // These only read the region, so that the one known hole cannot corrupt this process's heap.
   const work = [a.write(region, target.remote()), a.write(region, target.remote())];
-  await new Promise(process.nextTick);
+  // Any close posts what is staged.
+  domain.allocate(1).close();
   // Staged and not yet posted: the addon would copy it inline.
   work.push(a.write(region.slice(0, 8), target.remote()));
   const settling = Promise.allSettled(work);
