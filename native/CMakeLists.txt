@@ -11,6 +11,8 @@ get_filename_component(ROOT "${CMAKE_CURRENT_SOURCE_DIR}/.." ABSOLUTE)
 execute_process(COMMAND node "${ROOT}/scripts/native-sources.js" OUTPUT_VARIABLE SOURCES OUTPUT_STRIP_TRAILING_WHITESPACE)
 string(REPLACE "\n" ";" SOURCES "${SOURCES}")
 list(TRANSFORM SOURCES PREPEND "${ROOT}/")
+# Only so that the list is read again when a file comes or goes.
+file(GLOB_RECURSE WATCHED CONFIGURE_DEPENDS "*.cpp")
 
 add_library(rdma_verbs MODULE ${SOURCES})
 set_target_properties(rdma_verbs PROPERTIES PREFIX "" SUFFIX ".node" CXX_VISIBILITY_PRESET hidden)

@@ -54,7 +54,7 @@ void CompletionQueue::noteFailures(const ibv_wc* completion, int count) {
     }
   }
   for (; count > 0; count--, completion++) {
-    if (completion->status == IBV_WC_SUCCESS) continue;
+    if (statusOf(*completion) == IBV_WC_SUCCESS) continue;
     // A late flush of work that was already reported must not fail a queue pair that has been reset since.
     const WorkQueue* queue = queueOf(*completion);
     if (queue != nullptr && queue->awaits(completion->wr_id)) failing_.push_back(completion->qp_num);
@@ -102,7 +102,7 @@ void CompletionQueue::poll() {
   uint32_t* record = ring_->words() + CompletionHeader::kWords;
   uint32_t count = 0;
   uint64_t ticket = UINT64_MAX;
-  for (WorkQueue* queue = nullptr; next != end && next->status == IBV_WC_SUCCESS; next++) {
+  for (WorkQueue* queue = nullptr; next != end && statusOf(*next) == IBV_WC_SUCCESS; next++) {
     if (std::exchange(ticket, next->wr_id >> 32) != next->wr_id >> 32) queue = queueOf(*next);
     if (queue == nullptr || !(queue->completePlain(*next, record) || queue->complete(*next, record))) continue;
     record += Completion::kWords;
@@ -122,7 +122,7 @@ void CompletionQueue::poll() {
   auto deliver = [&](const ibv_wc& completion) {
     WorkQueue* queue = queueOf(completion);
     if (queue == nullptr) return;
-    const bool plain = completion.status == IBV_WC_SUCCESS && queue->completePlain(completion, record);
+    const bool plain = statusOf(completion) == IBV_WC_SUCCESS && queue->completePlain(completion, record);
     if (!plain && !queue->complete(completion, record)) return;
     record += Completion::kWords;
     count++;

@@ -100,8 +100,7 @@ void WorkQueue::finishWindowWork(uint32_t sequence, bool succeeded) {
 
 bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
   const auto sequence = static_cast<uint32_t>(completion.wr_id);
-  uint32_t status = 0;
-  std::memcpy(&status, &completion.status, sizeof status);
+  const uint32_t status = statusOf(completion);
   const Request& request = requestAt(sequence);
 
   if (isShared()) {

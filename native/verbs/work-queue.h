@@ -11,6 +11,13 @@ namespace rdma {
 class CompletionQueue;
 class QueuePair;
 
+// As a number, since the library's own statuses, and a newer driver's, are outside the enumeration.
+inline uint32_t statusOf(const ibv_wc& completion) {
+  uint32_t status = 0;
+  std::memcpy(&status, &completion.status, sizeof status);
+  return status;
+}
+
 // Descriptors come in through a ring; this keeps what each posted request holds until its completion is polled.
 // A request's wr_id is the queue's ticket and the request's sequence number.
 class WorkQueue {

@@ -26,7 +26,11 @@ test.each(KINDS.flatMap((kind) => Object.keys(MOMENTS).map((moment) => [kind, mo
     const remote = source.remote();
     const objects = { ...lab, source, sink, initiator, responder, completionQueue: initiator.completionQueue };
     const work = [initiator.read(sink.slice(0, 1), remote)];
-    for (let count = 0; count < 8; count++) work.push(initiator.read(sink, remote));
+    // Without end, so that there is work in flight however quick the device is.
+    const readForEver = async () => {
+      for (;;) await initiator.read(sink, remote);
+    };
+    work.push(...Array.from({ length: 8 }, readForEver));
     const settling = Promise.allSettled(work);
     await MOMENTS[moment](() => [objects[kind].close(), objects[kind].close()], work);
 
@@ -34,7 +38,7 @@ test.each(KINDS.flatMap((kind) => Object.keys(MOMENTS).map((moment) => [kind, mo
     expect(['ERR_RDMA_CLOSED', 'ERR_RDMA_COMPLETION', 'ECONNRESET']).toEqual(
       expect.arrayContaining([...new Set(codes.filter(Boolean))]),
     );
-    expect(codes.at(-1)).toBeDefined();
+    expect(codes.slice(1)).not.toContain(undefined);
     sink.buffer.fill(0);
     await delay(30);
     expect([objects[kind].closed, sink.buffer.includes(1)]).toEqual([true, false]);
