@@ -30,7 +30,8 @@ describe.each(['node:net', 'rdma-verbs/net'])('%s', (name) => {
     expect(socket.end('é').readyState).toBe('readOnly');
     const [echo] = await Promise.all([readAll(socket), once(socket, 'close')]);
     expect(String(echo)).toBe('early é');
-    expect(events).toEqual(['connect', 'ready', 'finish', 'end', 'close false']);
+    // Each direction ends by itself, so either can be the first.
+    expect(events.join()).toMatch(/^connect,ready,(finish,end|end,finish),close false$/);
     expect([socket.bytesRead, socket.bytesWritten, socket.readyState]).toEqual([8, 8, 'closed']);
   });
 
