@@ -86,7 +86,6 @@ export class Transactions {
         attempts: 0,
         busy: false,
       };
-
       this.waiting.add(transaction);
       this.startWaiting();
     });
@@ -98,9 +97,9 @@ export class Transactions {
     this.starting = true;
     for (const transaction of this.waiting) {
       if (this.inFlight.size >= MOST_IN_FLIGHT) break;
+      this.waiting.delete(transaction);
       // Its own turn to be rejected is coming.
       if (transaction.patience.signal?.aborted) continue;
-      this.waiting.delete(transaction);
       this.inFlight.add(transaction);
       this.attempt(transaction);
     }
