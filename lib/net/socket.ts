@@ -257,6 +257,8 @@ export class Socket extends Duplex {
       if (this.push(chunk)) this.wantsData = true;
     }
     if (!link.peerEnded || link.available > 0 || this.endPushed || this.destroyed) return;
+    // The peer's answer to our end can overtake its acknowledgement, and in node:net `finish` comes before `end`.
+    if (this.ending !== undefined) return;
     this.endPushed = true;
     this.push(null);
     this.read(0);
@@ -293,6 +295,7 @@ export class Socket extends Duplex {
     if (link.failure === undefined && !link.isFlushed) return;
     this.ending = undefined;
     ending.callback(link.peerEnded ? undefined : link.failure);
+    this.deliver(link);
   }
 }
 

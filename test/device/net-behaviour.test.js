@@ -1,4 +1,4 @@
-// One table for node:net and rdma-verbs/net: what is expected is what Node's own sockets do, unless marked.
+// One table for node:net and rdma-verbs/net: whatever is expected here is what Node's own sockets do.
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
 const { Duplex } = require('node:stream');
@@ -30,10 +30,7 @@ describe.each(['node:net', 'rdma-verbs/net'])('%s', (name) => {
     expect(socket.end('é').readyState).toBe('readOnly');
     const [echo] = await Promise.all([readAll(socket), once(socket, 'close')]);
     expect(String(echo)).toBe('early é');
-    const orders = [['connect', 'ready', 'finish', 'end', 'close false']];
-    // A documented difference: over RDMA, finish waits for the peer's acknowledgement.
-    if (name === 'rdma-verbs/net') orders.push(['connect', 'ready', 'end', 'finish', 'close false']);
-    expect(orders).toContainEqual(events);
+    expect(events).toEqual(['connect', 'ready', 'finish', 'end', 'close false']);
     expect([socket.bytesRead, socket.bytesWritten, socket.readyState]).toEqual([8, 8, 'closed']);
   });
 
