@@ -32,6 +32,7 @@ module.exports = {
   'sanitized-rxe': { tests: ALL_ABUSE, guest: [], runs: 'with --all', environment: sanitizers },
   'sanitized-siw': { tests: ALL_ABUSE, guest: ['--device', 'siw'], runs: 'with --all', environment: sanitizers },
   'sanitized-stand-in': { tests: ['stand-in'], runs: 'with --all', environment: sanitizers },
+  'sanitized-links': { tests: ['two-hosts/link-faults.test.js'], runs: 'with --all', environment: guestSanitizers },
   'newer-nodes': { tests: deviceTests('process-end'), guest: [], runs: 'with --all', environment: newerNodes },
   fabric: { tests: ['fabric'] },
   'stand-in': { tests: ['stand-in'], environment: standIn },
@@ -77,6 +78,11 @@ function sanitizers() {
     // Node itself leaks at exit; the soaks watch for leaks. The rest keeps an emulated guest fast enough.
     ASAN_OPTIONS: 'detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32:verify_asan_link_order=0',
   };
+}
+
+/** For a test that starts its own guests, since QEMU must not get these. */
+function guestSanitizers() {
+  return { RDMA_VERBS_GUEST_VARIABLES: JSON.stringify(sanitizers()) };
 }
 
 function standIn() {

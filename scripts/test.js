@@ -36,7 +36,6 @@ function commandOf({ tests, guest }, variables, reportFile, jestArguments) {
   const jest = [
     require.resolve('jest/bin/jest'),
     ...tests.map((path) => `--testMatch=**/test/${path.endsWith('.js') ? path : `${path}/**/*.test.js`}`),
-
     ...['--runInBand', '--no-watchman', '--json', `--outputFile=${reportFile}`],
     // A failed test can leave a connection open, which would keep the guest running.
     ...(guest ? ['--cacheDirectory=/dev/shm/jest', '--forceExit'] : []),

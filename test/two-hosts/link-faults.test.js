@@ -1,11 +1,14 @@
 const { BOOT_TIMEOUT, runVm } = require('../vm/runner');
 
+const variables = Object.entries(JSON.parse(process.env.RDMA_VERBS_GUEST_VARIABLES ?? '{}'));
+const node = ['env', ...variables.map((entry) => entry.join('=')), process.execPath];
+
 test.each(['rxe', 'siw'])(
   'on %s, promises settle when the link, the address or the interface goes, and the process connects again',
   async (device) => {
-    const guests = ['--guests', '2', '--cpus', '1', '--device', device, '--memory', '1024', '--timeout', '200'];
+    const guests = ['--guests', '2', '--cpus', '1', '--device', device, '--memory', '1024', '--timeout', '400'];
     const env = { ...process.env, PATH: `${process.env.PATH}:/usr/sbin` };
-    const result = await runVm([...guests, '--', process.execPath, require.resolve('../scenarios/link-faults')], {
+    const result = await runVm([...guests, '--', ...node, require.resolve('../scenarios/link-faults')], {
       env,
     });
     expect([result.status, result.stderr]).toEqual([0, '']);
