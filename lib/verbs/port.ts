@@ -46,7 +46,7 @@ export interface Port {
   readonly subnetManagerLid: number;
   /** Whether even packets within the subnet must carry GIDs. */
   readonly needsRouteHeader: boolean;
-  /** The link's rate; absent if this release does not know its code. Lanes faster than 100 Gb/s count as that. */
+  /** The link's rate; absent if this release does not know its code. An older rdma-core reports at most 100 for each lane.  */
   readonly rateGigabitsPerSecond?: number;
   /** The GID table, without its holes. */
   readonly gids: readonly GidEntry[];
@@ -55,7 +55,17 @@ export interface Port {
 export const GID_TYPES: readonly GidType[] = ['infiniband', 'roceV1', 'roceV2'];
 const STATES: Record<number, PortState> = { 2: 'initializing', 3: 'armed', 4: 'active', 5: 'active' };
 const LANES: Record<number, number> = { 1: 1, 2: 4, 4: 8, 8: 12, 16: 2 };
-const LANE_GIGABITS: Record<number, number> = { 1: 2.5, 2: 5, 4: 10, 8: 10, 16: 14, 32: 25, 64: 50, 128: 100 };
+const LANE_GIGABITS: Record<number, number> = {
+  1: 2.5,
+  2: 5,
+  4: 10,
+  8: 10,
+  16: 14,
+  32: 25,
+  64: 50,
+  128: 100,
+  256: 200,
+};
 
 export function readPorts(device: Device): Port[] {
   const { handle } = device.lifetime;

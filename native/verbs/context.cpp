@@ -90,9 +90,10 @@ void Context::forwardEvent() {
 }
 
 void Context::awaitLastReceive(uint64_t queuePair) {
-  constexpr uint64_t kLimitNanoseconds = 10'000'000;
+  // Some drivers never say so, and cost the whole wait. Mellanox's does, and its reset erases late completions.
+  const uint64_t limitNanoseconds = vendor_ == Vendor::kMellanox ? 1'000'000'000 : 10'000'000;
   pollfd events{verbs_->async_fd, POLLIN, 0};
-  const uint64_t deadline = uv_hrtime() + kLimitNanoseconds;
+  const uint64_t deadline = uv_hrtime() + limitNanoseconds;
   while (doneReceiving_.count(queuePair) == 0 && !lost_ && uv_hrtime() < deadline) {
     if (poll(&events, 1, 1) > 0) forwardEvent();
   }

@@ -27,7 +27,7 @@ class Context {
   const Handle<ibv_context>& verbs() const { return verbs_; }
   Vendor vendor() const { return vendor_; }
 
-  // Waits, for a few milliseconds at most, until a failed queue pair is done with its shared receive queue.
+  // Waits, for a limited time, until a failed queue pair is done with its shared receive queue.
   void awaitLastReceive(uint64_t queuePair);
   // For a queue pair that is reset or gone.
   void forgetLastReceive(uint64_t queuePair) { doneReceiving_.erase(queuePair); }

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <string_view>
 
 #include "verbs/exports.h"
@@ -82,9 +83,30 @@ Napi::Object queryDevice(Call call) {
   return result;
 }
 
+// Newer releases append a speed with room for lanes of 200 Gb/s, which older headers lack. An older library leaves it
+// 0.
+struct PortAttributes {
+  static constexpr size_t kWideSpeedOffset = 52;
+  static_assert(offsetof(ibv_port_attr, port_cap_flags2) + alignof(uint32_t) == kWideSpeedOffset);
+
+  ibv_port_attr known;
+  uint32_t room;
+
+  uint32_t speed() const {
+    uint32_t wide = 0;
+    std::memcpy(&wide, reinterpret_cast<const char*>(this) + kWideSpeedOffset, sizeof wide);
+    return wide != 0 ? wide : known.active_speed;
+  }
+};
+
 Napi::Object queryPort(Call call) {
-  ibv_port_attr port{};
-  checkReturned("ibv_query_port", ibv_query_port(contextFrom(call), integerOf<uint8_t>(call[1]), &port));
+  ibv_context* context = contextFrom(call);
+  const auto number = integerOf<uint8_t>(call[1]);
+  PortAttributes attributes{};
+  ibv_port_attr& port = attributes.known;
+  const verbs_context* extended = verbs_get_ctx_op(context, query_port);
+  checkReturned("ibv_query_port", extended != nullptr ? extended->query_port(context, number, &port, sizeof attributes)
+                                                      : ibv_query_port(context, number, &port));
   Napi::Object result = Napi::Object::New(call.Env());
   result["state"] = static_cast<int>(port.state);
   result["mtu"] = static_cast<int>(port.active_mtu);
@@ -94,7 +116,7 @@ Napi::Object queryPort(Call call) {
   result["lidMaskBits"] = port.lmc;
   result["subnetManagerLid"] = port.sm_lid;
   result["width"] = port.active_width;
-  result["speed"] = port.active_speed;
+  result["speed"] = attributes.speed();
   result["gidCount"] = port.gid_tbl_len;
   result["pkeyCount"] = port.pkey_tbl_len;
   result["ethernet"] = port.link_layer == IBV_LINK_LAYER_ETHERNET;

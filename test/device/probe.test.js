@@ -1,4 +1,4 @@
-const { writeFileSync } = require('node:fs');
+const { readFileSync, writeFileSync } = require('node:fs');
 const { join } = require('node:path');
 const { featureNames, joinMulticast, probe, requireFeatures } = require('rdma-verbs');
 const { collect, eventually, failure, landed, useDevice } = require('../support/device');
@@ -168,3 +168,8 @@ if (has('atomicWrite')) {
     expect([...target.view(BigUint64Array)]).toEqual([word({ source }), 2n ** 64n - 2n, word({ source })]);
   });
 }
+
+test("a port's rate is the kernel's, with this release of rdma-core", () => {
+  const [{ rateGigabitsPerSecond }] = lab.device.ports;
+  expect(rateGigabitsPerSecond).toBe(parseFloat(readFileSync(`/sys/class/infiniband/${DEVICE}/ports/1/rate`, 'utf8')));
+});

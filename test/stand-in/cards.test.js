@@ -25,6 +25,23 @@ test('on mlx5, nothing is delivered into a dma-buf while polling might copy it t
   expect(await outcomesWith('0')).toEqual(Array(5).fill('ok'));
 });
 
+test('on mlx5, a shared receive that a closing queue pair reports late still settles', async () => {
+  async function closeInMidReceive({ device, domain, pair, target, outcomes }) {
+    const sharedReceiveQueue = domain.createSharedReceiveQueue();
+    const [queuePair] = pair({ sharedReceiveQueue, completionQueue: device.createCompletionQueue() });
+    const settled = outcomes([sharedReceiveQueue.receive(target)]);
+    queuePair.close();
+    return Promise.race([settled, require('node:timers/promises').setTimeout(2000, 'pending')]);
+  }
+  expect(await onStandIn(closeInMidReceive, {}, { STAND_IN_VENDOR: MELLANOX })).toMatchObject([{ status: 'flushed' }]);
+});
+
+test('lanes of 200 Gb/s are read from the field that newer libraries add', async () => {
+  const rate = async ({ device }) => device.ports[0].rateGigabitsPerSecond;
+  expect(await onStandIn(rate)).toBe(400);
+  expect(await onStandIn(rate, {}, { STAND_IN_WIDE_SPEED: '256' })).toBe(800);
+});
+
 test('on EFA every request is signaled', async () => {
   async function countCompletions({ device, pair, source, target }) {
     const completionQueue = device.createCompletionQueue({ mode: 'manual' });

@@ -9,7 +9,7 @@
 #undef ibv_query_port
 #undef ibv_reg_mr
 
-enum { kLid = 7, kMaxPkeys = 16 };
+enum { kLid = 7, kMaxPkeys = 16, kFourLanes = 2, kHundredGigabitLanes = 128, kWideSpeedWord = 13 };
 
 static struct ibv_device standIn = {.node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB, .name = "standin0"};
 
@@ -67,6 +67,9 @@ int ibv_query_device(struct ibv_context* context, struct ibv_device_attr* attrib
       .max_pd = 1 << 20,
       .max_qp_rd_atom = 16,
       .max_qp_init_rd_atom = 16,
+      .max_srq = 1,
+      .max_srq_wr = 1 << 14,
+      .max_srq_sge = kMaxSegments,
       .atomic_cap = IBV_ATOMIC_HCA,
       .phys_port_cnt = 1,
   };
@@ -81,6 +84,10 @@ int ibv_query_port(struct ibv_context* context, uint8_t port, struct _compat_ibv
   attributes->state = ((struct Context*)context)->portDown ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
   attributes->max_mtu = attributes->active_mtu = IBV_MTU_4096;
   attributes->max_msg_sz = 1U << 30;
+  attributes->active_width = kFourLanes;
+  attributes->active_speed = kHundredGigabitLanes;
+  const char* wideSpeed = getenv("STAND_IN_WIDE_SPEED");
+  if (wideSpeed != NULL) ((uint32_t*)compatible)[kWideSpeedWord] = strtoul(wideSpeed, NULL, 0);
   attributes->gid_tbl_len = 1;
   attributes->pkey_tbl_len = infiniband ? kMaxPkeys : 1;
   attributes->lid = infiniband ? kLid : 0;

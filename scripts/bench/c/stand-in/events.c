@@ -42,9 +42,10 @@ int ibv_get_cq_event(struct ibv_comp_channel* channel, struct ibv_cq** queue, vo
 
 void ibv_ack_cq_events(struct ibv_cq* queue, unsigned count) { queue->comp_events_completed += count; }
 
-void raiseEvent(struct Context* context, enum ibv_event_type type, struct CompletionQueue* queue) {
+void raiseEvent(struct Context* context, enum ibv_event_type type, void* subject) {
   struct ibv_async_event event = {.element.port_num = 1, .event_type = type};
-  if (type == IBV_EVENT_CQ_ERR) event.element.cq = &queue->verbs;
+  if (type == IBV_EVENT_CQ_ERR) event.element.cq = subject;
+  if (type == IBV_EVENT_QP_LAST_WQE_REACHED) event.element.qp = subject;
   if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE) context->portDown = type == IBV_EVENT_PORT_ERR;
   if (write(context->eventWriter, &event, sizeof event) != sizeof event) abort();
 }

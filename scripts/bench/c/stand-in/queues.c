@@ -57,6 +57,7 @@ struct ibv_qp* ibv_create_qp(struct ibv_pd* domain, struct ibv_qp_init_attr* cre
                                      .pd = domain,
                                      .send_cq = creation->send_cq,
                                      .recv_cq = creation->recv_cq,
+                                     .srq = creation->srq,
                                      .qp_num = kFirstQueuePairNumber + index,
                                      .qp_type = IBV_QPT_RC};
   queuePair->attributes.cap = creation->cap;
@@ -78,6 +79,7 @@ static void eraseCompletions(struct ibv_cq* verbs, uint32_t number) {
 }
 
 static void reset(struct QueuePair* queuePair) {
+  awaitLateFlush(queuePair);
   eraseCompletions(queuePair->verbs.send_cq, queuePair->verbs.qp_num);
   eraseCompletions(queuePair->verbs.recv_cq, queuePair->verbs.qp_num);
   queuePair->attributes = (struct ibv_qp_attr){.cap = queuePair->attributes.cap};
@@ -96,6 +98,7 @@ int ibv_modify_qp(struct ibv_qp* verbs, struct ibv_qp_attr* given, int mask) {
   struct QueuePair* queuePair = (struct QueuePair*)verbs;
   struct ibv_qp_attr* kept = &queuePair->attributes;
   if (mask & IBV_QP_STATE) verbs->state = given->qp_state;
+  if (verbs->state == IBV_QPS_ERR && verbs->srq != NULL) flushSharedReceiveLate(queuePair);
   if (verbs->state == IBV_QPS_RESET) reset(queuePair);
   if (mask & IBV_QP_PORT) kept->port_num = given->port_num;
   if (mask & IBV_QP_PKEY_INDEX) kept->pkey_index = given->pkey_index;

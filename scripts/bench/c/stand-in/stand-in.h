@@ -5,6 +5,7 @@
 //   STAND_IN_STRICT      Move and check data, and be as unforgiving as real cards are: see strict.c.
 //   STAND_IN_INFINIBAND  Pose as a LID-routed InfiniBand port. The value is its P_Key table, as in "0xffff,0x0010".
 //   STAND_IN_VENDOR      The vendor ID to report.
+//   STAND_IN_WIDE_SPEED  The port's active_speed_ex, for a caller that has room for it.
 //   STAND_IN_EXHAUSTED   While this is set, creating a queue fails as it does at the locked-memory limit.
 //
 // These are read as the program runs, and removed once they have had their effect:
@@ -15,6 +16,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <pthread.h>
 #include <stdbool.h>
 
 enum { kMaxQueuePairs = 1 << 14, kMaxSegments = 16, kMaxInlineBytes = 256, kFirstQueuePairNumber = 0x100 };
@@ -74,6 +76,8 @@ struct QueuePair {
   uint32_t sendsPosted;
   uint32_t sendsFreed;
   bool stalled;
+  bool flushing;
+  pthread_t flusher;
 };
 
 #pragma GCC visibility push(hidden)
@@ -82,8 +86,12 @@ extern const struct ibv_context_ops kStrictOperations;
 
 int requestNotification(struct ibv_cq* queue, int solicitedOnly);
 void notify(struct CompletionQueue* queue);
-void raiseEvent(struct Context* context, enum ibv_event_type type, struct CompletionQueue* queue);
+// `subject` is the completion queue or queue pair that the event concerns, if any.
+void raiseEvent(struct Context* context, enum ibv_event_type type, void* subject);
 void raiseRequestedEvent(struct Context* context);
+int postSharedReceives(struct ibv_srq* queue, struct ibv_recv_wr* work, struct ibv_recv_wr** refused);
+void flushSharedReceiveLate(struct QueuePair* queuePair);
+void awaitLateFlush(struct QueuePair* queuePair);
 #pragma GCC visibility pop
 
 static inline struct QueuePair* findQueuePair(struct ibv_context* context, uint32_t number) {

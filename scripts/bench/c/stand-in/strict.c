@@ -169,5 +169,6 @@ static int pollCompletions(struct ibv_cq* verbs, int limit, struct ibv_wc* compl
 
 const struct ibv_context_ops kStrictOperations = {.post_send = postSends,
                                                   .post_recv = postReceives,
+                                                  .post_srq_recv = postSharedReceives,
                                                   .poll_cq = pollCompletions,
                                                   .req_notify_cq = requestNotification};
