@@ -25,7 +25,13 @@ interface Addon {
   createDmabufRegion(domain: Handle, fd: number, offset: number, length: number, access: number): Native.RegionHandle;
   prefetch(region: Handle, offset: number, length: number, write: boolean): void;
   createWindow(domain: Handle, type: number): Native.HeldHandle;
-  queryWindow(window: Handle): { binding: boolean; key?: number; address: bigint; length: number };
+  queryWindow(window: Handle): {
+    binding: boolean;
+    invalidating: boolean;
+    key?: number;
+    address: bigint;
+    length: number;
+  };
   createAddressHandle(domain: Handle, address: Native.NativeAddress): Native.HeldHandle;
 
   createCompletionQueue(

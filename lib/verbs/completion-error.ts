@@ -45,6 +45,7 @@ function adviceFor(status: CompletionStatus, operation: OperationName, queuePair
     case 'receiverNotReady':
       return 'The peer had no receive posted. Post receives before the other side sends, or raise receiverNotReadyRetryCount (7 waits for ever).';
     case 'localProtectionError':
+      if (operation === 'invalidate') return 'The window was closed, or its key had been invalidated already.';
       return 'Memory that it names was closed or detached, or is not registered for this use.';
     case 'windowBindError':
       return 'Check that the region has { windowBinding: true }, and that a type 2 window was invalidated first.';

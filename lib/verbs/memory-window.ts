@@ -24,8 +24,8 @@ export class MemoryWindow extends Resource {
   readonly type: 1 | 2;
   /** @internal */
   readonly lifetime: Lifetime<HeldHandle>;
-  /** The addon learns of a bind only when it is posted. */
-  private promisedBind = false;
+  /** The addon learns of a bind or an invalidation only when it is posted. */
+  private promised: 'bind' | 'invalidate' | undefined = undefined;
 
   /** @internal */
   constructor(domain: ProtectionDomain, options: MemoryWindowOptions) {
@@ -48,15 +48,28 @@ export class MemoryWindow extends Resource {
   /** @internal */
   assertBindable(): void {
     const { binding, key } = addon().queryWindow(this.lifetime.handle);
-    if (binding || this.promisedBind)
+    if (binding || this.promised === 'bind')
       throw stateError('The memory window has a bind under way. Wait for it to complete.');
     if (this.type === 2 && key !== undefined)
       throw stateError('A type 2 window must be invalidated before it is bound again.');
   }
 
   /** @internal */
-  during(bind: Promise<void>): Promise<void> {
-    this.promisedBind = true;
-    return bind.finally(() => (this.promisedBind = false));
+  keyToInvalidate(): number {
+    const { key } = this.remote();
+    if (this.promised === 'invalidate' || addon().queryWindow(this.lifetime.handle).invalidating) {
+      throw stateError(
+        'The memory window is already being invalidated. Wait for that, or if it failed, close the window.',
+      );
+    }
+    return key;
+  }
+
+  /** @internal */
+  during(operation: 'bind' | 'invalidate', request: Promise<void>): Promise<void> {
+    this.promised = operation;
+    return request.finally(() => {
+      if (this.promised === operation) this.promised = undefined;
+    });
   }
 }

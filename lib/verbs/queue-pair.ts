@@ -160,15 +160,16 @@ export class QueuePair<Type extends QueuePairType = 'rc'> extends QueuePairBase<
       const part = local instanceof MemoryRegion ? local.slice() : local;
       if (!(part instanceof RegionSlice)) throw typeError('local', 'a region or a slice of one', local);
       const control = this.sends.bind(window, part.region, part.offset, part.length, options);
-      return window.during(promises.add(control, 0, options?.signal, local, window));
+      return window.during('bind', promises.add(control, 0, options?.signal, local, window));
     });
   }
 
   /** Revokes a type 2 window's key. The window can then be bound again. */
   invalidate(this: QueuePair<'rc' | 'uc'>, window: MemoryWindow, options?: RequestOptions & Abortable): Promise<void> {
-    return this.issue((promises) =>
-      promises.add(this.sends.invalidate(window, options), 0, options?.signal, undefined, window),
-    );
+    return this.issue((promises) => {
+      const control = this.sends.invalidate(window, options);
+      return window.during('invalidate', promises.add(control, 0, options?.signal, undefined, window));
+    });
   }
 
   private get promises(): PromisedSends {

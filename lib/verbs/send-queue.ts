@@ -142,7 +142,7 @@ export class SendQueue extends PlainSendQueue {
     this.aimAtWindow(window, 'localInvalidate');
     if (window.type !== 2)
       throw typeError('window', 'of type 2; revoke one of type 1 by binding it to 0 bytes', window);
-    this.words[this.at + Descriptor.Argument] = window.remote().key;
+    this.words[this.at + Descriptor.Argument] = window.keyToInvalidate();
     return fenceOf(options) | Operation.Invalidate;
   }
 

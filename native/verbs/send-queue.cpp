@@ -116,6 +116,10 @@ bool SendQueue::address(uint32_t sequence, Request& request, const uint32_t* des
     case Operation::kInvalidate:
       work.opcode = IBV_WR_LOCAL_INV;
       work.invalidate_rkey = request.argument = descriptor[Descriptor::kArgument];
+      if (auto* window = hold<Window>(sequence, request, descriptor[Descriptor::kTarget]);
+          window == nullptr || !window->claimInvalidation(request.argument)) {
+        return false;
+      }
       break;
     default:
       return false;

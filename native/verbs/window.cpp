@@ -53,6 +53,7 @@ void Window::invalidated(ProtectionDomain& domain, uint32_t key) {
   for (Window* window : domain.windows) {
     if (window->boundKey_ != key) continue;
     window->boundKey_ = -1;
+    window->invalidating_ = false;
     if (!window->binding_) window->keepOnly(0, 0);
   }
 }
@@ -74,6 +75,7 @@ Napi::Object queryWindow(Call call) {
   const auto& window = Resource::from<Window>(call[0]);
   Napi::Object result = Napi::Object::New(call.Env());
   result["binding"] = window.isBinding();
+  result["invalidating"] = window.isInvalidating();
   if (window.boundKey() >= 0) result["key"] = static_cast<uint32_t>(window.boundKey());
   result["address"] = Napi::BigInt::New(call.Env(), window.boundRange().addr);
   result["length"] = static_cast<double>(window.boundRange().length);

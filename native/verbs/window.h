@@ -17,10 +17,14 @@ class Window final : public Held {
   int64_t boundKey() const { return boundKey_; }
   const ibv_mw_bind_info& boundRange() const { return boundRange_; }
   bool isBinding() const { return binding_; }
+  bool isInvalidating() const { return invalidating_; }
 
   // Posts a bind, and returns an error number or 0.
   int bind(Resource& queuePair, ibv_qp* verbs, Resource& region, ibv_mw_bind request);
   void bindFinished(bool succeeded);
+  // Whether an invalidation of `key` may be posted. It says yes once for each bind, whatever becomes of that request,
+  // because invalidating a window that is not bound crashes Soft-RoCE's kernel.
+  bool claimInvalidation(uint32_t key) { return boundKey_ == key && !std::exchange(invalidating_, true); }
   static void invalidated(ProtectionDomain& domain, uint32_t key);
 
  private:
@@ -32,6 +36,7 @@ class Window final : public Held {
   ibv_mw_bind_info boundRange_{};
   ibv_mw_bind_info pendingRange_{};
   bool binding_ = false;
+  bool invalidating_ = false;
   uint32_t previousKey_ = 0;
   uint64_t region_ = 0;
   uint64_t queuePair_ = 0;

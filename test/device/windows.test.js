@@ -60,6 +60,37 @@ if (!has('memoryWindowType1', 'memoryWindowType2')) {
     await expectRefused();
   });
 
+  // Soft-RoCE's kernel crashes if it is asked to invalidate a window that is not bound.
+  test('a window invalidated twice in one tick refuses the second, and can be bound and invalidated again', async () => {
+    const { owner, region, window, expectRefused } = await bound(2);
+    for (let round = 0; round < 2; round++) {
+      if (round > 0) await owner.bind(window, region, WRITABLE);
+      const [first, second] = await Promise.allSettled([owner.invalidate(window), owner.invalidate(window)]);
+      expect([first.status, second.reason?.message]).toEqual(['fulfilled', expect.stringMatching('already being')]);
+    }
+    await expectRefused();
+  });
+
+  test('a second invalidation in a batch, or after one that was never polled, does not reach the device', async () => {
+    const { window } = await bound(2);
+    const completionQueue = lab.device.createCompletionQueue({ mode: 'manual' });
+    const [[first], [second]] = [await lab.pair({ completionQueue }, {}), await lab.pair({ completionQueue }, {})];
+    for (const { batch } of [first, second]) batch.invalidate(0, window);
+    for (const { batch } of [first, second]) batch.post();
+    expect(() => first.batch.invalidate(0, window)).toThrow('already being');
+    const statuses = (await collect(completionQueue, 2)).map(({ status }) => status);
+    expect([second.state, statuses]).toEqual(['error', expect.arrayContaining(['localProtectionError'])]);
+  });
+
+  test("an invalidation that waited for room does not reach the device after the peer's", async () => {
+    const { peer, owner, window, remote } = await bound(2);
+    const stalled = Array.from({ length: owner.sendDepth }, () => owner.send([]));
+    const late = failure(owner.invalidate(window));
+    await Promise.all([owner.receive(), peer.send([], { invalidate: remote.key })]);
+    for (const sent of stalled) void Promise.allSettled([sent, peer.receive()]);
+    expect((await late).message).toMatch('invalidated already');
+  });
+
   test('a send can invalidate, after which the window binds again under a new key', async () => {
     const { peer, owner, region, window, remote, expectRefused } = await bound(2);
     const [{ invalidatedKey }] = await Promise.all([owner.receive(), peer.send([], { invalidate: remote.key })]);
