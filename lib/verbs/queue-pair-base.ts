@@ -204,8 +204,9 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
     if (state === 'readyToSend' || state === 'sendQueueDrained') this.sends.admit();
     else this.sends.refuse(wrongState('send'));
     this.promisedSends?.resume();
-    // A datagram queue pair can be reached only through its receives, which hold it unless they are shared.
-    if (state === 'readyToReceive' && (this.type !== 'ud' || this.sharedReceiveQueue)) this.lifetime.pin();
+    // A datagram queue pair can be reached only through its receives, and promises of its own hold it.
+    const heldByWork = this.type === 'ud' && !this.sharedReceiveQueue && this.promisedReceives;
+    if (state === 'readyToReceive' && !heldByWork) this.lifetime.pin();
   }
 
   /**
@@ -264,13 +265,23 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
     }
     const [name, fatal] = [PLAIN_EVENTS[event], FATAL_EVENTS[event]];
     if (name !== undefined) this.emit(name);
-    // An event from before a reset is no longer about this connection.
-    else if (fatal !== undefined && this.entered !== 'reset' && this.entered !== 'init') {
+    else if (fatal !== undefined && !this.hasRecovered()) {
       this.fail(
         this.lostError && event === DeviceEvent.QueuePairFatal
           ? this.lostError()
           : ownError(`The queue pair has failed. ${fatal}`),
       );
+    }
+  }
+
+  /** An event can come after the reset, and even the new connection, that its failure led to. */
+  private hasRecovered(): boolean {
+    if (this.entered === 'reset' || this.entered === 'init') return true;
+    try {
+      // On iWARP there is no way back, and the state can lag behind the event.
+      return this.protectionDomain.device.transport !== 'iwarp' && this.query().state === this.entered;
+    } catch {
+      return false;
     }
   }
 

@@ -35,7 +35,10 @@ void CompletionQueue::release() {
   (*ring_)[CompletionHeader::kCount] = 0;
   ring_.reset();
   followUp_.reset();
-  backlog_.clear();
+  for (const ibv_wc& completion : std::exchange(backlog_, {})) {
+    const WorkQueue* queue = queueOf(completion);
+    if (queue != nullptr && queue->isShared()) queue->onOrphan(completion);
+  }
   taken_ = std::vector<ibv_wc>();
 }
 
@@ -83,12 +86,9 @@ void CompletionQueue::add(const ibv_wc& completion) {
   if (std::exchange(waiting_, false)) tellLater(Notice::kWake);
 }
 
-std::vector<ibv_wc> CompletionQueue::extract(const WorkQueue* queue) {
-  auto isOthers = [&](const ibv_wc& completion) { return queueOf(completion) != queue; };
-  const auto first = std::stable_partition(backlog_.begin(), backlog_.end(), isOthers);
-  std::vector<ibv_wc> extracted(first, backlog_.end());
-  backlog_.erase(first, backlog_.end());
-  return extracted;
+void CompletionQueue::dropStale() {
+  auto isStale = [this](const ibv_wc& completion) { return queueOf(completion) == nullptr; };
+  backlog_.erase(std::remove_if(backlog_.begin(), backlog_.end(), isStale), backlog_.end());
 }
 
 void CompletionQueue::poll() {

@@ -30,8 +30,8 @@ class CompletionQueue final : public Resource {
   void drain();
   // Adds a completion of the library's making.
   void add(const ibv_wc& completion);
-  // Removes from the backlog what it has for a queue, or with null for closed queues.
-  std::vector<ibv_wc> extract(const WorkQueue* queue);
+  // Removes from the backlog what it has for closed queues.
+  void dropStale();
   // Forgets failures seen under a queue pair number that is about to be used afresh.
   void pardon(uint32_t number) {
     failing_.erase(std::remove(failing_.begin(), failing_.end(), number), failing_.end());

@@ -140,7 +140,7 @@ void QueuePair::release() {
   sends_.close();
   receives_.close();
   completions_.drain();
-  completions_.extract(nullptr);
+  completions_.dropStale();
   if (shared_ != nullptr) shared_->detach(completions_);
   completions_.pardon(number);
   context_.forgetLastReceive(id());

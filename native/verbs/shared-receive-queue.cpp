@@ -10,6 +10,10 @@ SharedReceiveQueue::SharedReceiveQueue(ProtectionDomain& domain, const WorkQueue
   ibv_srq_init_attr attributes{contextOf(id()), {shape.depth, queue_.deviceSegments(), 0}};
   verbs_ = own("ibv_create_srq", ibv_create_srq(domain.verbs().get(), &attributes), ibv_destroy_srq, domain.verbs());
   queue_.share(verbs_.get());
+  queue_.onOrphan = [this](const ibv_wc& completion) {
+    unreported_.push_back(completion);
+    report();
+  };
   dependOn(domain);
 }
 
@@ -24,11 +28,7 @@ void SharedReceiveQueue::attach(CompletionQueue& completions) {
 }
 
 void SharedReceiveQueue::detach(CompletionQueue& completions) {
-  if (--attached_[&completions] > 0) return;
-  attached_.erase(&completions);
-  if (completions.isOpen()) return;
-  for (const ibv_wc& completion : completions.extract(&queue_)) unreported_.push_back(completion);
-  report();
+  if (--attached_[&completions] == 0) attached_.erase(&completions);
 }
 
 void SharedReceiveQueue::report() {

@@ -98,10 +98,18 @@ void WorkQueue::finishWindowWork(uint32_t sequence, bool succeeded) {
   retired_++;
 }
 
+bool WorkQueue::hasReadBefore(uint32_t sequence) {
+  for (uint32_t earlier = retired_; earlier != sequence; earlier++) {
+    if (requestAt(earlier).operation == Operation::kRead) return true;
+  }
+  return false;
+}
+
 bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
   const auto sequence = static_cast<uint32_t>(completion.wr_id);
-  const uint32_t status = statusOf(completion);
-  const Request& request = requestAt(sequence);
+  uint32_t status = statusOf(completion);
+  uint32_t vendorError = completion.vendor_err;
+  Request& request = requestAt(sequence);
 
   if (isShared()) {
     if (sequence >= depth_ || request.stage == Request::Stage::kRetired) return false;
@@ -109,6 +117,15 @@ bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
   } else {
     // Drivers flush unreliably, so the library reports every abandoned request itself, in order.
     if (sequence - retired_ >= posted_ - retired_ || status == IBV_WC_WR_FLUSH_ERR) return false;
+    if (status == Status::kAbandoned && request.status != Status::kAbandoned) {
+      status = request.status;
+      vendorError = request.argument;
+    } else if (status != IBV_WC_SUCCESS && hasReadBefore(sequence)) {
+      // Soft-iWARP reports a failure ahead of unanswered reads. It is kept for this request's turn among the abandoned.
+      request.status = static_cast<uint8_t>(status);
+      request.argument = vendorError;
+      return false;
+    }
     // A completion covers the unsignaled requests before it.
     while (retired_ != sequence) retire(retired_, true);
   }
@@ -121,7 +138,7 @@ bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
   record[Completion::kQueuePairNumber] = completion.qp_num;
   if (status != IBV_WC_SUCCESS) {
     // No other field of a failed completion is defined.
-    record[Completion::kArgument] = completion.vendor_err;
+    record[Completion::kArgument] = vendorError;
   } else if (request.operation == Operation::kReceive) {
     describeReceive(completion, sequence & mask_, record);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -59,6 +60,8 @@ class WorkQueue {
   bool completePlain(const ibv_wc& completion, uint32_t* record);
   // Completes every outstanding request as failed. The device must be done with them.
   void abandonOutstanding(CompletionQueue& completions, uint32_t queuePairNumber);
+  // For a shared queue: takes back a completion that its completion queue was closed on.
+  std::function<void(const ibv_wc&)> onOrphan;
   void publishHealth(uint32_t health) { (*ring_)[QueueHeader::kHealth] = health; }
 
  protected:
@@ -67,7 +70,7 @@ class WorkQueue {
     Held* plainRegion;
     uint32_t id;
     uint32_t byteLength;
-    // The key that an invalidation names, or the error number of a refusal.
+    // The key that an invalidation names, or the error number that goes with `status`.
     uint32_t argument;
     uint8_t operation;
     // What to report if the library has to complete it.
@@ -205,6 +208,7 @@ class WorkQueue {
   Held** heldBy(uint32_t sequence) { return &held_[size_t{sequence & mask_} * heldStride_]; }
   void retire(uint32_t sequence, bool succeeded);
   void finishWindowWork(uint32_t sequence, bool succeeded);
+  bool hasReadBefore(uint32_t sequence);
   Region* findPlain(uint32_t ticket) {
     Held* item = domain_.held.find(ticket);
     if (item == nullptr || item->kind() != Kind::kRegion) return nullptr;

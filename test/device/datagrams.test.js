@@ -2,6 +2,7 @@ const { setTimeout: delay } = require('node:timers/promises');
 const { joinMulticast, listenDatagram, lookupDatagram } = require('rdma-verbs');
 const { collect, failure, nextRequest, useDevice } = require('../support/device');
 const { ADDRESS, driver, has } = require('../support/drivers');
+const { collectGarbage } = require('../support/gc');
 
 const lab = useDevice();
 const datagramPair = (options) => [0, 1].map(() => lab.domain.createQueuePair({ type: 'ud', ...options }));
@@ -88,6 +89,21 @@ if (!has('unreliableDatagram')) {
 }
 
 if (has('multicast')) {
+  test('the garbage collector leaves a queue pair whose batch has receives posted', async () => {
+    const completionQueue = lab.device.createCompletionQueue({ mode: 'manual' });
+    const [source, inbox] = [lab.random(8), lab.target(8)];
+    const to = (() => {
+      const { batch, endpoint } = lab.domain.createQueuePair({ type: 'ud', completionQueue });
+      batch.receive(5, inbox);
+      batch.post();
+      return endpoint;
+    })();
+    await collectGarbage();
+    await lab.domain.createQueuePair({ type: 'ud' }).send(source, { to });
+    expect(await collect(completionQueue, 1)).toMatchObject([{ id: 5, status: 'success' }]);
+    expect(inbox.buffer).toEqual(source.buffer);
+  });
+
   test('a multicast datagram reaches each member, until it leaves', async () => {
     const group = '239.255.7.7';
     const members = datagramPair();

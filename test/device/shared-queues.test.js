@@ -53,17 +53,21 @@ test('closing the device straight after a completion settles the other receives 
   expect((await failure(second)).code).toBe('ERR_RDMA_CLOSED');
 });
 
-test("a shared queue's completion that was never polled moves on when its completion queue is closed", async () => {
-  const sharedReceiveQueue = lab.domain.createSharedReceiveQueue();
-  const [closing, staying] = [0, 1].map(() => lab.device.createCompletionQueue({ mode: 'manual' }));
-  const [sender] = await lab.pair({}, { sharedReceiveQueue, completionQueue: closing });
-  lab.domain.createQueuePair({ sharedReceiveQueue, completionQueue: staying });
-  sharedReceiveQueue.batch.receive(8, lab.target(3));
-  sharedReceiveQueue.batch.post();
-  await Promise.all([sender.send(lab.random(3)), closing.ready()]);
-  closing.close();
-  expect(await collect(staying, 1)).toMatchObject([{ id: 8, status: 'success', byteLength: 3 }]);
-});
+test.each(['with', 'after'])(
+  "a shared queue's completion that was never polled moves on when its completion queue is closed %s its queue pair",
+  async (when) => {
+    const sharedReceiveQueue = lab.domain.createSharedReceiveQueue();
+    const [closing, staying] = [0, 1].map(() => lab.device.createCompletionQueue({ mode: 'manual' }));
+    const [sender, receiver] = await lab.pair({}, { sharedReceiveQueue, completionQueue: closing });
+    lab.domain.createQueuePair({ sharedReceiveQueue, completionQueue: staying });
+    sharedReceiveQueue.batch.receive(8, lab.target(3));
+    sharedReceiveQueue.batch.post();
+    await Promise.all([sender.send(lab.random(3)), closing.ready()]);
+    if (when === 'after') receiver.close();
+    closing.close();
+    expect(await collect(staying, 1)).toMatchObject([{ id: 8, status: 'success', byteLength: 3 }]);
+  },
+);
 
 test('a shared receive queue works by batch', async () => {
   const sharedReceiveQueue = lab.domain.createSharedReceiveQueue({ depth: 4 });

@@ -1,7 +1,7 @@
 const { onStandIn } = require('./scenario');
 
 /** Values of ibv_event_type. */
-const EVENTS = { completionQueueError: 0, deviceFatal: 8, portActive: 9, portDown: 10 };
+const EVENTS = { completionQueueError: 0, queuePairFatal: 1, deviceFatal: 8, portActive: 9, portDown: 10 };
 const LOST = { code: 'ERR_RDMA_DEVICE_LOST' };
 
 test('a fatal device event rejects all that waits and closes everything, and the device opens again', async () => {
@@ -33,6 +33,24 @@ test('a completion queue error closes that queue and its queue pairs, and no oth
     return { failure, settled: await pending, closed: [completionQueue.closed, a.closed, device.closed], others };
   }, EVENTS);
   expect(result).toMatchObject({ failure: LOST, settled: [LOST, LOST], closed: [true, true, false], others: ['ok'] });
+});
+
+test("a queue pair's fatal event fails it, unless it has been reset and connected again since", async () => {
+  const result = await onStandIn(async ({ device, pair, source, target, outcomes, raise }, events) => {
+    const [a, b] = pair();
+    process.env.STAND_IN_EVENT = events.queuePairFatal;
+    void device.ports;
+    b.modify({ state: 'reset' });
+    b.connect(a.endpoint);
+    // Events come in order, so the first has been handled by the time that this one is.
+    await raise(events.portActive, device, 'portActive');
+    const afterReset = await outcomes([b.write(source, target.remote())]);
+    return { afterReset, failure: await raise(events.queuePairFatal, b, 'failure') };
+  }, EVENTS);
+  expect(result).toMatchObject({
+    afterReset: ['ok'],
+    failure: { message: expect.stringMatching('device stopped it') },
+  });
 });
 
 test('a port that goes down is announced and refuses connections until it is back', async () => {

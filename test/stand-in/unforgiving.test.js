@@ -165,3 +165,13 @@ test('plain requests keep their own remote memory among other kinds and refused 
   });
   expect({ first, second }).toEqual({ first: [1, 3, 7, 0, 0], second: [2, 4, 5, 6, 0] });
 });
+
+test('a failure that is reported ahead of unanswered reads, as on Soft-iWARP, does not make them succeed', async () => {
+  const settled = await onStandIn(async ({ pair, source, target, outcomes }) => {
+    const [a] = pair();
+    process.env.STAND_IN_OVERTAKE = '1';
+    return outcomes([0, 1, 2].map(() => a.read(source, target.remote())));
+  });
+  expect(statuses(settled)).toEqual(['flushed', 'flushed', 'localOperationError']);
+  expect(settled[2].vendorError).toBe(0x88);
+});

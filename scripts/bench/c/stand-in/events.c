@@ -45,16 +45,19 @@ void ibv_ack_cq_events(struct ibv_cq* queue, unsigned count) { queue->comp_event
 void raiseEvent(struct Context* context, enum ibv_event_type type, void* subject) {
   struct ibv_async_event event = {.element.port_num = 1, .event_type = type};
   if (type == IBV_EVENT_CQ_ERR) event.element.cq = subject;
-  if (type == IBV_EVENT_QP_LAST_WQE_REACHED) event.element.qp = subject;
+  if (type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_LAST_WQE_REACHED) event.element.qp = subject;
+  if (type == IBV_EVENT_QP_FATAL) event.element.qp->state = IBV_QPS_ERR;
   if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE) context->portDown = type == IBV_EVENT_PORT_ERR;
   if (write(context->eventWriter, &event, sizeof event) != sizeof event) abort();
 }
 
-// A completion queue error concerns the newest one.
+// An error of a completion queue or a queue pair concerns the newest one.
 void raiseRequestedEvent(struct Context* context) {
   const char* requested = getenv("STAND_IN_EVENT");
   if (requested == NULL) return;
-  raiseEvent(context, (enum ibv_event_type)strtol(requested, NULL, 0), context->newestCompletionQueue);
+  const enum ibv_event_type type = (enum ibv_event_type)strtol(requested, NULL, 0);
+  void* newestQueuePair = context->queuePairs[(context->lastIndex - 1) % kMaxQueuePairs];
+  raiseEvent(context, type, type == IBV_EVENT_QP_FATAL ? newestQueuePair : context->newestCompletionQueue);
   unsetenv("STAND_IN_EVENT");
 }
 

@@ -12,6 +12,7 @@
 //
 //   STAND_IN_REFUSE  "INDEX STYLE": a strict post stops at this place in its list. STYLE is errno, negative or zero.
 //   STAND_IN_EVENT   An ibv_event_type, which the next ibv_query_port raises.
+//   STAND_IN_OVERTAKE  A strict post fails its last request, and never completes the others.
 //   STAND_IN_BUSY    The next ibv_dereg_mr fails, and leaves the key working.
 #pragma once
 

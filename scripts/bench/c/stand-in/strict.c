@@ -131,7 +131,9 @@ static int postSends(struct ibv_qp* verbs, struct ibv_send_wr* work, struct ibv_
     }
     queuePair->sendsPosted++;
     if (verbs->state == IBV_QPS_ERR || queuePair->stalled) continue;
-    const enum ibv_wc_status status = execute(queuePair, work);
+    const bool overtake = getenv("STAND_IN_OVERTAKE") != NULL;
+    if (overtake && (work->next != NULL || unsetenv("STAND_IN_OVERTAKE") != 0)) continue;
+    const enum ibv_wc_status status = overtake ? IBV_WC_LOC_QP_OP_ERR : execute(queuePair, work);
     if (status != IBV_WC_SUCCESS || ((work->send_flags & IBV_SEND_SIGNALED) != 0 && !queuePair->stalled)) {
       complete(queuePair, (struct ibv_wc){.wr_id = work->wr_id, .status = status}, queuePair->sendsPosted);
     }
