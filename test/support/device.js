@@ -95,4 +95,4 @@ async function failure(action) {
   throw new Error('It should have failed');
 }
 
-module.exports = { collect, connections, eventually, EVERYTHING, failure, landed, nextRequest, pairIn, useDevice };
+module.exports = { collect, connections, eventually, failure, landed, nextRequest, pairIn, useDevice };

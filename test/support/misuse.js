@@ -202,6 +202,7 @@ const OPENING = [
   ['sharedReceiveQueue', [0]],
   ['region', [2, 1, 0]],
   ['region', [3, 1, 0]],
+  ['window', [1, 0, 0]],
   ['pair', [3, 0, 0]],
   ['pair', [2, 0, 0]],
 ];
