@@ -115,10 +115,10 @@ if (has('unreliableDatagram', 'multicast')) {
 
   test('mckey as the sender', async () => {
     await joinMulticast({ group: '239.255.7.1', queuePair });
-    // It leaves without waiting for its sends, so the last ones may never go out.
+    // It leaves without waiting for its sends. On one CPU they go out only if posting outlasts its time slice.
     const [messages, sender] = await Promise.all([
       receiveAll(),
-      start('mckey', ['-m', '239.255.7.1', '-b', ADDRESS, '-s', '-C', '200', '-S', `${SIZE}`]).done,
+      start('mckey', ['-m', '239.255.7.1', '-b', ADDRESS, '-s', '-C', '4000', '-S', `${SIZE}`]).done,
     ]);
     expectFromOnePeer(messages);
     expect(sender).toMatchObject(transferred);
