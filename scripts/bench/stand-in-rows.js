@@ -51,10 +51,11 @@ async function* signaling() {
 }
 
 async function* workers() {
-  const [baseline, value] = JSON.parse(
+  const [oneWorker, twoWorkers, oneProcess, twoProcesses] = JSON.parse(
     await output([process.execPath, join(__dirname, 'workers.js')], standInEnvironment()),
   );
-  yield { name: 'Two worker threads, against one', value, baseline, atLeast: 1.7 };
+  yield { name: 'Two worker threads, against one', value: twoWorkers, baseline: oneWorker, atLeast: 1.7 };
+  yield { name: 'Two C processes, against one', value: twoProcesses, baseline: oneProcess };
 }
 
 module.exports = { instructions, nanoseconds, scaling, signaling, workers };

@@ -1,7 +1,8 @@
-// Prints the millions of writes per second of one worker thread and of two, as JSON.
+// Prints the millions of writes per second of one worker thread and of two, as JSON. C processes take turns with them,
+// to show how much a second core of this host can give at all.
 const { once } = require('node:events');
 const { isMainThread, parentPort, Worker } = require('node:worker_threads');
-const { median } = require('./programs');
+const { measure, median } = require('./programs');
 const { prepare } = require('./workloads');
 
 const ROUNDS = 11;
@@ -16,15 +17,20 @@ async function rateOf(workers) {
   return (workers.length * SETTINGS.operations) / (performance.now() - start) / 1000;
 }
 
+async function rateOfC(processes) {
+  const settings = { ...SETTINGS, standIn: true, operations: 4 * SETTINGS.operations, rounds: 1 };
+  const results = await Promise.all(Array.from({ length: processes }, () => measure('c', settings)));
+  return (processes * 1000) / Math.max(...results.map(({ cost }) => cost));
+}
+
 async function main() {
   const workers = [new Worker(__filename), new Worker(__filename)];
   await Promise.all(workers.map((worker) => once(worker, 'message')));
-  const [one, two] = [[], []];
+  const rounds = [];
   for (let round = 0; round < ROUNDS; round++) {
-    one.push(await rateOf([workers[round % 2]]));
-    two.push(await rateOf(workers));
+    rounds.push([await rateOf([workers[round % 2]]), await rateOf(workers), await rateOfC(1), await rateOfC(2)]);
   }
-  console.log(JSON.stringify([median(one), median(two)]));
+  console.log(JSON.stringify(rounds[0].map((_, column) => median(rounds.map((rates) => rates[column])))));
   await Promise.all(workers.map((worker) => worker.terminate()));
 }
 

@@ -176,7 +176,7 @@ function settingsFrom(words) {
   return Object.fromEntries(pairs.map(([name, value]) => [name, Number.isNaN(Number(value)) ? value : Number(value)]));
 }
 
-module.exports = { prepare, settingsFrom };
+module.exports = { prepare };
 
 if (require.main === module) {
   measure(settingsFrom(process.argv.slice(2))).then((result) => console.log(JSON.stringify(result)));
