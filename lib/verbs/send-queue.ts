@@ -197,7 +197,7 @@ export class SendQueue extends PlainSendQueue {
   }
 
   private address(to: SendOptions['to']): void {
-    if (this.type !== 'ud') throw typeError('to', 'absent on a connected queue pair', to);
+    if (this.type !== 'ud') throw typeError("the option 'to'", 'absent on a connected queue pair', to);
     const handle = to instanceof AddressHandle ? to : this.handleFor(to);
     this.aimAt('address handle', handle);
     this.words[this.at + Descriptor.RemoteAddress] = handle.queuePairNumber;
@@ -205,7 +205,8 @@ export class SendQueue extends PlainSendQueue {
   }
 
   private handleFor(to: Exclude<SendOptions['to'], AddressHandle>): AddressHandle {
-    if (typeof to !== 'object' || to === null) throw typeError('to', 'an address handle, an endpoint or a sender', to);
+    if (typeof to !== 'object' || to === null)
+      throw typeError("the option 'to'", 'an address handle, an endpoint or a sender', to);
     const key = JSON.stringify(to);
     const { port, gidOptions } = this.settings;
     const handle = this.addresses.get(key) ?? this.domain.createAddressHandle(to, { port: port.number, ...gidOptions });

@@ -36,7 +36,7 @@ if (!has('unreliableDatagram')) {
         expect(echo.buffer.subarray(0, size)).toEqual(source.buffer.subarray(0, size));
       }
       await expect(a.send(source, { to: b.endpoint })).rejects.toThrow(`at most ${mtuBytes} bytes, the port's MTU`);
-      await expect(a.send(inbox)).rejects.toThrow('Expected to to be an address handle');
+      await expect(a.send(inbox)).rejects.toThrow("Expected the option 'to' to be an address handle");
       await expect(a.write(inbox, echo.remote())).rejects.toMatchObject({ code: 'ERR_RDMA_UNSUPPORTED' });
     },
   );

@@ -6,8 +6,8 @@ const fs = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
 const { setTimeout: delay } = require('node:timers/promises');
+const { CLI, ROOT } = require('../support/processes');
 
-const ROOT = join(__dirname, '../..');
 const LIDS = { switch: 1, manager: 2, alpha: 3, beta: 4, gamma: 0x105 };
 const GUIDS = { switch: 0x200000, manager: 0x100011, alpha: 0x100021, beta: 0x100031, gamma: 0x100041 };
 const INSTALL = 'These tests need `apt-get install ibsim-utils opensm infiniband-diags`.';
@@ -108,7 +108,7 @@ class Simulator {
   }
 
   cli(host, ...parameters) {
-    return this.execute(host, process.execPath, [join(ROOT, 'dist/cli/main.js'), ...parameters]);
+    return this.execute(host, process.execPath, [CLI, ...parameters]);
   }
 
   /** Reads the `name....value` lines of an infiniband-diags tool. */

@@ -2,7 +2,7 @@ const { mkdtempSync, readFileSync, rmSync, writeFileSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
 const { version } = require('../../package.json');
-const { CLI, startCli, startNode } = require('../support/processes');
+const { CLI, ROOT, startCli, startNode } = require('../support/processes');
 
 const COMMANDS = ['info', 'probe', 'doctor', 'ping', 'bench', 'counters', 'path'];
 
@@ -35,7 +35,7 @@ test('a missing device is a failure that says so', async () => {
 test('without rdma-core, the package loads and says what to install', async () => {
   const folder = mkdtempSync(join(tmpdir(), 'rdma-verbs-'));
   // A copy of the addon that asks for a release of libibverbs that does not exist.
-  const binary = readFileSync(require('node-gyp-build').path(join(__dirname, '../..')), 'latin1');
+  const binary = readFileSync(require('node-gyp-build').path(ROOT), 'latin1');
   writeFileSync(join(folder, 'addon.node'), binary.replaceAll('libibverbs.so.1', 'libibverbs.so.9'), 'latin1');
   const env = { ...process.env, RDMA_VERBS_ADDON: join(folder, 'addon.node') };
   const { status, stdout } = await startNode([CLI, 'doctor', '--json'], { env }).done;

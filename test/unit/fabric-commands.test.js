@@ -3,14 +3,13 @@ const { once } = require('node:events');
 const { writeFileSync } = require('node:fs');
 const { join } = require('node:path');
 const { createInterface } = require('node:readline');
+const { CLI, ROOT } = require('../support/processes');
 const { onePort, useSysfsTrees } = require('./sysfs-tree');
 
-const MAIN = join(__dirname, '../../dist/cli/main.js');
-const EXPORTER = join(__dirname, '../../examples/prometheus-exporter.js');
+const EXPORTER = join(ROOT, 'examples/prometheus-exporter.js');
 const sysfsOf = useSysfsTrees();
 const mlx5 = (words) => ({ mlx5_0: onePort({ counters: { port_xmit_data: words, link_downed: 255 } }) });
-const cli = (...parameters) =>
-  spawnSync(process.execPath, [MAIN, ...parameters], { encoding: 'utf8', timeout: 60_000 });
+const cli = (...parameters) => spawnSync(process.execPath, [CLI, ...parameters], { encoding: 'utf8', timeout: 60_000 });
 
 const children = [];
 afterEach(() => children.splice(0).forEach((child) => child.kill()));
@@ -53,7 +52,7 @@ describe('rdma-verbs counters', () => {
   });
 
   test('--watch ends when its reader leaves', async () => {
-    const { child, lines } = start(MAIN, 'counters', '--sysfs', sysfs, '--watch', '0.01');
+    const { child, lines } = start(CLI, 'counters', '--sysfs', sysfs, '--watch', '0.01');
     await lines.next();
     child.stdout.destroy();
     expect(await once(child, 'exit')).toEqual([0, null]);
@@ -90,7 +89,7 @@ test.each([
   // The loader stops at the first file of this name, and cannot load an empty one.
   if (hideLibrary) writeFileSync(join(directory, 'libibumad.so.3'), '');
   const options = { encoding: 'utf8', env: { ...process.env, LD_LIBRARY_PATH: directory } };
-  const { status, stderr } = spawnSync(process.execPath, [MAIN, 'path', '--dlid', '1', '--device', 'absent0'], options);
+  const { status, stderr } = spawnSync(process.execPath, [CLI, 'path', '--dlid', '1', '--device', 'absent0'], options);
   expect([status, stderr]).toEqual([1, expect.stringContaining(advice)]);
 });
 

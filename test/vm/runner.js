@@ -5,8 +5,8 @@ const fs = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
 const { setTimeout: delay } = require('node:timers/promises');
+const { ROOT } = require('../support/processes');
 
-const ROOT = join(__dirname, '../..');
 /** Long enough for a first run, which downloads the kernel and builds siw. */
 const BOOT_TIMEOUT = 600_000;
 
