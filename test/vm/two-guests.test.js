@@ -27,13 +27,18 @@ test('data crosses a lossy link, and the survivor decides the status', async () 
 
 test('siw works across the link, and the status is the first that is not zero', async () => {
   const script = `
-    if [ $RDMA_VERBS_GUEST = 0 ]; then rping -s -a $RDMA_VERBS_ADDRESS -C 3; sleep 5; echo late; exit 9; fi
-    # An rping client that is refused hangs, so it starts only once the TCP port is open.
-    until (: < /dev/tcp/$RDMA_VERBS_PEER_ADDRESS/7174) 2> /dev/null; do sleep 0.2; done
+    # An rping client that is refused hangs, and probing siw's own port can end its listener. So another port says when.
+    if [ $RDMA_VERBS_GUEST = 0 ]; then
+      rping -s -a $RDMA_VERBS_ADDRESS -C 3 &
+      until rdma resource show cm_id | grep -q LISTEN; do sleep 0.2; done
+      "$0" --eval 'net.createServer(() => process.exit()).listen(7175)'
+      wait; sleep 5; echo late; exit 9
+    fi
+    until (: < /dev/tcp/$RDMA_VERBS_PEER_ADDRESS/7175) 2> /dev/null; do sleep 0.2; done
     rping -c -a $RDMA_VERBS_PEER_ADDRESS -C 3 -V -v
     exit 7`;
   const options = ['--guests', '2', '--device', 'siw,rxe', '--timeout', '120'];
-  const { status, stdout } = await runVm([...options, '--', 'bash', '-c', script]);
+  const { status, stdout } = await runVm([...options, '--', 'bash', '-c', script, process.execPath]);
   expect(status).toBe(7);
   expect(stdout).toMatch(/rdma-ping-2[^]*late/);
 });
