@@ -31,28 +31,22 @@ function numberIn(text, pattern) {
   return Number(match[1]);
 }
 
+/** Bytes per microsecond. */
+async function socketRate(port, ...window) {
+  const words = [HOST, port, SIZE, WRITES_PER_ROUND, SOCKET_ROUNDS, ...window];
+  const peer = (role) => [...NODE, join(__dirname, 'socket-peer.js'), role, ...words];
+  const rates = JSON.parse(await clientOutput(port, peer('server'), peer('client')));
+  return (median(rates.slice(SOCKET_ROUNDS / 2)) * 1000) / 8;
+}
+
 async function* sockets() {
   const rstream = ['rstream', '-p', 7471, '-T', 'b', '-S', SIZE, '-C', WRITES_PER_ROUND, '-I', 3];
   const report = await clientOutput(7471, [...rstream, '-b', HOST], [...rstream, '-s', HOST]);
   // Its rate has too few digits, so this takes the microseconds per transfer.
   const baseline = SIZE / numberIn(report, /^custom.*\s([\d.]+)\s*$/m);
-  const peer = (role) => [
-    ...NODE,
-    join(__dirname, 'socket-peer.js'),
-    role,
-    HOST,
-    7472,
-    SIZE,
-    WRITES_PER_ROUND,
-    SOCKET_ROUNDS,
-  ];
-  const rates = JSON.parse(await clientOutput(7472, peer('server'), peer('client')));
-  yield {
-    name: 'A socket, 64 KiB writes, against rstream',
-    value: (median(rates.slice(SOCKET_ROUNDS / 2)) * 1000) / 8,
-    baseline,
-    atLeast: 1,
-  };
+  const name = 'A socket, 64 KiB writes, against rstream';
+  yield { name, value: await socketRate(7472), baseline, atLeast: 1 };
+  yield { name: "The same, with rstream's 512 KiB window", value: await socketRate(7474, 512 * 1024), baseline };
 }
 
 async function perftestOutput(port, words) {

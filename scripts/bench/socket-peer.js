@@ -1,11 +1,11 @@
 // One end of rstream's bandwidth test over rdma-verbs/net: in each round the client sends COUNT writes of SIZE bytes,
 // and then the server does. The client prints the gigabits per second of each round as JSON.
-// Usage: node socket-peer.js server|client HOST PORT SIZE COUNT ROUNDS
+// Usage: node socket-peer.js server|client HOST PORT SIZE COUNT ROUNDS [WINDOW_BYTES]
 const { once } = require('node:events');
 const { connect, createServer } = require('../../dist/net');
 
 const [role, host] = process.argv.slice(2);
-const [port, size, count, rounds] = process.argv.slice(4).map(Number);
+const [port, size, count, rounds, windowBytes] = process.argv.slice(4).map(Number);
 /** The compiler wants thousands of calls of each function. Small writes in a window as tight provide them soonest. */
 const WARM_UP = { size: 2340, windowBytes: 4096, highWaterMark: 512, rounds: 40 };
 
@@ -45,7 +45,7 @@ function runServer(port, { size, windowBytes, highWaterMark }) {
 async function main() {
   const run = role === 'server' ? runServer : runClient;
   await run(port + 1, WARM_UP);
-  const rates = await run(port, { size, rounds });
+  const rates = await run(port, { size, rounds, windowBytes });
   if (role === 'client') console.log(JSON.stringify(rates));
 }
 
