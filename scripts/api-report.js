@@ -3,7 +3,7 @@ const { join } = require('node:path');
 const { Extractor, ExtractorConfig } = require('@microsoft/api-extractor');
 
 const ROOT = join(__dirname, '..');
-const ENTRIES = { 'rdma-verbs': 'index', 'rdma-verbs-net': 'net/index', 'rdma-verbs-fabric': 'fabric/index' };
+const ENTRIES = { 'rdma-verbs': 'index', 'rdma-verbs-net': 'net/public', 'rdma-verbs-fabric': 'fabric/public' };
 const silent = { logLevel: 'none', addToApiReportFile: false };
 
 for (const [name, entry] of Object.entries(ENTRIES)) {

@@ -2,7 +2,7 @@
 // its column.
 const { existsSync, readFileSync, writeFileSync } = require('node:fs');
 const { join } = require('node:path');
-const { FEATURES } = require('../dist/verbs/features');
+const { FEATURES } = require('../dist/verbs');
 
 const PAGE = join(__dirname, '../docs/features.md');
 const COLUMNS = {

@@ -1,6 +1,6 @@
 import { loadAddon } from './load';
-import type * as Native from './types';
 import type { Handle } from './types';
+import type * as Native from './types';
 
 interface Addon {
   /** The addon holds the listener weakly. */

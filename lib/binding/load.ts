@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { RdmaError, systemError } from '../errors';
+import { RdmaError, systemError } from '../support';
 
 type NativeFunction = (...parameters: unknown[]) => unknown;
 

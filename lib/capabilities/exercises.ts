@@ -1,6 +1,6 @@
 import { randomFillSync } from 'node:crypto';
 import { joinMulticast } from '../cm';
-import type { RdmaError } from '../errors';
+import type { RdmaError } from '../support';
 import type {
   FeatureName,
   MemoryRegion,

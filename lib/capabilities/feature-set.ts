@@ -1,6 +1,6 @@
 import { types } from 'node:util';
-import { bytesOf, oneOf, rangeError, typeError } from '../validate';
-import { type FeatureName, featureNames, FEATURES } from '../verbs/features';
+import { bytesOf, oneOf, rangeError, typeError } from '../support';
+import { type FeatureName, featureNames, FEATURES } from '../verbs';
 import type { Features } from './probe';
 
 /** Some features: by name, or the supported ones of a probe's result, or packed. */

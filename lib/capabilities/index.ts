@@ -1,2 +1,3 @@
 export { type FeatureSet, packFeatures, sharedFeatures, unpackFeatures } from './feature-set';
-export { type Features, probe, type ProbeOptions, requireFeatures } from './probe';
+export { checkRequirements, examine, type Features, probe, type ProbeOptions, requireFeatures } from './probe';
+export { connectLoopback } from './loopback';

@@ -1,7 +1,6 @@
 import { randomBytes } from 'node:crypto';
-import { connect, listen } from '../cm';
-import { addressesOf } from '../cm/devices';
-import { RdmaError } from '../errors';
+import { addressesOf, connect, listen } from '../cm';
+import { RdmaError } from '../support';
 import type { ProtectionDomain, QueueOptions, QueuePair } from '../verbs';
 
 export type Pair = [initiator: QueuePair, target: QueuePair];

@@ -1,15 +1,14 @@
-import { onAbort } from '../abort';
-import { abortError, RdmaError } from '../errors';
-import { duration, flag, knownOptions, optionalSignal, typeError } from '../validate';
+import { abortError, duration, flag, knownOptions, onAbort, optionalSignal, RdmaError, typeError } from '../support';
 import {
   type CompletionStatus,
   Device,
   type FeatureName,
   featureNames,
   type FeatureReport,
+  MAX_INLINE_BYTES,
   openDevice,
+  unsupportedError,
 } from '../verbs';
-import { MAX_INLINE_BYTES, unsupportedError } from '../verbs/feature-support';
 import { EXERCISES } from './exercises';
 import { namesIn } from './feature-set';
 

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { integer, oneOf, parseUnsigned, rangeError, text } from '../validate';
+import { integer, oneOf, parseUnsigned, rangeError, text } from '../support';
 import { batchDriver } from './bench/batch-driver';
 import { openRig, type Operation, OPERATIONS } from './bench/lanes';
 import { ATOMIC_BYTES, Bench, isAtomic, type Result } from './bench/measure';

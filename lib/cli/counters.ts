@@ -1,9 +1,15 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { type Command, Option } from 'commander';
-import { type CounterRates, counterRates, type CounterSample, readAllCounters, readRemoteCounters } from '../fabric';
-import { deviceNameOf } from '../fabric/ports';
-import { MAX_REMOTE_PORT } from '../fabric/remote-counters';
-import { MAX_UNICAST_LID } from '../fabric/subnet';
+import {
+  type CounterRates,
+  counterRates,
+  type CounterSample,
+  deviceNameOf,
+  MAX_REMOTE_PORT,
+  MAX_UNICAST_LID,
+  readAllCounters,
+  readRemoteCounters,
+} from '../fabric';
 import { flagParser, integerFlag, secondsFlag } from './flags';
 import { printJson, printTable } from './output';
 

@@ -1,10 +1,8 @@
 import type { Command } from 'commander';
 import { requireFeatures } from '../capabilities';
 import { listen } from '../cm';
-import type { RdmaError } from '../errors';
-import { type Device, listDevices, openDevice } from '../verbs';
-import { lockedMemory, MEMLOCK_ADVICE } from '../verbs/locked-memory';
-import { portDownError } from '../verbs/port';
+import type { RdmaError } from '../support';
+import { type Device, listDevices, lockedMemory, MEMLOCK_ADVICE, openDevice, portDownError } from '../verbs';
 import { printJson, printTable } from './output';
 
 interface Finding {

@@ -1,10 +1,15 @@
 import { type Command, Option } from 'commander';
-import { formatPkey, parsePkey, queryPath, type SubnetPath } from '../fabric';
-import { deviceNameOf } from '../fabric/ports';
-import { MAX_QOS_CLASS } from '../fabric/query-path';
-import { MAX_UNICAST_LID } from '../fabric/subnet';
-import { MAX_UINT64, parseUnsigned } from '../validate';
-import { normalizeGid } from '../verbs/gid';
+import {
+  deviceNameOf,
+  formatPkey,
+  MAX_QOS_CLASS,
+  MAX_UNICAST_LID,
+  parsePkey,
+  queryPath,
+  type SubnetPath,
+} from '../fabric';
+import { MAX_UINT64, parseUnsigned } from '../support';
+import { normalizeGid } from '../verbs';
 import { flagParser, integerFlag, secondsFlag } from './flags';
 import { printJson, printTable } from './output';
 

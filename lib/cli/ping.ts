@@ -1,6 +1,5 @@
 import type { Command } from 'commander';
-import { listen } from '../cm';
-import { formatAddress } from '../cm/socket-address';
+import { formatAddress, listen } from '../cm';
 import { integerFlag, secondsFlag } from './flags';
 import { printJson } from './output';
 import { ping } from './ping/client';

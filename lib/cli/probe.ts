@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import { checkRequirements, examine, probe } from '../capabilities/probe';
-import { oneOf } from '../validate';
+import { checkRequirements, examine, probe } from '../capabilities';
+import { oneOf } from '../support';
 import { type FeatureName, featureNames, openDevice } from '../verbs';
 import { flagParser, secondsFlag } from './flags';
 import { printJson, printTable } from './output';

@@ -1,8 +1,6 @@
 import { Command } from 'commander';
-import { oneOf, rangeError } from '../validate';
-import { report } from '../vm/programs';
-import { runInGuests } from '../vm/run';
-import { Driver, DRIVERS, Settings } from '../vm/settings';
+import { oneOf, rangeError } from '../support';
+import { Driver, DRIVERS, report, runInGuests, Settings } from '../vm';
 import { flagParser, integerFlag, secondsFlag } from './flags';
 
 /** Also for usage errors, since the usual 2 could be the command's own status. */

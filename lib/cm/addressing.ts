@@ -1,9 +1,7 @@
 import { lookup } from 'node:dns/promises';
 import { isIP } from 'node:net';
-import { MAX_UINT64, parseUnsigned, text, typeError } from '../validate';
-import { unsupportedError } from '../verbs/feature-support';
-import { normalizeGid } from '../verbs/gid';
-import { parsePkey, type PkeyLike } from '../verbs/pkey';
+import { MAX_UINT64, parseUnsigned, text, typeError } from '../support';
+import { normalizeGid, parsePkey, type PkeyLike, unsupportedError } from '../verbs';
 import { addressesOf, surveyDevices } from './devices';
 import { type Address, infinibandAddress, type InfinibandAddress, ipAddress, type IpAddress } from './socket-address';
 

@@ -1,6 +1,4 @@
-import { onAbort } from '../abort';
-import { abortError, closedError } from '../errors';
-import { duration, optionalSignal } from '../validate';
+import { abortError, closedError, duration, onAbort, optionalSignal } from '../support';
 import { timeoutError } from './failures';
 import type { Identifier } from './identifier';
 

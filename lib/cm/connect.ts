@@ -1,5 +1,5 @@
-import { addon } from '../binding/addon';
-import { knownOptions } from '../validate';
+import { addon } from '../binding';
+import { knownOptions } from '../support';
 import { Attempt } from './attempt';
 import { Connection } from './connection';
 import { deviceFor } from './devices';

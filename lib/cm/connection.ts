@@ -1,12 +1,6 @@
-import { addon } from '../binding/addon';
-import { closedError } from '../errors';
-import { duration, knownOptions } from '../validate';
-import type { Device } from '../verbs/device';
-import type { Lifetime } from '../verbs/lifetime';
-import type { Path } from '../verbs/path';
-import type { ProtectionDomain } from '../verbs/protection-domain';
-import type { QueuePair } from '../verbs/queue-pair';
-import { EventResource } from '../verbs/resource';
+import { addon } from '../binding';
+import { closedError, duration, knownOptions } from '../support';
+import { type Device, EventResource, type Lifetime, type Path, type ProtectionDomain, type QueuePair } from '../verbs';
 import { resetError, timeoutError } from './failures';
 import { EventType, type Identifier } from './identifier';
 import { routeOf } from './resolve';

@@ -1,11 +1,6 @@
-import { addon } from '../binding/addon';
-import type { ConnectionParameters } from '../binding/types';
-import { knownOptions, typeError } from '../validate';
-import type { Sender } from '../verbs/address-handle';
-import type { Device } from '../verbs/device';
-import { DEFAULT_QUEUE_KEY } from '../verbs/endpoint';
-import { QueuePair } from '../verbs/queue-pair';
-import { fromNativeAddress } from '../verbs/routing';
+import { addon, type ConnectionParameters } from '../binding';
+import { knownOptions, typeError } from '../support';
+import { DEFAULT_QUEUE_KEY, type Device, fromNativeAddress, QueuePair, type Sender } from '../verbs';
 import { Attempt, WAIT_OPTIONS, type WaitOptions } from './attempt';
 import { deviceFor } from './devices';
 import { connectError } from './failures';

@@ -1,8 +1,6 @@
 import { networkInterfaces } from 'node:os';
-import { addon } from '../binding/addon';
-import type { Device } from '../verbs/device';
-import { listDevices, openDevice } from '../verbs/discovery';
-import { ipv4Of } from '../verbs/gid';
+import { addon } from '../binding';
+import { type Device, ipv4Of, listDevices, openDevice } from '../verbs';
 
 /** librdmacm keeps a device open for the life of the process anyway, and this makes every later handle cheap. */
 const keptOpen = new Map<string, Device>();

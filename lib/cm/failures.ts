@@ -1,5 +1,5 @@
 import { constants } from 'node:os';
-import { RdmaError, systemError } from '../errors';
+import { RdmaError, systemError } from '../support';
 import { addressAdvice } from './devices';
 import { type ConnectionEvent, EventType } from './identifier';
 import { type Address, formatAddress } from './socket-address';

@@ -1,10 +1,6 @@
-import { addon } from '../binding/addon';
-import { Notice } from '../binding/layout';
-import type { EventDetail, Handle, NativeIdentifier } from '../binding/types';
-import { RdmaError } from '../errors';
-import { deviceLostError } from '../verbs/device';
-import { nodeProblem, openDevice } from '../verbs/discovery';
-import { Lifetime } from '../verbs/lifetime';
+import { addon, type EventDetail, type Handle, type NativeIdentifier, Notice } from '../binding';
+import { RdmaError } from '../support';
+import { deviceLostError, Lifetime, nodeProblem, openDevice } from '../verbs';
 import { forgetDevice } from './devices';
 
 /** The values of rdma_cm_event_type, and one for a call that failed on a background thread. */

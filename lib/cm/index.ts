@@ -16,3 +16,6 @@ export type { ConnectionRequest, PendingRequest } from './request';
 export type { DestinationOptions } from './resolve';
 export type { ConnectionOptions, Preparation } from './setup';
 export type { Address, InfinibandAddress, IpAddress } from './socket-address';
+export { formatAddress } from './socket-address';
+export { addressesOf } from './devices';
+export { timeoutError } from './failures';

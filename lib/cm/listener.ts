@@ -1,8 +1,6 @@
-import { addon } from '../binding/addon';
-import type { RdmaError } from '../errors';
-import { integer, knownOptions, positiveDuration } from '../validate';
-import type { Lifetime } from '../verbs/lifetime';
-import { EventResource } from '../verbs/resource';
+import { addon } from '../binding';
+import { integer, knownOptions, positiveDuration, type RdmaError } from '../support';
+import { EventResource, type Lifetime } from '../verbs';
 import {
   ADDRESS_OPTIONS,
   type AddressOptions,

@@ -1,10 +1,6 @@
-import { addon } from '../binding/addon';
-import { systemError } from '../errors';
-import { flag, knownOptions, rangeError } from '../validate';
-import { AddressHandle } from '../verbs/address-handle';
-import type { Lifetime } from '../verbs/lifetime';
-import type { QueuePair } from '../verbs/queue-pair';
-import { EventResource } from '../verbs/resource';
+import { addon } from '../binding';
+import { flag, knownOptions, rangeError, systemError } from '../support';
+import { AddressHandle, EventResource, type Lifetime, type QueuePair } from '../verbs';
 import { lookUpHost, portSpaceOf } from './addressing';
 import { Attempt, WAIT_OPTIONS, type WaitOptions } from './attempt';
 import { checkDatagramQueuePair } from './datagram';

@@ -1,7 +1,5 @@
-import { RdmaError } from '../errors';
-import { bytesOf, flag, knownOptions, object, oneOf } from '../validate';
-import type { DeviceInfo } from '../verbs/device';
-import { unsupportedError } from '../verbs/feature-support';
+import { bytesOf, flag, knownOptions, object, oneOf, RdmaError } from '../support';
+import { type DeviceInfo, unsupportedError } from '../verbs';
 
 /** How many bytes of private data each message of a handshake can carry. */
 export interface PrivateDataLimits {

@@ -1,8 +1,6 @@
-import { addon } from '../binding/addon';
-import { RdmaError, stateError } from '../errors';
-import { knownOptions } from '../validate';
-import type { Device } from '../verbs/device';
-import type { Path } from '../verbs/path';
+import { addon } from '../binding';
+import { knownOptions, RdmaError, stateError } from '../support';
+import type { Device, Path } from '../verbs';
 import { Attempt } from './attempt';
 import { Connection } from './connection';
 import { deviceFor } from './devices';

@@ -1,10 +1,6 @@
-import { addon } from '../binding/addon';
-import type { NativePath } from '../binding/types';
-import { RdmaError } from '../errors';
-import { integer, rangeError, typeError } from '../validate';
-import { formatGid } from '../verbs/gid';
-import type { Path } from '../verbs/path';
-import { ackTimeoutCodeOf, mtuBytesOf, rateOf, timeOf } from '../verbs/units';
+import { addon, type NativePath } from '../binding';
+import { integer, rangeError, RdmaError, typeError } from '../support';
+import { ackTimeoutCodeOf, formatGid, mtuBytesOf, type Path, rateOf, timeOf } from '../verbs';
 import {
   ADDRESS_OPTIONS,
   type AddressOptions,

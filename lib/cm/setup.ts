@@ -1,21 +1,26 @@
-import { addon } from '../binding/addon';
-import type { ConnectionParameters } from '../binding/types';
-import { integer, typeError } from '../validate';
-import { fullAccess, MAX_READ_DEPTH, RETRY_DEFAULTS, RETRY_OPTIONS } from '../verbs/connect-plan';
-import type { Device } from '../verbs/device';
-import { choosePort } from '../verbs/port';
-import { ProtectionDomain } from '../verbs/protection-domain';
-import { QueuePair } from '../verbs/queue-pair';
+import { addon, type ConnectionParameters } from '../binding';
+import { integer, typeError } from '../support';
 import {
+  choosePort,
+  type Device,
   encodeAttributes,
+  fromNativeAddress,
+  fullAccess,
+  MAX_READ_DEPTH,
+  mtuBytesOf,
+  ProtectionDomain,
+  QUEUE_OPTIONS,
+  type QueueOptions,
+  QueuePair,
   type QueuePairAttributes,
   type QueuePairState,
+  RETRY_DEFAULTS,
+  RETRY_OPTIONS,
   type RetryOptions,
+  settingsFrom,
   STATES,
-} from '../verbs/queue-pair-attributes';
-import { QUEUE_OPTIONS, type QueueOptions, settingsFrom } from '../verbs/queue-pair-options';
-import { fromNativeAddress, summarizeRoute } from '../verbs/routing';
-import { mtuBytesOf } from '../verbs/units';
+  summarizeRoute,
+} from '../verbs';
 import { WAIT_OPTIONS, type WaitOptions } from './attempt';
 import { resetError } from './failures';
 import type { Identifier } from './identifier';

@@ -1,7 +1,7 @@
 import { isIPv4 } from 'node:net';
 import { endianness, networkInterfaces } from 'node:os';
-import { MAX_UINT64, typeError } from '../validate';
-import { formatGid, ipv4Of, parseGid } from '../verbs/gid';
+import { MAX_UINT64, typeError } from '../support';
+import { formatGid, ipv4Of, parseGid } from '../verbs';
 
 /** An IP address and port, in the shape that `node:net` uses. */
 export interface IpAddress {

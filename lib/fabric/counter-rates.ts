@@ -1,4 +1,4 @@
-import { rangeError, typeError } from '../validate';
+import { rangeError, typeError } from '../support';
 import { type Counters, sourcesIn } from './counter-names';
 import type { CounterSample } from './counter-sample';
 

@@ -1,19 +1,5 @@
-/**
- * Port counters on every link type, and InfiniBand's partitions, paths and service levels.
- *
- * @packageDocumentation
- */
-
-export type { Path } from '../verbs/path';
-export { canCommunicate, findPkeyIndex, formatPkey, isFullMember, parsePkey, samePartition } from '../verbs/pkey';
-export type { PkeyLike } from '../verbs/pkey';
-export type { Counters } from './counter-names';
-export { type CounterRates, counterRates } from './counter-rates';
-export type { CounterSample } from './counter-sample';
-export { readAllCounters, readCounters } from './local-counters';
-export type { SubnetPath } from './path-record';
-export { readPkeyTable } from './pkey-table';
-export type { PortOptions, SysfsOptions } from './ports';
-export { type PathQuery, queryPath } from './query-path';
-export { readRemoteCounters, type RemoteCounterQuery } from './remote-counters';
-export type { QueryOptions } from './subnet';
+export * from './public';
+export { deviceNameOf } from './ports';
+export { MAX_REMOTE_PORT } from './remote-counters';
+export { MAX_UNICAST_LID } from './subnet';
+export { MAX_QOS_CLASS } from './query-path';

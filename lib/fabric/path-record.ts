@@ -1,7 +1,5 @@
-import { RdmaError } from '../errors';
-import { formatGid, GID_BYTES } from '../verbs/gid';
-import type { Path } from '../verbs/path';
-import { mtuBytesOf, rateOf, timeOf } from '../verbs/units';
+import { RdmaError } from '../support';
+import { formatGid, GID_BYTES, mtuBytesOf, type Path, rateOf, timeOf } from '../verbs';
 import { byteLengthOf, decode, encode } from './layout';
 import { ADMINISTRATION_HEADER, DATAGRAM_BYTES, PATH_COMPONENTS, PATH_RECORD, SUBNET_ADMINISTRATION } from './wire';
 

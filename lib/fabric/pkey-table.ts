@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { RdmaError } from '../errors';
+import { RdmaError } from '../support';
 import { choosePort, listDirectory, readAttribute, type SysfsOptions, sysfsSelectionOf } from './ports';
 
 /**

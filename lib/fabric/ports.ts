@@ -1,7 +1,6 @@
 import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { RdmaError } from '../errors';
-import { integer, knownOptions, parseUnsigned, text, typeError } from '../validate';
+import { integer, knownOptions, parseUnsigned, RdmaError, text, typeError } from '../support';
 
 /** Chooses a local port. What is left out is filled in from the first active port. */
 export interface PortOptions {

@@ -1,7 +1,5 @@
-import { RdmaError } from '../errors';
-import { knownOptions, MAX_UINT64, parseUnsigned, typeError } from '../validate';
-import { formatGid, parseGid } from '../verbs/gid';
-import { findPkeyIndex, formatPkey, isFullMember, parsePkey, type PkeyLike } from '../verbs/pkey';
+import { knownOptions, MAX_UINT64, parseUnsigned, RdmaError, typeError } from '../support';
+import { findPkeyIndex, formatGid, formatPkey, isFullMember, parseGid, parsePkey, type PkeyLike } from '../verbs';
 import { decodePathReply, encodePathQuery, gidNumberOf, PATH_REPLY_BYTES, type SubnetPath } from './path-record';
 import { unsigned } from './ports';
 import { lidOf, patienceOf, QUERY_OPTIONS, type QueryOptions, statusError, type Subnet, subnetOf } from './subnet';

@@ -1,4 +1,4 @@
-import { knownOptions } from '../validate';
+import { knownOptions } from '../support';
 import { type CounterSample, sampleOf } from './counter-sample';
 import { byteLengthOf, decode, encode, type Layout } from './layout';
 import { unsigned } from './ports';

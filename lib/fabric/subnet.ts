@@ -1,7 +1,6 @@
-import { describeManagementPort, type ManagementPortDescription, openManagementPort } from '../binding/management';
-import { abortError, RdmaError, systemError } from '../errors';
-import { optionalSignal, positiveDuration } from '../validate';
-import { findPkeyIndex } from '../verbs/pkey';
+import { describeManagementPort, type ManagementPortDescription, openManagementPort } from '../binding';
+import { abortError, optionalSignal, positiveDuration, RdmaError, systemError } from '../support';
+import { findPkeyIndex } from '../verbs';
 import { findPorts, noPortError, type PortOptions, type Selection, selectionOf, unsigned } from './ports';
 import { type Patience, Transactions } from './transactions';
 import { STATUS } from './wire';

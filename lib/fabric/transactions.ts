@@ -1,6 +1,5 @@
-import { onAbort } from '../abort';
-import type { DatagramListener, Envelope, ManagementPort } from '../binding/management';
-import { abortError, RdmaError } from '../errors';
+import type { DatagramListener, Envelope, ManagementPort } from '../binding';
+import { abortError, onAbort, RdmaError } from '../support';
 import { byteLengthOf, decode, encode } from './layout';
 import { HEADER, METHOD_GET, METHOD_GET_RESPONSE, STATUS } from './wire';
 

@@ -1,7 +1,7 @@
 // The server's side of the handshake.
-import { onAbort } from '../abort';
 import { sharedFeatures } from '../capabilities';
 import type { ConnectionRequest } from '../cm';
+import { onAbort } from '../support';
 import { type Established, NOTHING, readExactly, until, writeAll } from './exchange';
 import { socketError } from './failures';
 import { featuresOf } from './features';

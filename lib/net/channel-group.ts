@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import type { DestinationOptions } from '../cm';
-import { duration, integer, knownOptions, optionalSignal, rangeError, text } from '../validate';
+import { duration, integer, knownOptions, optionalSignal, rangeError, text } from '../support';
 import { decodeStamp, encodeChannelRequest, MAX_CHANNELS, MAX_GROUP_ID_BYTES } from './channel-header';
 import { type Channel, Coordinator, type Opening } from './coordinator';
 import { DESTINATION_OPTIONS, dial } from './dial';

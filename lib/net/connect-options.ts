@@ -1,5 +1,5 @@
 import type { DestinationOptions } from '../cm';
-import { knownOptions } from '../validate';
+import { knownOptions } from '../support';
 import { DESTINATION_OPTIONS } from './dial';
 import { type Handshake, SOCKET_OPTIONS, type SocketOptions } from './options';
 

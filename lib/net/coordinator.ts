@@ -1,7 +1,6 @@
 // Decides which connections make up each group. It knows nothing of RDMA, so that it can be tested in any order.
 import { randomBytes } from 'node:crypto';
-import { onAbort } from '../abort';
-import { abortError, type RdmaError, stateError } from '../errors';
+import { abortError, onAbort, type RdmaError, stateError } from '../support';
 import type { ChannelRequest, Stamp } from './channel-header';
 import { quote, socketError } from './failures';
 import { Refusal } from './hello';

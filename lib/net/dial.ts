@@ -1,8 +1,7 @@
 // The client's side of the handshake.
-import { onAbort } from '../abort';
 import { sharedFeatures } from '../capabilities';
 import { connect, type DestinationOptions, privateDataLimits } from '../cm';
-import { abortError, RdmaError } from '../errors';
+import { abortError, onAbort, RdmaError } from '../support';
 import type { FeatureName } from '../verbs';
 import { type Established, NOTHING, readExactly, writeAll } from './exchange';
 import { quote, socketError } from './failures';

@@ -1,4 +1,4 @@
-import { bytesOf, duration, flag, integer, rangeError } from '../validate';
+import { bytesOf, duration, flag, integer, rangeError } from '../support';
 import { MAX_HANDSHAKE_BYTES, MAX_WINDOW_BYTES, MIN_WINDOW_BYTES } from './hello';
 
 /** Up to 64 KiB that reach the peer before the socket is handed over. A string is sent as UTF-8. */

@@ -1,5 +1,5 @@
 import type { AddressOptions } from '../cm';
-import { knownOptions } from '../validate';
+import { knownOptions } from '../support';
 import type { Handshake, SocketOptions } from './options';
 
 /** What a server's `handshake` function gets. */

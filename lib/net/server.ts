@@ -1,8 +1,16 @@
 import { EventEmitter } from 'node:events';
-import { onAbort } from '../abort';
 import { type Address, type ConnectionRequest, listen, type Listener } from '../cm';
-import { closedError, RdmaError } from '../errors';
-import { flag, integer, knownOptions, optionalSignal, parseUnsigned, text } from '../validate';
+import {
+  closedError,
+  flag,
+  integer,
+  knownOptions,
+  onAbort,
+  optionalSignal,
+  parseUnsigned,
+  RdmaError,
+  text,
+} from '../support';
 import { admit, type Applicant, turnDown } from './admission';
 import { ChannelGroup, type GroupOptions, type Member, memberOf, openingFrom } from './channel-group';
 import { decodeChannelRequest, encodeStamp } from './channel-header';

@@ -1,7 +1,6 @@
 import { addAbortSignal, Duplex } from 'node:stream';
 import type { Address } from '../cm';
-import { RdmaError, stateError } from '../errors';
-import { duration, knownOptions, optionalSignal, parseUnsigned } from '../validate';
+import { duration, knownOptions, optionalSignal, parseUnsigned, RdmaError, stateError } from '../support';
 import { type ConnectArguments, connectOptionsFrom } from './connect-options';
 import { DESTINATION_OPTIONS, dial } from './dial';
 import type { Established } from './exchange';

@@ -3,8 +3,8 @@ import { closeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
-import { spawnTied } from './programs';
 import { PORTS } from './init';
+import { spawnTied } from './programs';
 import { DESCRIPTORS } from './qemu';
 
 const CONSOLE_TAIL_LENGTH = 4000;

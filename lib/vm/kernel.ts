@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync, realpathSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { typeError } from '../validate';
+import { typeError } from '../support';
 import { Archive } from './apt';
 import { cached } from './cache';
 import { quickestImage } from './image';

@@ -1,7 +1,7 @@
 const { setTimeout: delay } = require('node:timers/promises');
 const { openDevice } = require('rdma-verbs');
 const { addon } = require('../../dist/binding/addon');
-const { systemError } = require('../../dist/errors');
+const { systemError } = require('../../dist/support');
 const { connections, eventually, failure, landed, pairIn, useDevice } = require('../support/device');
 const { DEVICE, driver, has } = require('../support/drivers');
 const { collectGarbage } = require('../support/gc');

@@ -11,7 +11,7 @@ const {
   unpackFeatures,
 } = require('rdma-verbs');
 const { decodeAddress, encodeAddress, infinibandAddress, ipAddress } = require('../../dist/cm/socket-address');
-const { readEndpoint } = require('../../dist/verbs/endpoint');
+const { readEndpoint } = require('../../dist/verbs/address/endpoint');
 const { HEADER_PATH, layoutHeader } = require('../../scripts/generate-layout');
 
 const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex');

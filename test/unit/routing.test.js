@@ -1,7 +1,7 @@
 const fc = require('fast-check');
 const { connectError } = require('../../dist/cm/failures');
-const { routeTo } = require('../../dist/verbs/routing');
-const units = require('../../dist/verbs/units');
+const { routeTo } = require('../../dist/verbs/address/routing');
+const units = require('../../dist/verbs/address/units');
 
 const portWith = (gids, more) => ({
   number: 1,

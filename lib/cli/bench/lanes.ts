@@ -1,9 +1,15 @@
-import { connectLoopback } from '../../capabilities/loopback';
-import { connect, type Connection, type ConnectOptions } from '../../cm';
-import { formatAddress } from '../../cm/socket-address';
-import { RdmaError } from '../../errors';
-import { type CompletionQueue, type Device, type MemoryRegion, openDevice } from '../../verbs';
-import { type QueueOptions, type QueuePair, RemoteMemory } from '../../verbs';
+import { connectLoopback } from '../../capabilities';
+import { connect, type Connection, type ConnectOptions, formatAddress } from '../../cm';
+import { RdmaError } from '../../support';
+import {
+  type CompletionQueue,
+  type Device,
+  type MemoryRegion,
+  openDevice,
+  type QueueOptions,
+  type QueuePair,
+  RemoteMemory,
+} from '../../verbs';
 import { CREDIT_DEPTH, encodeRequest, windowFor } from './protocol';
 import { startTarget, targetQueues } from './target';
 

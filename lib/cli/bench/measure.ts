@@ -1,7 +1,7 @@
 import { randomFillSync } from 'node:crypto';
 import { createHistogram, performance } from 'node:perf_hooks';
-import { timeoutError } from '../../cm/failures';
-import { RdmaError } from '../../errors';
+import { timeoutError } from '../../cm';
+import { RdmaError } from '../../support';
 import type { Driver, Operation, Rig } from './lanes';
 
 export const ATOMIC_BYTES = 8;

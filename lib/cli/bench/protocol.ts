@@ -1,4 +1,4 @@
-import { RdmaError } from '../../errors';
+import { RdmaError } from '../../support';
 
 // A client opens one connection that asks for nothing, and then one for each queue pair. For each of those the server
 // grants a region, which it also receives into. After every half window of messages it sends an empty one back, since

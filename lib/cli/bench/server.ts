@@ -1,5 +1,4 @@
-import { type Connection, type ConnectionRequest, listen } from '../../cm';
-import { formatAddress } from '../../cm/socket-address';
+import { type Connection, type ConnectionRequest, formatAddress, listen } from '../../cm';
 import type { MemoryRegion } from '../../verbs';
 import { decodeRequest, MAX_QUEUE_PAIRS, type Request } from './protocol';
 import { startTarget, targetQueues } from './target';

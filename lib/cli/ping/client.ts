@@ -1,6 +1,4 @@
-import { connect } from '../../cm';
-import { timeoutError } from '../../cm/failures';
-import { formatAddress } from '../../cm/socket-address';
+import { connect, formatAddress, timeoutError } from '../../cm';
 import { Messenger, protocolError } from './protocol';
 
 export interface PingReport {

@@ -1,4 +1,4 @@
-import { RdmaError } from '../../errors';
+import { RdmaError } from '../../support';
 import { type MemoryRegion, type QueuePair, type Received, RemoteMemory } from '../../verbs';
 
 // The protocol of rdma-core's rping. In a round the client advertises a buffer of text, which the server reads, and

@@ -1,6 +1,5 @@
-import type { ConnectionRequest } from '../../cm';
-import { timeoutError } from '../../cm/failures';
-import type { RdmaError } from '../../errors';
+import { type ConnectionRequest, timeoutError } from '../../cm';
+import type { RdmaError } from '../../support';
 import { MAX_SIZE, Messenger, protocolError } from './protocol';
 
 /** Serves one client until it leaves, and returns how many rounds it made. */

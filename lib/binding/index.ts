@@ -1,0 +1,5 @@
+export * from './addon';
+export * from './layout';
+export * from './load';
+export * from './management';
+export * from './types';

@@ -1,0 +1,3 @@
+export * from './abort';
+export * from './errors';
+export * from './validate';

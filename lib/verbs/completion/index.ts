@@ -1,0 +1,3 @@
+export * from './errors';
+export * from './reservation';
+export * from './status';

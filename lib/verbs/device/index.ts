@@ -1,0 +1,4 @@
+export * from './events';
+export * from './feature-support';
+export * from './features';
+export * from './locked-memory';

@@ -1,0 +1,3 @@
+export * from './access';
+export * from './registration';
+export * from './remote-memory';

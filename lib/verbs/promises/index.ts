@@ -1,0 +1,6 @@
+export * from './dispatcher';
+export * from './promise-queue';
+export * from './promised-receives';
+export * from './promised-sends';
+export * from './readiness';
+export * from './scheduler';

@@ -1,0 +1,148 @@
+// Gathers the promise operations of one tick into one post for each queue, and then looks for their completions.
+
+import { type FollowUp, FollowUpState } from '../../binding';
+
+export interface Stager {
+  postStaged(): void;
+}
+
+export interface Reaper {
+  /** Settles what has completed, and returns whether there was anything. With `sleep`, finding nothing arms it. */
+  reap(sleep: boolean): boolean;
+  /** Whether it has pending work, and no promise of being woken for it. */
+  readonly needsReaping: boolean;
+  scheduled: boolean;
+}
+
+/** How many rounds may follow one another before timers and other I/O get a turn. */
+const ROUNDS_PER_TURN = 32;
+
+/** A list that keeps its storage, since a round should allocate nothing. */
+class Agenda<Item> {
+  readonly items: (Item | undefined)[] = [];
+  count = 0;
+
+  add(item: Item): void {
+    this.items[this.count++] = item;
+  }
+
+  take(index: number): Item {
+    const item = this.items[index] as Item;
+    this.items[index] = undefined;
+    return item;
+  }
+}
+
+const receivers = new Agenda<Stager>();
+const senders = new Agenda<Stager>();
+const reapers = new Agenda<Reaper>();
+const resolved = Promise.resolve();
+// The global `process` is a getter, too slow to call each round.
+const { nextTick } = process;
+const state = { scheduled: false, rounds: 0, settled: false };
+
+export const followUp: FollowUp = {
+  state: new Int32Array(new ArrayBuffer(Int32Array.BYTES_PER_ELEMENT)),
+  round() {
+    state.settled = false;
+    round();
+    return state.settled || state.scheduled;
+  },
+  nothing() {},
+};
+
+/** For a promise that a round settles other than by reaping. */
+export function noteSettled(): void {
+  state.settled = true;
+}
+
+function postAll(stagers: Agenda<Stager>): void {
+  for (let index = 0; index < stagers.count; index++) stagers.take(index).postStaged();
+  stagers.count = 0;
+}
+
+export function postStagedReceives(): void {
+  if (receivers.count > 0) postAll(receivers);
+}
+
+/** Receives go first, so that a send in the same tick finds its buffer. */
+export function postStaged(): void {
+  postStagedReceives();
+  if (senders.count > 0) postAll(senders);
+}
+
+function reapAll(): void {
+  const { items, count } = reapers;
+  // Nobody spins or sleeps while another queue has results to hand out.
+  let progress = false;
+  for (let index = 0; count > 1 && index < count; index++) progress = items[index]!.reap(false) || progress;
+  for (let index = 0; !progress && index < count; index++) progress = items[index]!.reap(true);
+
+  if (progress) noteSettled();
+
+  const total = reapers.count;
+  reapers.count = 0;
+  for (let index = 0; index < total; index++) {
+    const reaper = reapers.take(index);
+    reaper.scheduled = reaper.needsReaping;
+    if (reaper.scheduled) reapers.add(reaper);
+  }
+}
+
+function round(): void {
+  postStaged();
+  reapAll();
+  state.scheduled = reapers.count + senders.count + receivers.count > 0;
+  // A tick queued from a microtask runs after all of them, so the work that reactions issue joins the next round.
+  if (state.scheduled) void resolved.then(scheduleRound);
+}
+
+function roundInNewTurn(): void {
+  state.rounds = 0;
+  round();
+}
+
+/** Whether the event loop is due a turn. */
+export function budgetSpent(): boolean {
+  return ++state.rounds > ROUNDS_PER_TURN;
+}
+
+export function renewBudget(): void {
+  state.rounds = 0;
+}
+
+function scheduleRound(): void {
+  if (budgetSpent()) setImmediate(roundInNewTurn);
+  else if (followUp.state[0] === FollowUpState.Offered) followUp.state[0] = FollowUpState.Wanted;
+  else nextTick(round);
+}
+
+function ensureRound(): void {
+  if (state.scheduled) return;
+  state.scheduled = true;
+  scheduleRound();
+}
+
+export function schedulePost(stager: Stager, receives: boolean): void {
+  (receives ? receivers : senders).add(stager);
+  ensureRound();
+}
+
+function enlist(reaper: Reaper): void {
+  if (reaper.scheduled) return;
+  reaper.scheduled = true;
+  reapers.add(reaper);
+}
+
+export function scheduleReap(reaper: Reaper): void {
+  enlist(reaper);
+  ensureRound();
+}
+
+/** For a call straight from the event loop. */
+export function reapNow(reaper: Reaper): void {
+  enlist(reaper);
+  if (state.scheduled) return;
+  state.scheduled = true;
+  roundInNewTurn();
+}

@@ -1,0 +1,5 @@
+export * from './attributes';
+export * from './connect-plan';
+export * from './events';
+export * from './handle';
+export * from './settings';

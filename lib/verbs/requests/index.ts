@@ -1,0 +1,4 @@
+export * from './options';
+export * from './plain-send-queue';
+export * from './send-queue';
+export * from './work-queue';

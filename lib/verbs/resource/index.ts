@@ -1,0 +1,2 @@
+export * from './lifetime';
+export * from './resource';
