@@ -1,3 +1,4 @@
 export * from './abort';
 export * from './errors';
+export * from './timers';
 export * from './validate';
