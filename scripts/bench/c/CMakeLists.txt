@@ -7,8 +7,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -fno-plt)
 add_compile_definitions(_GNU_SOURCE)
 
-add_library(stand-in SHARED stand-in/device.c stand-in/events.c stand-in/queues.c stand-in/quick.c
-            stand-in/shared-queue.c stand-in/strict.c)
+file(GLOB PROVIDER CONFIGURE_DEPENDS ../../../test/stand-in/provider/*.c)
+add_library(stand-in SHARED ${PROVIDER})
 set_target_properties(stand-in PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
 
 add_executable(baseline baseline/main.c baseline/rig.c)
