@@ -1,7 +1,7 @@
 // Brings a checkout to the point where it runs: system packages, npm dependencies and the build.
 // Usage: node scripts/setup.js [GROUP...]. It runs before `npm ci`, so it uses only what Node has built in.
 const { spawnSync } = require('node:child_process');
-const { existsSync, readdirSync, readFileSync, statSync, writeFileSync } = require('node:fs');
+const { existsSync, readdirSync, readFileSync, statSync, utimesSync, writeFileSync } = require('node:fs');
 const { join } = require('node:path');
 
 const ROOT = join(__dirname, '..');
@@ -24,8 +24,11 @@ const GROUPS = {
   bench: [...start, 'cmake', 'python3-pyverbs', 'perftest', 'rdmacm-utils'],
 };
 
-const BUILD_INPUTS = ['lib', 'native', 'binding.gyp', 'tsconfig.json', 'package.json', 'package-lock.json'];
-const BUILD_STAMP = join(ROOT, 'build/setup-stamp');
+/** Each is run again only when an input is newer than its stamp, and then does only what has changed. */
+const BUILDS = [
+  { command: 'npm run build:native', stamp: 'build/setup-stamp', inputs: ['native', 'binding.gyp'] },
+  { command: 'npm run build:lib', stamp: 'dist/.setup-stamp', inputs: ['lib', 'tsconfig.json'] },
+];
 const OPENSM_DEFAULTS = '/etc/default/opensm';
 
 /** Runs a shell command, showing it and its output on standard error. */
@@ -80,9 +83,15 @@ function lastChange(path) {
   return Math.max(status.mtimeMs, ...children);
 }
 
-function isBuilt() {
-  if (!existsSync(BUILD_STAMP) || !existsSync(join(ROOT, 'dist'))) return false;
-  return BUILD_INPUTS.every((input) => lastChange(join(ROOT, input)) <= lastChange(BUILD_STAMP));
+function buildIfStale({ command, stamp, inputs }) {
+  const path = join(ROOT, stamp);
+  const changes = [...inputs, 'node_modules/.package-lock.json'].map((input) => lastChange(join(ROOT, input)));
+  if (existsSync(path) && Math.max(...changes) <= lastChange(path)) return;
+  // What is edited during the build is newer than the stamp.
+  const began = new Date();
+  run(command);
+  writeFileSync(path, '');
+  utimesSync(path, began, began);
 }
 
 /** Does only what is missing. Throws an error that says what to do when it cannot. */
@@ -94,10 +103,7 @@ function setup(...groups) {
   });
   installPackages([...new Set([...build, ...packages])]);
   if (!hasDependencies()) run('npm ci --include=dev --ignore-scripts --no-audit --no-fund');
-  if (!isBuilt()) {
-    run('npm run build');
-    writeFileSync(BUILD_STAMP, '');
-  }
+  BUILDS.forEach(buildIfStale);
 }
 
 /** Runs a script's main function, whose result is the exit status and whose failure is one message. */

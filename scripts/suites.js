@@ -36,6 +36,7 @@ module.exports = {
   'newer-nodes': { tests: deviceTests('process-end'), guest: [], runs: 'with --all', environment: newerNodes },
   fabric: { tests: ['fabric'] },
   'stand-in': { tests: ['stand-in'], environment: standIn },
+  simulated: { tests: deviceTests('net-behaviour'), environment: standInCard },
   unit: { tests: ['unit'] },
   hardware: { tests: ['device'], runs: 'when named', packages: 'hardware', environment: ownDevice },
 };
@@ -88,6 +89,10 @@ function guestSanitizers() {
 function standIn() {
   require('./bench/build').buildBench();
   return {};
+}
+
+function standInCard() {
+  return { ...standIn(), ...require('../test/stand-in/profiles').variablesFor('roce') };
 }
 
 function ownDevice() {

@@ -9,6 +9,7 @@ const PATHS = {
   folder: FOLDER,
   results: join(FOLDER, 'results'),
   standIn: join(FOLDER, 'libstand-in.so'),
+  standInControl: join(FOLDER, 'stand-in-control.node'),
   baseline: join(FOLDER, 'baseline'),
 };
 
@@ -20,7 +21,7 @@ function buildBench() {
 
 /** The environment of a process whose only device is the stand-in. A sanitizer's runtime stays first in the list. */
 function standInEnvironment(variables = {}) {
-  const LD_PRELOAD = [process.env.LD_PRELOAD, PATHS.standIn].filter(Boolean).join(':');
+  const LD_PRELOAD = [...new Set([...(process.env.LD_PRELOAD?.split(':') ?? []), PATHS.standIn])].join(':');
   return { ...process.env, LD_PRELOAD, ...variables };
 }
 

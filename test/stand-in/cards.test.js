@@ -1,12 +1,11 @@
 // Habits of particular cards, as their providers' sources show them.
 const { onStandIn } = require('./scenario');
 
-const [MELLANOX, AMAZON] = ['0x2c9', '0x1d0f'];
+const MLX5 = { STAND_IN_PROFILE: 'mlx5-infiniband' };
 
 async function fillDmabuf({ device, domain, pair, target, outcomes }) {
   const region = domain.registerDmabuf({ fd: 0, length: 64 });
   const { batch } = pair({ completionQueue: device.createCompletionQueue({ mode: 'manual' }) })[0];
-  // Staged and never posted, since the stand-in would write to the address too.
   const requests = [
     () => batch.receive(0, region),
     () => batch.receive(0, target, 0, 8, { extraSegments: region }),
@@ -19,21 +18,22 @@ async function fillDmabuf({ device, domain, pair, target, outcomes }) {
 
 test('on mlx5, nothing is delivered into a dma-buf while polling might copy it there', async () => {
   const refused = { code: 'ERR_RDMA_UNSUPPORTED', message: expect.stringContaining('MLX5_SCATTER_TO_CQE=0') };
-  const outcomesWith = (MLX5_SCATTER_TO_CQE) =>
-    onStandIn(fillDmabuf, {}, { STAND_IN_VENDOR: MELLANOX, MLX5_SCATTER_TO_CQE });
+  const outcomesWith = (MLX5_SCATTER_TO_CQE) => onStandIn(fillDmabuf, {}, { ...MLX5, MLX5_SCATTER_TO_CQE });
   expect(await outcomesWith('1')).toMatchObject([...Array(4).fill(refused), 'ok']);
   expect(await outcomesWith('0')).toEqual(Array(5).fill('ok'));
 });
 
 test('on mlx5, a shared receive that a closing queue pair reports late still settles', async () => {
-  async function closeInMidReceive({ device, domain, pair, target, outcomes }) {
+  async function closeInMidReceive({ standIn, device, domain, pair, target, outcomes }) {
     const sharedReceiveQueue = domain.createSharedReceiveQueue();
     const [queuePair] = pair({ sharedReceiveQueue, completionQueue: device.createCompletionQueue() });
     const settled = outcomes([sharedReceiveQueue.receive(target)]);
+    await new Promise(setImmediate);
+    standIn.interruptReceive(queuePair);
     queuePair.close();
     return Promise.race([settled, require('node:timers/promises').setTimeout(2000, 'pending')]);
   }
-  expect(await onStandIn(closeInMidReceive, {}, { STAND_IN_VENDOR: MELLANOX })).toMatchObject([{ status: 'flushed' }]);
+  expect(await onStandIn(closeInMidReceive, {}, MLX5)).toMatchObject([{ status: 'flushed' }]);
 });
 
 test('lanes of 200 Gb/s are read from the field that newer libraries add', async () => {
@@ -51,15 +51,15 @@ test('on EFA every request is signaled', async () => {
     return completionQueue.poll().count;
   }
   expect(await onStandIn(countCompletions)).toBe(1);
-  expect(await onStandIn(countCompletions, {}, { STAND_IN_VENDOR: AMAZON })).toBe(3);
+  expect(await onStandIn(countCompletions, {}, { STAND_IN_PROFILE: 'efa' })).toBe(3);
 });
 
 test('memory that a driver will not deregister is never freed', async () => {
-  const outcomes = await onStandIn(async ({ domain, pair, source, outcomes }) => {
+  const outcomes = await onStandIn(async ({ standIn, domain, pair, source, outcomes }) => {
     const remote = (() => {
       const region = domain.allocate(2 ** 20, { remoteWrite: true });
       const granted = region.remote();
-      process.env.STAND_IN_BUSY = '1';
+      standIn.failCall('ibv_dereg_mr', 'EBUSY');
       region.close();
       return granted;
     })();
@@ -70,11 +70,11 @@ test('memory that a driver will not deregister is never freed', async () => {
 });
 
 test('cards pin their queues, so creating one can name the locked-memory limit', async () => {
-  const outcomes = await onStandIn(async ({ device, domain, outcomes }) => {
+  const outcomes = await onStandIn(async ({ standIn, device, domain, outcomes }) => {
     const completionQueue = device.createCompletionQueue();
     require('node:child_process').execFileSync('prlimit', [`--pid=${process.pid}`, '--memlock=65536']);
     if (process.getuid() === 0) process.setuid(65534);
-    process.env.STAND_IN_EXHAUSTED = '1';
+    for (const call of ['ibv_create_cq', 'ibv_create_qp']) standIn.failCall(call, 'ENOMEM', { times: Infinity });
     const steps = [() => device.createCompletionQueue(), () => domain.createQueuePair({ completionQueue })];
     return outcomes(steps.map(async (create) => create()));
   });

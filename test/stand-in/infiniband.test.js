@@ -1,7 +1,7 @@
-// A LID-routed port, which no software driver has. The stand-in's LID is 7.
+// A LID-routed port, which no software driver has. The stand-in's LID is 7, and its P_Keys are 0xffff, 0x0010 and 0x8001.
 const { onStandIn } = require('./scenario');
 
-const onInfiniband = (scenario, values) => onStandIn(scenario, values, { STAND_IN_INFINIBAND: '0xffff,0x0010,0x8001' });
+const onInfiniband = (scenario, values) => onStandIn(scenario, values, { STAND_IN_PROFILE: 'mlx5-infiniband' });
 
 const PATH = {
   sourceGid: 'fe80::200:0:0:1',

@@ -3,6 +3,7 @@
 const SCENARIO_LIMIT = 60_000;
 
 function createLab() {
+  const { standIn } = require('./control');
   const device = require('rdma-verbs').openDevice();
   const domain = device.createProtectionDomain();
   const failureOf = ({ code, status, operation, errno, vendorError, message }) => ({
@@ -14,6 +15,7 @@ function createLab() {
     message,
   });
   return {
+    standIn,
     device,
     domain,
     source: domain.register(Uint8Array.from({ length: 256 }, (_, index) => index)),
@@ -26,12 +28,11 @@ function createLab() {
     },
     /** 'ok' for each promise that resolves, and the facts of the error for each that does not. */
     outcomes: (promises) => Promise.all(promises.map((promise) => promise.then(() => 'ok', failureOf))),
-    /** Raises an ibv_event_type, and keeps the process alive until `emitter` has emitted `name`. */
-    async raise(type, emitter, name) {
+    /** Raises an event as `standIn.raise` does, and keeps the process alive until `emitter` has emitted `name`. */
+    async raise(event, emitter, name, queuePair) {
       const alive = setInterval(() => {}, 1000);
       const heard = require('node:events').once(emitter, name);
-      process.env.STAND_IN_EVENT = type;
-      void device.ports;
+      standIn.raise(event, queuePair);
       const [value] = await heard;
       clearInterval(alive);
       return value instanceof Error ? failureOf(value) : value;
@@ -41,11 +42,11 @@ function createLab() {
 
 /** A scenario that is left waiting prints nothing, and so fails. */
 async function onStandIn(scenario, values = {}, variables = {}) {
-  const { standInEnvironment } = require('../../scripts/bench/build');
+  const { variablesFor } = require('./profiles');
   const { startNode } = require('../support/processes');
   const lab = `require(${JSON.stringify(__filename)}).createLab()`;
   const script = `(${scenario})(${lab}, ${JSON.stringify(values)}).then((result) => console.log(JSON.stringify(result)))`;
-  const env = standInEnvironment({ STAND_IN_STRICT: '1', ...variables });
+  const env = { ...process.env, ...variablesFor(variables.STAND_IN_PROFILE ?? 'roce'), ...variables };
   const ended = await startNode(['--eval', script], { env, timeout: SCENARIO_LIMIT }).done;
   if (ended.status !== 0 || ended.stdout === '') throw new Error(`The scenario failed: ${JSON.stringify(ended)}`);
   return JSON.parse(ended.stdout);

@@ -39,9 +39,9 @@ describe('send slots that only a later completion frees', () => {
 describe.each(STYLES)('a list that is refused halfway, with a result of %s', (style) => {
   test('settles every send, and claims no success for what did not happen', async () => {
     const { settled, bytes, state } = await onStandIn(
-      async ({ pair, source, target, outcomes }, { style }) => {
+      async ({ standIn, pair, source, target, outcomes }, { style }) => {
         const [a] = pair({ signalInterval: 2 });
-        process.env.STAND_IN_REFUSE = `3 ${style}`;
+        standIn.refusePost(3, style);
         const writes = [1, 2, 3, 4, 5, 6].map((at) => a.write(source.slice(at, at + 1), target.remote(at)));
         return { settled: await outcomes(writes), bytes: [...target.buffer.subarray(1, 7)], state: a.state };
       },
@@ -55,10 +55,10 @@ describe.each(STYLES)('a list that is refused halfway, with a result of %s', (st
 
   test('completes every receive of a batch, in order', async () => {
     const result = await onStandIn(
-      async ({ device, pair, target }, { style }) => {
+      async ({ standIn, device, pair, target }, { style }) => {
         const completionQueue = device.createCompletionQueue({ mode: 'manual' });
         const [{ batch }] = pair({ completionQueue, receiveDepth: 4 });
-        process.env.STAND_IN_REFUSE = `2 ${style}`;
+        standIn.refusePost(2, style);
         for (const id of [10, 11, 12, 13]) batch.receive(id, target);
         batch.post();
         await completionQueue.ready();
@@ -167,9 +167,9 @@ test('plain requests keep their own remote memory among other kinds and refused 
 });
 
 test('a failure that is reported ahead of unanswered reads, as on Soft-iWARP, does not make them succeed', async () => {
-  const settled = await onStandIn(async ({ pair, source, target, outcomes }) => {
+  const settled = await onStandIn(async ({ standIn, pair, source, target, outcomes }) => {
     const [a] = pair();
-    process.env.STAND_IN_OVERTAKE = '1';
+    standIn.failRequest({ after: 2, status: 'localOperationError', overtake: true });
     return outcomes([0, 1, 2].map(() => a.read(source, target.remote())));
   });
   expect(statuses(settled)).toEqual(['flushed', 'flushed', 'localOperationError']);

@@ -1,6 +1,7 @@
 // What each test guest must be able to do. Tests are chosen from this table and never from a probe, so a feature
 // that goes missing fails its tests. Only on a user's own hardware is the probe asked.
 const { execFileSync } = require('node:child_process');
+const { PROFILES } = require('../stand-in/profiles');
 
 const EVERYWHERE = ['send', 'write', 'read', 'sharedReceiveQueue'];
 const RXE = [
@@ -18,7 +19,7 @@ const DRIVERS = {
   siw: { software: true, iwarp: true, maxInlineBytes: 80, unknown: [], supported: EVERYWHERE },
 };
 
-const { RDMA_VERBS_DEVICE: DEVICE, RDMA_VERBS_ADDRESS: ADDRESS, RDMA_VERBS_PROFILE } = process.env;
+const { RDMA_VERBS_DEVICE: DEVICE, RDMA_VERBS_ADDRESS: ADDRESS, RDMA_VERBS_PROFILE, STAND_IN_PROFILE } = process.env;
 if (!DEVICE || !ADDRESS) throw new Error('Device tests need RDMA_VERBS_DEVICE and RDMA_VERBS_ADDRESS. Use `npm test`.');
 
 function probeHardware() {
@@ -28,8 +29,15 @@ function probeHardware() {
   return { iwarp: transport === 'iwarp', maxInlineBytes, supported: having('supported'), unknown: having('unknown') };
 }
 
-const name = [RDMA_VERBS_PROFILE, DEVICE.slice(0, 3)].find((each) => Object.hasOwn(DRIVERS, each));
-const driver = name ? { name, ...DRIVERS[name] } : { name: 'hardware', software: false, ...probeHardware() };
+function findDriver() {
+  const profile = STAND_IN_PROFILE?.split(',').at(-1);
+  if (profile) return { name: `stand-in-${profile}`, standIn: true, software: false, ...PROFILES[profile] };
+  const name = [RDMA_VERBS_PROFILE, DEVICE.slice(0, 3)].find((each) => Object.hasOwn(DRIVERS, each));
+  return name ? { name, ...DRIVERS[name] } : { name: 'hardware', software: false, ...probeHardware() };
+}
+
+/** `software` is for a kernel's driver in a guest, where a test may change the machine. */
+const driver = findDriver();
 const has = (...features) => features.every((feature) => driver.supported.includes(feature));
 
 module.exports = { ADDRESS, DEVICE, driver, has };

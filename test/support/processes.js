@@ -33,10 +33,19 @@ function startScript(script, values = {}, { flags = [], ...options } = {}) {
   return startNode([...flags, '--eval', `(${script})(require, ${JSON.stringify(values)})`], options);
 }
 
+/** Under the names that `rdma resource` has for them. */
+function heldByStandIn() {
+  const counts = require('../stand-in/control').standIn.counts();
+  const { contexts: ctx, domains: pd, completionQueues: cq, queuePairs: qp, sharedQueues: srq, regions: mr } = counts;
+  return { ctx, pd, cq, qp, srq, mr, cm_id: counts.identifiers };
+}
+
 /** What the kernel and the process hold, for comparing before and after. */
 function holdings(device) {
-  const summary = execFileSync('rdma', ['-j', 'resource', 'show', device], { encoding: 'utf8' });
-  return { ...JSON.parse(summary)[0], descriptors: readdirSync('/proc/self/fd').length };
+  const objects = process.env.STAND_IN_PROFILE
+    ? heldByStandIn()
+    : JSON.parse(execFileSync('rdma', ['-j', 'resource', 'show', device], { encoding: 'utf8' }))[0];
+  return { ...objects, descriptors: readdirSync('/proc/self/fd').length };
 }
 
 module.exports = { CLI, holdings, ROOT, start, startCli, startNode, startScript };

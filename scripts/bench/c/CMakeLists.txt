@@ -11,6 +11,10 @@ file(GLOB PROVIDER CONFIGURE_DEPENDS ../../../test/stand-in/provider/*.c)
 add_library(stand-in SHARED ${PROVIDER})
 set_target_properties(stand-in PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
 
+add_library(stand-in-control MODULE ../../../test/stand-in/provider/addon/control-addon.c)
+target_include_directories(stand-in-control SYSTEM PRIVATE "${NODE_HEADERS}")
+set_target_properties(stand-in-control PROPERTIES PREFIX "" SUFFIX ".node" LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
+
 add_executable(baseline baseline/main.c baseline/rig.c)
 set_target_properties(baseline PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
 target_link_libraries(baseline PRIVATE ibverbs)

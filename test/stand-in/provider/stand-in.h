@@ -1,43 +1,58 @@
-// A stand-in for libibverbs and a device, loaded with LD_PRELOAD. It completes work as it is posted, so all the cost
-// that is left is the caller's. It has reliable queue pairs, connected within one context, and each context is for one
-// thread.
+// A stand-in for libibverbs, librdmacm and a card, loaded with LD_PRELOAD. It connects the contexts and threads of one
+// process, and nothing that it does leaves the process.
 //
-//   STAND_IN_STRICT      Move and check data, and be as unforgiving as real cards are: see strict.c.
-//   STAND_IN_INFINIBAND  Pose as a LID-routed InfiniBand port. The value is its P_Key table, as in "0xffff,0x0010".
-//   STAND_IN_VENDOR      The vendor ID to report.
-//   STAND_IN_WIDE_SPEED  The port's active_speed_ex, for a caller that has room for it.
-//   STAND_IN_EXHAUSTED   While this is set, creating a queue fails as it does at the locked-memory limit.
-//
-// These are read as the program runs, and removed once they have had their effect:
-//
-//   STAND_IN_REFUSE  "INDEX STYLE": a strict post stops at this place in its list. STYLE is errno, negative or zero.
-//   STAND_IN_EVENT   An ibv_event_type, which the next ibv_query_port raises.
-//   STAND_IN_OVERTAKE  A strict post fails its last request, and never completes the others.
-//   STAND_IN_BUSY    The next ibv_dereg_mr fails, and leaves the key working.
+// STAND_IN_PROFILE names its devices, as rows of profiles.c with commas between them. They move and check data, under
+// one lock. Without it there is one device, whose data path is that of quick.c.
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <pthread.h>
 #include <stdbool.h>
+#include <stdlib.h>
+#include <sys/queue.h>
 
-enum { kMaxQueuePairs = 1 << 14, kMaxSegments = 16, kMaxInlineBytes = 256, kFirstQueuePairNumber = 0x100 };
+#include "profiles.h"
 
-struct Region {
-  struct ibv_mr verbs;
-  unsigned access;
-  struct Region* next;
-  struct Region** link;
+#pragma GCC visibility push(hidden)
+
+enum {
+  kMaxDevices = 4,
+  kMaxGids = 8,
+  kMaxQueuePairs = 1 << 16,
+  kMaxSegments = 16,
+  kFirstQueuePairNumber = 0x100,
+  kMulticastNumber = 0xffffff,
+};
+
+struct Device {
+  struct ibv_device verbs;
+  const struct Profile* profile;
+  struct ibv_context forIdentifiers;
+  uint16_t lid;
+  bool portDown;
+  // Its interface's addresses, with IPv4 mapped into IPv6. There are none if the profile gives it no interface.
+  union ibv_gid addresses[2];
+  int addressCount;
+  struct ibv_gid_entry gids[kMaxGids];
+  int gidCount;
+};
+
+// Events that wait to be read, and a descriptor that is readable while there may be one.
+struct Letter {
+  TAILQ_ENTRY(Letter) link;
+  struct Mailbox* mailbox;
+  LIST_ENTRY(Letter) subjectLink;
+};
+LIST_HEAD(Letters, Letter);
+struct Mailbox {
+  int descriptor;
+  TAILQ_HEAD(, Letter) letters;
 };
 
 struct Context {
   struct ibv_context verbs;
-  int eventWriter;
-  bool portDown;
-  uint32_t lastKey;
-  uint32_t lastIndex;
-  struct Region* regions;
-  struct CompletionQueue* newestCompletionQueue;
-  struct QueuePair* queuePairs[kMaxQueuePairs];
+  struct Mailbox events;
+  struct Letters unread;
+  LIST_ENTRY(Context) link;
 };
 
 // It serves one completion queue.
@@ -59,53 +74,244 @@ struct CompletionQueue {
   uint32_t added;
   uint32_t taken;
   bool armed;
+  bool solicitedOnly;
+  struct Letters unread;
 };
 
 struct Receive {
   uint64_t id;
   int count;
-  struct ibv_sge list[kMaxSegments];
+};
+
+struct ReceiveRing {
+  struct Receive* entries;
+  // `segments` for each entry.
+  struct ibv_sge* lists;
+  uint32_t depth;
+  uint32_t segments;
+  uint32_t mask;
+  uint32_t posted;
+  uint32_t used;
+  // The senders that found it empty.
+  TAILQ_HEAD(, QueuePair) waiters;
+};
+
+struct SharedQueue {
+  struct ibv_srq verbs;
+  struct ReceiveRing receives;
+  uint32_t lowWaterMark;
+  struct Letters unread;
+};
+
+struct AddressHandle {
+  struct ibv_ah verbs;
+  struct ibv_ah_attr route;
+};
+
+// A posted request. One that has to wait is copied, with its segments and inline bytes behind it.
+struct Request {
+  struct ibv_send_wr work;
+  uint32_t sequence;
+  uint64_t dueTime;
+  enum ibv_wc_status injectedStatus;
+  STAILQ_ENTRY(Request) link;
 };
 
 struct QueuePair {
   struct ibv_qp verbs;
   struct ibv_qp_attr attributes;
-  struct Receive* receives;
-  uint32_t receiveMask;
-  uint32_t receivesPosted;
-  uint32_t receivesUsed;
+  struct ReceiveRing receives;
   uint32_t sendsPosted;
   uint32_t sendsFreed;
-  bool stalled;
-  bool flushing;
-  pthread_t flusher;
+  STAILQ_HEAD(, Request) waiting;
+  // Of the first request that waits.
+  uint32_t timeouts;
+  uint32_t notReadyRetries;
+  struct ReceiveRing* awaitedRing;
+  TAILQ_ENTRY(QueuePair) waiterLink;
+  uint64_t alarmTime;
+  LIST_ENTRY(QueuePair) alarmLink;
+  // Whether its address vector leads from one of our ports to another.
+  bool hasRoute;
+  bool heardFromPeer;
+  bool wasReset;
+  // It has refused a request, and fails as soon as the sender has its answer.
+  bool doomed;
+  bool held;
+  bool cut;
+  // A receive that it has taken from its shared queue, and not completed.
+  bool holdsReceive;
+  uint64_t heldReceiveId;
+  // On iWARP, where the two live and die together.
+  struct Identifier* connection;
+  struct Letters unread;
 };
 
-#pragma GCC visibility push(hidden)
+// What a test has asked for: see control.js.
+struct Faults {
+  // Whether new queue pairs start out held.
+  bool holdsNew;
+  uint64_t shortestDelay;
+  uint64_t longestDelay;
+  unsigned seed;
+  struct RequestFault {
+    bool armed;
+    uint32_t queuePair;
+    long skip;
+    enum ibv_wc_status status;
+    bool overtakes;
+  } request;
+  struct PostFault {
+    bool armed;
+    long index;
+    int result;
+  } post;
+};
+
+// What `standIn.counts()` reports, in this order.
+struct Counts {
+  long contexts, domains, completionQueues, queuePairs, sharedQueues, regions, windows, addressHandles, identifiers;
+  long requests, bytes;
+};
+
+extern struct Device devices[kMaxDevices];
+extern int deviceCount;
+extern struct QueuePair* queuePairs[kMaxQueuePairs];
+extern struct Faults faults;
+extern struct Counts counts;
 extern const struct ibv_context_ops kQuickOperations;
 extern const struct ibv_context_ops kStrictOperations;
 
+// clock.c
+int lock(void);
+void unlock(const int* guard);
+// Holds the one lock until the end of the block.
+#define LOCKED __attribute__((cleanup(unlock), unused)) const int guard = lock()
+uint64_t now(void);
+// Has `onAlarm` called from another thread, at a time in nanoseconds. 0 cancels.
+void setAlarm(struct QueuePair* queuePair, uint64_t time);
+
+// control.c: counts a call or a message of rdma_cm, and returns the errno that a test wants it to fail with, or 0.
+int injectedError(const char* name);
+
+// events.c
+bool openMailbox(struct Mailbox* mailbox);
+// A letter starts a block from malloc. `subject` lists it until it is taken.
+void sendLetter(struct Mailbox* mailbox, struct Letter* letter, struct Letters* subject);
+// Takes the lock itself.
+struct Letter* takeLetter(struct Mailbox* mailbox);
+void withdrawLetters(struct Letters* subject);
+void raiseQueuePairEvent(struct QueuePair* queuePair, enum ibv_event_type type);
+void raiseCompletionQueueError(struct CompletionQueue* queue);
+void raiseLowWater(struct SharedQueue* queue);
+void raiseDeviceEvent(struct Context* context, enum ibv_event_type type);
+
+// device.c
+void raiseOnDevice(struct Device* device, enum ibv_event_type type);
+struct Device* ownerOfGid(const union ibv_gid* gid);
+bool leadsSomewhere(const struct Device* device, const struct ibv_ah_attr* route);
+
+// interfaces.c
+void giveAddresses(struct Device* device);
+
+// memory.c
+// Where the processor finds a range, or NULL unless its key grants `access` to this queue pair.
+char* locate(const struct QueuePair* queuePair, struct ibv_sge range, unsigned access);
+enum ibv_wc_status bindWindow(const struct QueuePair* queuePair, const struct ibv_send_wr* work);
+bool invalidateWindow(const struct QueuePair* queuePair, uint32_t key);
+struct ibv_mw* allocateWindow(struct ibv_pd* domain, enum ibv_mw_type type);
+int deallocateWindow(struct ibv_mw* window);
+
+// completion-queue.c
 int requestNotification(struct ibv_cq* queue, int solicitedOnly);
 void notify(struct CompletionQueue* queue);
-// `subject` is the completion queue or queue pair that the event concerns, if any.
-void raiseEvent(struct Context* context, enum ibv_event_type type, void* subject);
-void raiseRequestedEvent(struct Context* context);
+void complete(struct QueuePair* queuePair, struct ibv_wc completion, uint32_t sendsCovered, bool solicited);
+void eraseCompletions(struct ibv_cq* queue, uint32_t queuePairNumber);
+int pollCompletions(struct ibv_cq* queue, int limit, struct ibv_wc* completions);
+
+// queue-pair.c
+void failQueuePair(struct QueuePair* queuePair);
+void onAlarm(struct QueuePair* queuePair);
+
+// receives.c
+void openRing(struct ReceiveRing* ring, uint32_t depth, uint32_t segments);
+void closeRing(struct ReceiveRing* ring);
+struct ReceiveRing* ringOf(struct QueuePair* queuePair);
+// Takes the oldest receive, and returns its place in the ring.
+uint32_t takeReceive(struct QueuePair* queuePair);
+int postReceives(struct ibv_qp* queuePair, struct ibv_recv_wr* work, struct ibv_recv_wr** refused);
 int postSharedReceives(struct ibv_srq* queue, struct ibv_recv_wr* work, struct ibv_recv_wr** refused);
-void flushSharedReceiveLate(struct QueuePair* queuePair);
-void awaitLateFlush(struct QueuePair* queuePair);
+
+// sends.c
+bool isPostRefused(long index, int* result);
+// Carries out the requests that wait, as far as they can go.
+void advance(struct QueuePair* queuePair);
+void stopWaiting(struct QueuePair* queuePair);
+void dropRequests(struct QueuePair* queuePair, bool flush);
+
+// transfer.c
+// Two outcomes that are no completion: the peer has no receive, or says nothing.
+#define NOT_READY IBV_WC_RNR_RETRY_EXC_ERR
+#define SILENCE IBV_WC_RETRY_EXC_ERR
+// Sets `responder` to the connected queue pair that the request has reached.
+enum ibv_wc_status execute(struct QueuePair* queuePair, const struct ibv_send_wr* work, struct QueuePair** responder);
+bool isListening(const struct QueuePair* queuePair);
+// Fills the receiver's oldest receive from located segments, and completes it.
+enum ibv_wc_status deliver(struct QueuePair* receiver, const struct ibv_send_wr* work, const struct ibv_sge* source,
+                           struct ibv_wc arrival);
+
+// datagrams.c
+enum ibv_wc_status sendDatagram(const struct QueuePair* sender, const struct ibv_send_wr* work,
+                                const struct ibv_sge* source);
+
+// connections.c
+void endIwarpConnection(struct Identifier* identifier);
+
 #pragma GCC visibility pop
 
-static inline struct QueuePair* findQueuePair(struct ibv_context* context, uint32_t number) {
+static inline struct Device* deviceOf(const struct ibv_context* context) { return (struct Device*)context->device; }
+
+static inline const struct Profile* profileOf(const struct ibv_context* context) { return deviceOf(context)->profile; }
+
+static inline bool hasHabit(const struct ibv_context* context, enum Habit habit) {
+  return (profileOf(context)->habits & habit) != 0;
+}
+
+static inline bool isIwarp(const struct ibv_context* context) { return profileOf(context)->link == kIwarp; }
+
+static inline void* refuse(int error) {
+  errno = error;
+  return NULL;
+}
+
+// A stand-in that runs out of memory has nothing to show.
+static inline void* allocate(size_t size) {
+  void* block = calloc(1, size > 0 ? size : 1);
+  if (block == NULL) abort();
+  return block;
+}
+
+static inline uint32_t maskFor(uint32_t depth) {
+  uint32_t capacity = 1;
+  while (capacity < depth) capacity *= 2;
+  return capacity - 1;
+}
+
+static inline bool isSameGid(const union ibv_gid* first, const union ibv_gid* second) {
+  return memcmp(first->raw, second->raw, sizeof first->raw) == 0;
+}
+
+static inline bool isIpv4(const union ibv_gid* gid) {
+  static const uint8_t kMapped[12] = {[10] = 0xff, 0xff};
+  return memcmp(gid->raw, kMapped, sizeof kMapped) == 0;
+}
+
+static inline struct QueuePair* findQueuePair(uint32_t number) {
   const uint32_t index = number - kFirstQueuePairNumber;
-  return index < kMaxQueuePairs ? ((struct Context*)context)->queuePairs[index] : NULL;
+  return index < kMaxQueuePairs ? queuePairs[index] : NULL;
 }
 
-static inline struct Completion* addCompletion(struct ibv_cq* verbs) {
-  struct CompletionQueue* queue = (struct CompletionQueue*)verbs;
-  if (queue->armed) notify(queue);
-  return &queue->entries[queue->added++ & queue->mask];
-}
-
+// Apart from a send that invalidates, which the quick path does not know.
 static inline bool needsReceive(const struct ibv_send_wr* work) {
   return work->opcode >= IBV_WR_RDMA_WRITE_WITH_IMM && work->opcode <= IBV_WR_SEND_WITH_IMM;
 }
@@ -115,6 +321,9 @@ static inline uint32_t lengthOf(const struct ibv_sge* list, int count) {
   for (int index = 0; index < count; index++) length += list[index].length;
   return length;
 }
+
+// NOLINTNEXTLINE(performance-no-int-to-ptr): verbs passes addresses as integers.
+static inline char* bytesAt(uint64_t address) { return (char*)(uintptr_t)address; }
 
 // The completion of the receive that `work` has used.
 static inline struct ibv_wc arrivalOf(const struct ibv_send_wr* work, const struct QueuePair* receiver, uint64_t id) {
