@@ -1,5 +1,5 @@
 import { Command } from 'commander';
-import { oneOf, rangeError } from '../support';
+import { oneOf, rangeError, typeError } from '../support';
 import { Driver, DRIVERS, report, runInGuests, Settings } from '../vm';
 import { flagParser, integerFlag, secondsFlag } from './flags';
 
@@ -9,6 +9,7 @@ const DEFAULT_CPUS = 2;
 
 interface Flags {
   kernel?: string;
+  suite?: string;
   device?: Driver[];
   writable?: string[];
   timeout?: number;
@@ -23,6 +24,12 @@ interface Flags {
 }
 
 const driversFlag = flagParser((written) => written.split(',').map((name) => oneOf('each', name, DRIVERS)));
+
+const suiteFlag = flagParser((written) => {
+  const suite = written.trim().toLowerCase();
+  if (!/^[a-z][a-z\d-]*$/.test(suite)) throw typeError('it', 'a Debian suite such as trixie-backports', written);
+  return suite;
+});
 
 const percentFlag = flagParser((written) => {
   const percent = Number(/^\s*(\d*\.?\d+)\s*%?\s*$/.exec(written)?.[1]);
@@ -41,6 +48,7 @@ function settingsOf(command: string[], flags: Flags): Settings {
   return {
     command,
     kernel: flags.kernel,
+    suite: flags.suite,
     drivers: [...new Set<Driver>(flags.device ?? ['rxe'])],
     writable: flags.writable ?? [],
     cpus,
@@ -76,6 +84,7 @@ export function addVmCommand(program: Command): void {
       ...driversFlag(written),
     ])
     .option('--kernel <kernel>', 'a series such as 6.1, a package name or an unpacked package (default: the newest)')
+    .option('--suite <name>', 'take the kernel from this Debian suite, such as trixie-backports', suiteFlag)
     .option(
       '--writable <folder>',
       'let the command write to this folder; repeatable',

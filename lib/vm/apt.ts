@@ -15,40 +15,63 @@ Acquire::IndexTargets::deb::CNF::DefaultEnabled "false";
 Dir::Cache::pkgcache "pkgcache.bin";
 `;
 
+const DEBIAN_KEYS = '/usr/share/keyrings/debian-archive-keyring.gpg';
+
 /** The host's package sources, read through lists of our own: the system's may be missing or stale, and need root. */
 export class Archive {
-  private static opened?: Promise<Archive>;
+  private static readonly opened = new Map<string | undefined, Promise<Archive>>();
 
   private constructor(
     private readonly flags: string[],
     /** The name of every package on offer. */
     readonly names: string[],
     private readonly updateFailure: string,
+    private readonly suite: string | undefined,
   ) {}
 
-  /** Call this only while filling a cache entry, whose lock also covers the lists. */
-  static open(): Promise<Archive> {
-    return (Archive.opened ??= Archive.update());
+  /**
+   * With `suite`, that suite of the host's mirror instead. Call this only while filling a cache entry, whose lock also
+   * covers the lists.
+   */
+  static open(suite?: string): Promise<Archive> {
+    const archive = Archive.opened.get(suite) ?? Archive.update(suite);
+    Archive.opened.set(suite, archive);
+    return archive;
   }
 
-  private static async update(): Promise<Archive> {
-    report('reading the package lists');
-    const folder = join(cacheFolder(), 'apt');
+  private static async update(suite: string | undefined): Promise<Archive> {
+    const source = suite && `deb [signed-by=${DEBIAN_KEYS}] ${await (await Archive.open()).mirror()} ${suite} main\n`;
+    report(`reading the package lists${suite ? ` of ${suite}` : ''}`);
+    const folder = join(cacheFolder(), suite ? `apt-${suite}` : 'apt');
     const [lists, configuration] = [join(folder, 'lists'), join(folder, 'apt.conf')];
     mkdirSync(join(lists, 'partial'), { recursive: true });
     writeFileSync(configuration, CONFIGURATION);
     const flags = ['-c', configuration, '-o', `Dir::State::Lists=${lists}`, '-o', `Dir::Cache=${folder}`];
+    if (source) {
+      const list = join(folder, 'sources.list');
+      writeFileSync(list, source);
+      flags.push('-o', `Dir::Etc::SourceList=${list}`, '-o', 'Dir::Etc::SourceParts=/dev/null');
+    }
     // One broken source fails the whole update, yet matters only if a package then turns out to be missing.
     const failure = await runProgram(['apt-get', ...flags, 'update', '--error-on=any']).then(
       () => '',
       (error: Error) => `\nUpdating the package lists: ${error.message}`,
     );
     const names = await runProgram(['apt-cache', ...flags, 'search', '--names-only', '.']);
-    return new Archive(flags, String(names).match(/^\S+/gm) ?? [], failure);
+    return new Archive(flags, String(names).match(/^\S+/gm) ?? [], failure, suite);
   }
 
   missing(what: string): Error {
-    return new Error(`The host's package sources have no ${what}.${this.updateFailure}`);
+    const subject = this.suite ? `The suite ${this.suite} has` : "The host's package sources have";
+    return new Error(`${subject} no ${what}.${this.updateFailure}`);
+  }
+
+  private async mirror(): Promise<string> {
+    const query = ['indextargets', '--format', '$(REPO_URI)', 'Origin: Debian', 'Identifier: Packages'];
+    const mirrors = String(await runProgram(['apt-get', ...this.flags, ...query])).match(/^\S+/gm);
+    const mirror = mirrors?.find((address) => !address.includes('-security'));
+    if (mirror === undefined) throw this.missing('Debian mirror, which --suite needs');
+    return mirror;
   }
 
   async dependencies(name: string): Promise<string[]> {

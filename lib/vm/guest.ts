@@ -3,11 +3,10 @@ import { closeSync } from 'node:fs';
 import { Socket } from 'node:net';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
+import { ConsoleLog } from './console-log';
 import { PORTS } from './init';
 import { spawnTied } from './programs';
 import { DESCRIPTORS } from './qemu';
-
-const CONSOLE_TAIL_LENGTH = 4000;
 
 /** One QEMU process, and the conversation with the init script inside it. */
 export class Guest {
@@ -17,12 +16,12 @@ export class Guest {
   readonly status: Promise<number | undefined>;
   /** The far ends of this guest's network links. */
   readonly links: Socket[];
+  readonly log = new ConsoleLog();
 
   private readonly qemu: ChildProcess;
   private readonly ended: Promise<void>;
   private readonly control: Socket;
   private readonly input: Socket;
-  private consoleTail = '';
 
   /** Takes over the `initramfs` descriptor. Each link is either new (`'pipe'`) or one of another guest's. */
   constructor(command: string[], initramfs: number, links: readonly (Socket | 'pipe')[]) {
@@ -38,8 +37,8 @@ export class Guest {
     this.links = sockets.slice(DESCRIPTORS.firstLink);
     // A reset only means that QEMU has ended, which `ended` reports.
     for (const socket of [control, input, output, errors]) socket.on('error', () => {});
-    for (const log of [this.qemu.stdout, this.qemu.stderr]) log?.on('data', (chunk: Buffer) => this.remember(chunk));
-    this.qemu.on('error', (error) => this.remember(error.message));
+    for (const log of [this.qemu.stdout, this.qemu.stderr]) log?.on('data', (chunk: Buffer) => this.log.add(chunk));
+    this.qemu.on('error', (error) => this.log.add(error.message));
     this.ended = new Promise((resolve) => this.qemu.on('close', () => resolve()));
     output.pipe(process.stdout, { end: false });
     errors.pipe(process.stderr, { end: false });
@@ -61,11 +60,6 @@ export class Guest {
     this.status = Promise.race([finished, this.ended.then(() => undefined)]);
   }
 
-  /** The last things that QEMU, the kernel and the init script said. */
-  get lastWords(): string {
-    return this.consoleTail.replaceAll('\r', '').trim();
-  }
-
   startCommand(input?: Readable): void {
     this.control.write('go\n');
     if (input) input.on('error', () => this.input.end()).pipe(this.input);
@@ -77,10 +71,6 @@ export class Guest {
     this.qemu.kill('SIGKILL');
     for (const stream of this.qemu.stdio) stream?.destroy();
     return this.ended;
-  }
-
-  private remember(text: Buffer | string): void {
-    this.consoleTail = (this.consoleTail + text).slice(-CONSOLE_TAIL_LENGTH);
   }
 }
 

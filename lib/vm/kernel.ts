@@ -7,6 +7,7 @@ import { cached } from './cache';
 import { quickestImage } from './image';
 import { extractModules } from './modules';
 import { report } from './programs';
+import type { Settings } from './settings';
 
 export interface Kernel {
   /** What `uname -r` prints. */
@@ -14,8 +15,11 @@ export interface Kernel {
   image: string;
   /** Holds the decompressed modules. */
   folder: string;
+  /** Where its packages are, if not in the host's own sources. */
+  suite: string | undefined;
 }
 
+const MODULE_FOLDERS = ['lib/modules', 'usr/lib/modules'];
 const NEWEST = 'newest';
 const SERIES = /^\d+\.\d+$/;
 const PACKAGE = /^linux-image-[a-z\d.+-]+$/;
@@ -23,8 +27,8 @@ const PACKAGE = /^linux-image-[a-z\d.+-]+$/;
 const GENERAL_IMAGE = /^linux-image-\d+\.\d+\.\d+(-\d+|\+deb[\d.+]+|-\d+\.deb[\d.]+)?-(amd64|generic)$/;
 
 /** Finds today's image package for a series or a metapackage. Exact names vanish from the archive, so none is pinned. */
-async function findPackage(choice: string): Promise<string> {
-  const archive = await Archive.open();
+async function findPackage(choice: string, suite: string | undefined): Promise<string> {
+  const archive = await Archive.open(suite);
   if (PACKAGE.test(choice)) {
     const dependencies = await archive.dependencies(choice);
     return dependencies.find((name) => /^linux-image-\d/.test(name)) ?? choice;
@@ -38,35 +42,52 @@ async function findPackage(choice: string): Promise<string> {
 }
 
 function findImage(tree: string): { release: string; image: string } {
-  const boot = join(tree, 'boot');
-  const images = existsSync(boot) ? readdirSync(boot).filter((name) => name.startsWith('vmlinuz-')) : [];
-  if (images.length !== 1) {
-    throw new Error(`Expected ${tree} to hold one kernel as boot/vmlinuz-RELEASE, but found ${images.length}.`);
+  const entries = (folder: string): string[] => (existsSync(join(tree, folder)) ? readdirSync(join(tree, folder)) : []);
+  const places = [
+    ...entries('boot')
+      .filter((name) => name.startsWith('vmlinuz-'))
+      .map((name) => [name.slice('vmlinuz-'.length), join(tree, 'boot', name)] as const),
+    ...MODULE_FOLDERS.flatMap((parent) =>
+      entries(parent).map((release) => [release, join(tree, parent, release, 'vmlinuz')] as const),
+    ),
+  ];
+  const images = new Map(places.filter(([, image]) => existsSync(image)));
+  if (images.size !== 1) {
+    throw new Error(
+      `Expected ${tree} to hold one kernel, as boot/vmlinuz-RELEASE or usr/lib/modules/RELEASE/vmlinuz, but found ${images.size}.`,
+    );
   }
-  return { release: images[0].slice('vmlinuz-'.length), image: join(boot, images[0]) };
+  const [[release, image]] = images;
+  return { release, image };
 }
 
 async function extractKernel(tree: string, folder: string, tools: string): Promise<void> {
   const { release, image } = findImage(tree);
-  const modules = ['lib/modules', 'usr/lib/modules'].map((parent) => join(tree, parent, release)).find(existsSync);
-  if (!modules) throw new Error(`Expected ${tree} to hold the kernel's modules in lib/modules/${release}.`);
+  const modules = MODULE_FOLDERS.map((parent) => join(tree, parent, release)).find((folder) =>
+    ['kernel', 'modules.builtin'].every((name) => existsSync(join(folder, name))),
+  );
+  if (!modules) {
+    throw new Error(
+      `Expected ${tree} to hold the kernel's modules and modules.builtin in lib/modules/${release}. Unpack all of the kernel's packages into it: linux-base, linux-binary and linux-modules, where it has those.`,
+    );
+  }
   report(`preparing kernel ${release}`);
   await extractModules(modules, folder, tools);
   writeFileSync(join(folder, 'image'), await quickestImage(readFileSync(image), folder, tools));
   writeFileSync(join(folder, 'release'), release);
 }
 
-async function fromArchive(choice: string, tools: string): Promise<string> {
+async function fromArchive(choice: string, suite: string | undefined, tools: string): Promise<string> {
   // Remembering the answer keeps apt out of a warm start.
-  const answer = await cached(`choice-${choice}`, async (folder) => {
-    writeFileSync(join(folder, 'package'), await findPackage(choice));
+  const answer = await cached(`choice-${choice}${suite ? `-of-${suite}` : ''}`, async (folder) => {
+    writeFileSync(join(folder, 'package'), await findPackage(choice, suite));
   });
   const name = readFileSync(join(answer, 'package'), 'utf8');
   return cached(name, async (folder, scratch) => {
-    const archive = await Archive.open();
+    const archive = await Archive.open(suite);
     const release = name.replace(/^linux-image-(unsigned-)?|-unsigned$/g, '');
-    // Ubuntu splits a kernel over several packages, and keeps rxe among the extra modules.
-    const parts = ['binary', 'modules', 'modules-extra'].map((part) => `linux-${part}-${release}`);
+    // Ubuntu and newer Debian split a kernel over several packages. Ubuntu keeps rxe among the extra modules.
+    const parts = ['base', 'binary', 'modules', 'modules-extra'].map((part) => `linux-${part}-${release}`);
     const tree = join(scratch, 'tree');
     await archive.unpack([name, ...parts.filter((part) => archive.names.includes(part))], tree, scratch);
     await extractKernel(tree, folder, tools);
@@ -80,11 +101,13 @@ function fromFolder(tree: string, tools: string): Promise<string> {
 }
 
 /** Takes a series, the name of a package, or a folder that a kernel package was unpacked into. */
-export async function prepareKernel(written: string | undefined, tools: string): Promise<Kernel> {
+export async function prepareKernel({ kernel: written, suite }: Settings, tools: string): Promise<Kernel> {
   const choice = (written ?? NEWEST).trim().toLowerCase();
   let folder: string;
-  if (choice === NEWEST || SERIES.test(choice) || PACKAGE.test(choice)) folder = await fromArchive(choice, tools);
+  if (choice === NEWEST || SERIES.test(choice) || PACKAGE.test(choice))
+    folder = await fromArchive(choice, suite, tools);
+  else if (suite) throw typeError('--kernel', 'a series or a linux-image package when --suite is given', written);
   else if (written && existsSync(written)) folder = await fromFolder(written, tools);
   else throw typeError('--kernel', 'a series such as 6.12, a linux-image package or an existing folder', written);
-  return { release: readFileSync(join(folder, 'release'), 'utf8'), image: join(folder, 'image'), folder };
+  return { release: readFileSync(join(folder, 'release'), 'utf8'), image: join(folder, 'image'), folder, suite };
 }

@@ -8,7 +8,8 @@ import { Settings } from './settings';
 export const DESCRIPTORS = { initramfs: 3, firstPort: 4, firstLink: 4 + PORTS.length };
 
 const KERNEL_OPTIONS = [
-  'console=ttyS0 quiet panic=-1',
+  // After an oops a kernel runs on, with processes that can never end.
+  'console=ttyS0 quiet oops=panic panic=-1',
   // These only save time under emulation.
   'mitigations=off cryptomgr.notests init_on_alloc=0 audit=0 rodata=off noreplace-smp lpj=10000000',
   // A busy host can make the timer check fail.

@@ -22,7 +22,8 @@ const sleep = (seconds: number): Promise<void> => new Promise((resolve) => setTi
 
 const flushed = (stream: NodeJS.WriteStream): Promise<unknown> => new Promise((resolve) => stream.write('', resolve));
 
-function guestFailure(message: string, { lastWords }: Guest): Error {
+function guestFailure(message: string, { log: { lastWords, oops } }: Guest): Error {
+  if (oops) return new Error(`${message}, because its kernel had an oops:\n${oops}`);
   return new Error(lastWords ? `${message}. Its last messages:\n${lastWords}` : `${message}.`);
 }
 
@@ -31,7 +32,7 @@ async function boot(settings: Settings, guests: Guest[]): Promise<void> {
   checkHost();
   const folders = planFolders(settings.writable);
   const tools = await prepareTools();
-  const kernel = await prepareKernel(settings.kernel, tools);
+  const kernel = await prepareKernel(settings, tools);
   const moduleFolders = settings.drivers.includes('siw')
     ? [kernel.folder, await prepareSiw(kernel, tools)]
     : [kernel.folder];
@@ -74,7 +75,7 @@ function supervise({ timeoutSeconds, allowGuestLoss }: Settings, guests: Guest[]
       const name = guests.length === 1 ? 'The guest' : `Guest ${index}`;
       if (status === undefined) {
         const error = guestFailure(`${name} vanished before its command finished`, guest);
-        if (!allowGuestLoss || ++lost === guests.length) throw error;
+        if (!allowGuestLoss || guest.log.oops || ++lost === guests.length) throw error;
         report(error.message);
       } else if (status !== 0 && failure === 0) {
         failure = status;

@@ -5,6 +5,7 @@ export type Driver = (typeof DRIVERS)[number];
 export interface Settings {
   command: string[];
   kernel?: string;
+  suite?: string;
   drivers: Driver[];
   writable: string[];
   cpus: number;

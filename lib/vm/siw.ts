@@ -18,7 +18,7 @@ export async function prepareSiw(kernel: Kernel, tools: string): Promise<string>
         `Kbuild cannot build siw in ${cacheFolder()}. Set RDMA_VERBS_CACHE to a path without spaces or punctuation.`,
       );
     }
-    const archive = await Archive.open();
+    const archive = await Archive.open(kernel.suite);
     const headers = `linux-headers-${kernel.release}`;
     const source = `linux-source-${/^\d+\.\d+/.exec(kernel.release)?.[0]}`;
     if (!archive.names.includes(headers)) {

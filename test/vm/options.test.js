@@ -1,8 +1,13 @@
+const { mkdirSync, writeFileSync } = require('node:fs');
+const { join } = require('node:path');
 const { BOOT_TIMEOUT, runVm, temporaryFolder } = require('./runner');
 
 jest.setTimeout(BOOT_TIMEOUT);
 
-const empty = temporaryFolder();
+const [empty, modulesOnly, imageOnly] = [temporaryFolder(), temporaryFolder(), temporaryFolder()];
+mkdirSync(join(modulesOnly, 'usr/lib/modules/7.0.0/kernel'), { recursive: true });
+mkdirSync(join(imageOnly, 'usr/lib/modules/7.0.0'), { recursive: true });
+writeFileSync(join(imageOnly, 'usr/lib/modules/7.0.0/vmlinuz'), '');
 
 test.each([
   [['--device', 'mlx5'], /--device.*'rxe', 'siw'/],
@@ -17,6 +22,10 @@ test.each([
   [['--writable', '/'], /its own \/proc/],
   [['--kernel', '/no/such/folder'], /--kernel.*\/no\/such\/folder/],
   [['--kernel', empty], /boot\/vmlinuz-RELEASE/],
+  [['--kernel', modulesOnly], /usr\/lib\/modules\/RELEASE\/vmlinuz, but found 0/],
+  [['--kernel', imageOnly], /Unpack all.*linux-base, linux-binary and linux-modules/],
+  [['--suite', 'sid main'], /--suite.*a Debian suite/],
+  [['--suite', ' Sid', '--kernel', empty], /--kernel.*when --suite is given/],
   [['--no-such-option'], /unknown option/],
 ])('%j is refused with 125 and the cause', async (options, cause) => {
   const result = await runVm([...options, '--', 'true']);

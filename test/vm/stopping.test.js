@@ -1,5 +1,5 @@
 const { setTimeout: delay } = require('node:timers/promises');
-const { BOOT_TIMEOUT, isRunning, qemuOf, runVm, startVm } = require('./runner');
+const { BOOT_TIMEOUT, isRunning, qemuOf, ROOT, runVm, startVm } = require('./runner');
 
 jest.setTimeout(BOOT_TIMEOUT);
 
@@ -35,6 +35,26 @@ test('a reader that goes away ends the run, as in a pipeline', async () => {
   await said('stdout', 'y\n');
   child.stdout.destroy();
   expect(await result).toMatchObject({ status: 141 });
+});
+
+test("an oops gives 125 at once, with the kernel's first lines", async () => {
+  // Soft-iWARP follows a null pointer when a plain TCP server answers it.
+  function dialHttp(require, host) {
+    const server = require('node:http').createServer();
+    server.listen(7000, host, () => {
+      require('rdma-verbs')
+        .connect({ host, port: 7000 })
+        .catch(({ code }) => console.log(`survived with ${code}`))
+        .finally(() => setTimeout(process.exit, 2000));
+    });
+  }
+  const script = `console.log(os.release()); (${dialHttp})(require, process.env.RDMA_VERBS_ADDRESS)`;
+  const options = ['--device', 'siw', '--cpus', '1', '--timeout', '60'];
+  const { status, stdout, stderr } = await runVm([...options, '--', process.execPath, '-e', script], { cwd: ROOT });
+  // Only a later kernel may have the fix.
+  if (status === 0 && !stdout.startsWith('6.12.122')) return expect(stdout).toMatch(/survived with E/);
+  expect(status).toBe(125);
+  expect(stderr).toMatch(/its kernel had an oops:\n.*(BUG|Oops)[^]*siw_cm/);
 });
 
 test("a guest that crashes gives 125 and the kernel's last messages", async () => {
