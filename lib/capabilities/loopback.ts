@@ -8,11 +8,11 @@ export type Pair = [initiator: QueuePair, target: QueuePair];
 /** Anyone on the network can reach the listener, so only a request that knows this is ours. */
 const TOKEN_BYTES = 16;
 
-async function connectByAddress(
+export async function connectByAddress(
   domain: ProtectionDomain,
   targetOptions: QueueOptions,
-  initiatorOptions: QueueOptions,
   signal?: AbortSignal,
+  initiatorOptions: QueueOptions = {},
 ): Promise<Pair> {
   const [host] = addressesOf(domain.device);
   if (host === undefined) {
@@ -57,7 +57,7 @@ export async function connectLoopback(
   signal?: AbortSignal,
   initiatorOptions: QueueOptions = {},
 ): Promise<Pair> {
-  if (domain.device.transport === 'iwarp') return connectByAddress(domain, targetOptions, initiatorOptions, signal);
+  if (domain.device.transport === 'iwarp') return connectByAddress(domain, targetOptions, signal, initiatorOptions);
   const [initiator, target] = [domain.createQueuePair(initiatorOptions), domain.createQueuePair(targetOptions)];
   initiator.connect(target.endpoint);
   target.connect(initiator.endpoint);

@@ -64,7 +64,8 @@ async function verify(
       : {
           status: 'unsupported',
           evidence: 'executed',
-          reason: 'It ran over a loopback connection, with the wrong effect.',
+          reason:
+            'It completed over a loopback connection, but with the wrong effect, such as bytes that did not arrive.',
         };
   } catch (error) {
     const { status, operation, message } = error as RdmaError;

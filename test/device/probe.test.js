@@ -3,7 +3,7 @@ const { join } = require('node:path');
 const { featureNames, joinMulticast, probe, requireFeatures } = require('rdma-verbs');
 const { collect, eventually, failure, landed, useDevice } = require('../support/device');
 const { DEVICE, driver, has } = require('../support/drivers');
-const { holdings, ROOT, startCli } = require('../support/processes');
+const { holdings, ROOT, startCli, startScript } = require('../support/processes');
 
 const lab = useDevice();
 const bindable = () => lab.domain.allocate(8, { windowBinding: true });
@@ -76,7 +76,10 @@ const USES = {
 };
 const OUT_OF_REACH = ['maskedAtomics', 'readV2'];
 
-test.each(Object.keys(USES).filter((name) => !driver.unknown.includes(name)))(
+/** The driver claims these, and only verifying shows that they do not work. */
+const MISADVERTISED = driver.misadvertised ?? [];
+
+test.each(Object.keys(USES).filter((name) => ![...driver.unknown, ...MISADVERTISED].includes(name)))(
   '%s works, or is refused and the queue pair lives on',
   async (name) => {
     const [a, b] = await lab.pair();
@@ -93,11 +96,11 @@ test.each(Object.keys(USES).filter((name) => !driver.unknown.includes(name)))(
   },
 );
 
-test('without verifying, the probe claims nothing false', async () => {
+test('without verifying, the probe claims nothing false but what the driver does', async () => {
   expect([...Object.keys(USES), ...OUT_OF_REACH]).toEqual(featureNames);
   const features = await probe(lab.device);
   const wrong = featureNames.filter((name) => features[name].status === (has(name) ? 'unsupported' : 'supported'));
-  expect(wrong).toEqual([]);
+  expect(wrong).toEqual(MISADVERTISED);
   for (const name of OUT_OF_REACH) expect(features[name].reason).toMatch('libibverbs has no way');
   if (!driver.iwarp) expect(features.sendWithImmediate.status).toBe('unknown');
 });
@@ -172,4 +175,27 @@ if (has('atomicWrite')) {
 test("a port's rate is the kernel's, with this release of rdma-core", () => {
   const [{ rateGigabitsPerSecond }] = lab.device.ports;
   expect(rateGigabitsPerSecond).toBe(parseFloat(readFileSync(`/sys/class/infiniband/${DEVICE}/ports/1/rate`, 'utf8')));
+});
+
+test("the probe's word on paging agrees with what a large write does", async () => {
+  // In a process of its own, since what one probe has learned would refuse the region.
+  async function writeIntoPagedMemory(require, { name }) {
+    const { openDevice, probe } = require('rdma-verbs');
+    const device = openDevice(name);
+    const domain = device.createProtectionDomain();
+    let arrived = false;
+    if ((await probe(device)).onDemandPaging.status === 'supported') {
+      const [a, b] = await require('./dist/capabilities').connectLoopback(domain);
+      const source = domain.register(require('node:crypto').randomBytes(50_000));
+      const target = domain.allocate(source.length, { remoteWrite: true, onDemandPaging: true });
+      await Promise.all([b.receive(), a.write(source, target.remote()), a.send([])]);
+      arrived = target.buffer.equals(source.buffer);
+    }
+    const { status } = (await probe(device, { verify: true, timeout: 100_000 })).onDemandPaging;
+    console.log(JSON.stringify({ arrived, status }));
+    device.close();
+  }
+  const { stdout } = await startScript(writeIntoPagedMemory, { name: DEVICE }).done;
+  const { arrived, status } = JSON.parse(stdout);
+  expect(status).toBe(arrived ? 'supported' : 'unsupported');
 });
