@@ -1,80 +1,22 @@
 import type { Command } from 'commander';
-import { requireFeatures } from '../capabilities';
-import { listen } from '../cm';
-import type { RdmaError } from '../support';
-import { type Device, listDevices, lockedMemory, MEMLOCK_ADVICE, openDevice, portDownError } from '../verbs';
+import { examine } from './doctor/examination';
+import { Report } from './doctor/report';
 import { printJson, printTable } from './output';
 
-interface Finding {
-  check: string;
-  status: 'ok' | 'warning' | 'failed';
-  message: string;
-  code?: string;
-  /** Tells the causes of one code apart. */
-  reason?: string;
+interface Flags {
+  device?: string;
+  report?: string;
+  json?: boolean;
 }
 
-const COMFORTABLE_LOCKED_BYTES = 64 * 2 ** 20;
-
-class Examination {
-  readonly findings: Finding[] = [];
-
-  /** Records what `look` says, or its error, and returns whether all was well. */
-  async check(
-    check: string,
-    look: () => string | Promise<string>,
-    severity: Finding['status'] = 'failed',
-  ): Promise<boolean> {
-    try {
-      this.findings.push({ check, status: 'ok', message: await look() });
-      return true;
-    } catch (error) {
-      const { message, code, reason } = error as RdmaError;
-      this.findings.push({ check, status: severity, message, code, reason });
-      return false;
-    }
-  }
-}
-
-function activePorts({ name, ports }: Device): string {
-  const active = ports.filter(({ state }) => state === 'active');
-  if (active.length === 0) throw portDownError(name, ports[0]);
-  return active
-    .map(({ number, linkLayer, mtuBytes }) => `Port ${number} is active (${linkLayer}, MTU ${mtuBytes}).`)
-    .join(' ');
-}
-
-function lockedMemoryLimit(): string {
-  const { limitBytes } = lockedMemory();
-  if (limitBytes < COMFORTABLE_LOCKED_BYTES)
-    throw new Error(`Only ${limitBytes} bytes can be registered. ${MEMLOCK_ADVICE}`);
-  return limitBytes === Infinity ? 'There is no limit.' : `The limit is ${limitBytes} bytes.`;
-}
-
-async function examine(wanted: string | undefined): Promise<Finding[]> {
-  const examination = new Examination();
-  const names = listDevices().map(({ name }) => name);
-  const devices: Device[] = [];
-  // With no device listed, opening one says what is missing.
-  for (const name of wanted !== undefined || names.length === 0 ? [wanted] : names) {
-    let device!: Device;
-    const opened = await examination.check('device', () => `${(device = openDevice(name)).name} opens.`);
-    // A spare card without a cable is no fault.
-    const severity = wanted === undefined && names.length > 1 ? 'warning' : 'failed';
-    if (opened && (await examination.check('port', () => activePorts(device), severity))) devices.push(device);
-  }
-  if (devices.length > 0) {
-    await examination.check('locked memory', lockedMemoryLimit, 'warning');
-    await examination.check('connection manager', () => listen().then((listener) => (listener.close(), 'It listens.')));
-  }
-  for (const device of devices) {
-    await examination.check('loopback', async () => {
-      await requireFeatures(device, ['send', 'write', 'read']);
-      return `${device.name} sent, wrote and read the right bytes.`;
-    });
-    device.close();
-  }
-  return examination.findings;
+async function run({ device, report, json }: Flags): Promise<void> {
+  const findings = report === undefined ? (await examine(device)).findings : await new Report(report).run(device);
+  const healthy =
+    findings.some(({ check }) => check === 'loopback') && findings.every(({ status }) => status !== 'failed');
+  if (json) printJson({ healthy, findings });
+  else printTable(findings.map(({ status, check, message }) => [status, check, message]));
+  if (report !== undefined) console.error(`Wrote ${report}. It has no addresses, GUIDs or host names.`);
+  process.exitCode = healthy ? 0 : 1;
 }
 
 export function addDoctorCommand(program: Command): void {
@@ -82,12 +24,7 @@ export function addDoctorCommand(program: Command): void {
     .command('doctor')
     .description('find out why RDMA does not work here, and end with a loopback transfer')
     .option('--device <name>', 'only this device')
+    .option('--report <file>', 'also try every layer, measure, and write an anonymous JSON report to send in')
     .option('--json', 'print JSON')
-    .action(async ({ device, json }: { device?: string; json?: boolean }) => {
-      const findings = await examine(device);
-      const healthy = findings.at(-1)?.check === 'loopback' && findings.every(({ status }) => status !== 'failed');
-      if (json) printJson({ healthy, findings });
-      else printTable(findings.map(({ status, check, message }) => [status, check, message]));
-      process.exitCode = healthy ? 0 : 1;
-    });
+    .action(run);
 }

@@ -1,11 +1,10 @@
 #!/usr/bin/env node
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { Command, CommanderError } from 'commander';
 import { addBenchCommand } from './bench';
 import { addCountersCommand } from './counters';
 import { addDoctorCommand } from './doctor';
 import { addInfoCommand } from './info';
+import { VERSION } from './output';
 import { addPathCommand } from './path';
 import { addPingCommand } from './ping';
 import { addProbeCommand } from './probe';
@@ -14,11 +13,9 @@ import { addVmCommand } from './vm';
 const EXIT_FAILURE = 1;
 const EXIT_USAGE = 2;
 
-const { version } = JSON.parse(readFileSync(join(__dirname, '../../package.json'), 'utf8')) as { version: string };
-
 const program = new Command('rdma-verbs')
   .description('Inspect, test and measure RDMA devices, or borrow a software one.')
-  .version(version)
+  .version(VERSION)
   .enablePositionalOptions()
   .exitOverride();
 
@@ -30,7 +27,7 @@ addBenchCommand(program);
 addCountersCommand(program);
 addPathCommand(program);
 addVmCommand(program);
-for (const command of program.commands) command.version(version, '--version');
+for (const command of program.commands) command.version(VERSION, '--version');
 
 program.parseAsync().catch((error: Error & { code?: string }) => {
   if (error instanceof CommanderError) {

@@ -1,0 +1,129 @@
+import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
+import { probe } from '../../capabilities';
+import { type Device, listDevices, openDevice } from '../../verbs';
+import { batchDriver } from '../bench/batch-driver';
+import { openRig } from '../bench/lanes';
+import { Bench, type Result } from '../bench/measure';
+import { promiseDriver } from '../bench/promise-driver';
+import { toJson, VERSION } from '../output';
+import { anonymize } from './anonymize';
+import { Examination, examine, type Finding } from './examination';
+import { LAYERS } from './layers';
+import { describeModel, describeSystem } from './versions';
+
+interface DeviceReport {
+  model: object;
+  /** The index of an earlier device of the same model, which stands for this one. */
+  sameAs?: number;
+  features?: object;
+  layers?: Finding[];
+  measurements?: (Result & { style: string; depth: number })[];
+}
+
+const STEP_TIMEOUT = 30_000;
+const TIMING = { warmUp: 150, duration: 300, timeout: STEP_TIMEOUT };
+const SIZES = [64, 65536];
+const STYLES = [
+  { style: 'promise', depth: 1, driver: promiseDriver },
+  { style: 'batch', depth: 32, driver: batchDriver },
+] as const;
+
+async function bounded(step: (signal: AbortSignal) => Promise<string>): Promise<string> {
+  const controller = new AbortController();
+  const timer = setTimeout(() => controller.abort(), STEP_TIMEOUT);
+  const late = once(controller.signal, 'abort').then(() => {
+    throw new Error(`It did not finish in ${STEP_TIMEOUT / 1000} s.`);
+  });
+  try {
+    return await Promise.race([late, step(controller.signal)]);
+  } finally {
+    clearTimeout(timer);
+    controller.abort();
+  }
+}
+
+/** One file for a card's owner to send in. It is rewritten at each step, so it also tells where a crash happened. */
+export class Report {
+  private readonly names = listDevices().map(({ name }) => name);
+  private readonly devices: DeviceReport[] = [];
+  private findings: Finding[] = [];
+
+  constructor(private readonly file: string) {}
+
+  /** Returns all findings, with the names and addresses that the file leaves out. */
+  async run(wanted: string | undefined): Promise<Finding[]> {
+    this.save('doctor');
+    const { findings, usable } = await examine(wanted);
+    this.findings = findings;
+    const all = [...findings];
+    for (const name of this.names) {
+      const { model, device } = this.identify(name);
+      const entry: DeviceReport = { model };
+      const twin = this.devices.findIndex((other) => other.layers && toJson(other.model) === toJson(model));
+      this.devices.push(entry);
+      if (twin >= 0) entry.sameAs = twin;
+      else if (device && usable.includes(name)) all.push(...(await this.exercise(device, entry)));
+      device?.close();
+    }
+    this.save(undefined);
+    return all;
+  }
+
+  private identify(name: string): { model: object; device?: Device } {
+    try {
+      const device = openDevice(name);
+      return { model: describeModel(device), device };
+    } catch {
+      // The findings say why.
+      return { model: {} };
+    }
+  }
+
+  private async exercise(device: Device, entry: DeviceReport): Promise<Finding[]> {
+    const examination = new Examination();
+    entry.layers = examination.findings;
+    const step = (name: string, run: (signal: AbortSignal) => Promise<string>): Promise<boolean> => {
+      console.error(`${device.name}: ${name}`);
+      this.save(name);
+      return examination.check(name, () => bounded(run));
+    };
+    await step('probe', async (signal) => {
+      entry.features = await probe(device, { verify: true, signal });
+      return 'Each feature was verified or ruled out, as far as it can be.';
+    });
+    // All the rest needs reliable connections.
+    if (!device.support.mayHave('send')) return examination.findings;
+    for (const [name, layer] of Object.entries(LAYERS)) await step(name, (signal) => layer(device, signal));
+    const measurements: DeviceReport['measurements'] = (entry.measurements = []);
+    for (const { style, depth, driver } of STYLES) {
+      await step(`verbs by ${style}`, async (signal) => {
+        const rig = await openRig({
+          ...{ device: device.name, style, depth, queuePairs: 1, size: Math.max(...SIZES), timeout: STEP_TIMEOUT },
+          ...{ host: undefined, port: 0, maxInlineBytes: undefined, busyPoll: undefined },
+        });
+        signal.addEventListener('abort', () => rig.device.close());
+        const bench = new Bench(rig, driver(rig), TIMING);
+        for (const operation of ['send', 'write', 'read'] as const) {
+          for (const size of SIZES) measurements.push({ style, depth, ...(await bench.measure(operation, size)) });
+        }
+        return 'Sends, writes and reads were measured, and their bytes checked.';
+      });
+    }
+    return examination.findings;
+  }
+
+  private save(unfinishedStep: string | undefined): void {
+    const { findings, devices, names } = this;
+    const report = { rdmaVerbs: VERSION, unfinishedStep, system: describeSystem(), findings, devices };
+    // Only these fields hold free text; a firmware's version, for one, would pass for an address.
+    const text = toJson(report, 2, (key, value) =>
+      ['message', 'reason'].includes(key) ? anonymize(value, names) : value,
+    );
+    try {
+      writeFileSync(this.file, `${text}\n`);
+    } catch (cause) {
+      throw new Error(`Cannot write the report: ${(cause as Error).message}. Choose another file.`, { cause });
+    }
+  }
+}
