@@ -3,16 +3,16 @@
  * @packageDocumentation
  */
 
-export { Agent, type AgentOptions } from './agent';
+export { ChannelGroup, type ChannelGroupEvents, type ChannelOptions, connectGroup, type GroupOptions } from './groups';
+export type { Handshake, SocketOptions } from './handshake';
+export { Agent, type AgentOptions } from './http';
 export {
-  ChannelGroup,
-  type ChannelGroupEvents,
-  type ChannelOptions,
-  connectGroup,
-  type GroupOptions,
-} from './channel-group';
-export type { ConnectArguments, ConnectOptions } from './connect-options';
-export type { Handshake, SocketOptions } from './options';
-export { createServer, Server, type ServerEvents } from './server';
-export type { HandshakeRequest, ListenArguments, ListenOptions, ServerOptions } from './server-options';
-export { connect, connect as createConnection, Socket } from './socket';
+  createServer,
+  type HandshakeRequest,
+  type ListenArguments,
+  type ListenOptions,
+  Server,
+  type ServerEvents,
+  type ServerOptions,
+} from './server';
+export { connect, type ConnectArguments, type ConnectOptions, connect as createConnection, Socket } from './socket';

@@ -1,7 +1,7 @@
 // Two coordinators over a simulated network, which delays every message on its own and loses or repeats requests.
 const fc = require('fast-check');
-const { Coordinator, MAX_WAITING_CHANNELS } = require('../../dist/net/coordinator');
-const { Refusal } = require('../../dist/net/hello');
+const { Coordinator, MAX_WAITING_CHANNELS } = require('../../dist/net/groups/coordinator');
+const { Refusal } = require('../../dist/net/protocol/hello');
 
 const HANDSHAKE_TIMEOUT = 3000;
 const OPEN_TIMEOUT = 60_000;

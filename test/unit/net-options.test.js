@@ -1,5 +1,5 @@
 const net = require('rdma-verbs/net');
-const { KeepAlive } = require('../../dist/net/keep-alive');
+const { KeepAlive } = require('../../dist/net/link/keep-alive');
 
 const tooLong = Buffer.alloc(65_537);
 

@@ -1,10 +1,10 @@
 // These bytes are version 1, as docs/socket-protocol.md gives it. No later release may change them.
 const fc = require('fast-check');
 const { RemoteMemory } = require('rdma-verbs');
-const channelHeader = require('../../dist/net/channel-header');
-const { quote } = require('../../dist/net/failures');
-const frames = require('../../dist/net/frames');
-const { decodeHello, decodeRefusal, encodeHello, encodeRefusal, Refusal } = require('../../dist/net/hello');
+const channelHeader = require('../../dist/net/protocol/channel-header');
+const { quote } = require('../../dist/net/protocol/failures');
+const frames = require('../../dist/net/protocol/frames');
+const { decodeHello, decodeRefusal, encodeHello, encodeRefusal, Refusal } = require('../../dist/net/protocol/hello');
 
 const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex');
 const PROTOCOL_ERROR = expect.objectContaining({ code: 'ERR_RDMA_PROTOCOL' });

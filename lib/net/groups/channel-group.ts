@@ -1,13 +1,21 @@
 import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
-import type { DestinationOptions } from '../cm';
-import { duration, integer, knownOptions, optionalSignal, rangeError, text } from '../support';
-import { decodeStamp, encodeChannelRequest, MAX_CHANNELS, MAX_GROUP_ID_BYTES } from './channel-header';
+import type { DestinationOptions } from '../../cm';
+import { duration, integer, knownOptions, optionalSignal, rangeError, text } from '../../support';
+import {
+  DESTINATION_OPTIONS,
+  dial,
+  type Established,
+  type Handshake,
+  handshakeFrom,
+  pick,
+  settingsFrom,
+  SOCKET_OPTIONS,
+  type SocketOptions,
+} from '../handshake';
+import { decodeStamp, encodeChannelRequest, MAX_CHANNELS, MAX_GROUP_ID_BYTES } from '../protocol';
+import { Socket } from '../socket';
 import { type Channel, Coordinator, type Opening } from './coordinator';
-import { DESTINATION_OPTIONS, dial } from './dial';
-import type { Established } from './exchange';
-import { type Handshake, handshakeFrom, pick, settingsFrom, SOCKET_OPTIONS, type SocketOptions } from './options';
-import { Socket } from './socket';
 
 /** What can differ between the channels of a group. */
 export type ChannelOptions = Pick<SocketOptions, 'typeOfService' | 'windowBytes'>;

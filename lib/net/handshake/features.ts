@@ -1,5 +1,5 @@
-import { probe, requireFeatures } from '../capabilities';
-import { type Device, type FeatureName, featureNames } from '../verbs';
+import { probe, requireFeatures } from '../../capabilities';
+import { type Device, type FeatureName, featureNames } from '../../verbs';
 
 const known = new Map<string, Promise<FeatureName[]>>();
 

@@ -1,5 +1,5 @@
 import { constants } from 'node:os';
-import { RdmaError } from '../support';
+import { RdmaError } from '../../support';
 
 /** An error with the code and number that `node:net` would give. */
 export function socketError(

@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { type Address, type ConnectionRequest, listen, type Listener } from '../cm';
+import { type Address, type ConnectionRequest, listen, type Listener } from '../../cm';
 import {
   closedError,
   flag,
@@ -10,15 +10,21 @@ import {
   parseUnsigned,
   RdmaError,
   text,
-} from '../support';
-import { admit, type Applicant, turnDown } from './admission';
-import { ChannelGroup, type GroupOptions, type Member, memberOf, openingFrom } from './channel-group';
-import { decodeChannelRequest, encodeStamp } from './channel-header';
-import { Coordinator } from './coordinator';
-import { Refusal } from './hello';
-import { type Handshake, handshakeFrom, type Settings, settingsFrom, SOCKET_OPTIONS } from './options';
+} from '../../support';
+import { ChannelGroup, Coordinator, type GroupOptions, type Member, memberOf, openingFrom } from '../groups';
+import {
+  admit,
+  type Applicant,
+  type Handshake,
+  handshakeFrom,
+  type Settings,
+  settingsFrom,
+  SOCKET_OPTIONS,
+  turnDown,
+} from '../handshake';
+import { decodeChannelRequest, encodeStamp, Refusal } from '../protocol';
+import { Socket } from '../socket';
 import { type ListenArguments, type ListenOptions, listenOptionsFrom, type ServerOptions } from './server-options';
-import { Socket } from './socket';
 
 /** The events of a {@link Server}. */
 export interface ServerEvents {

@@ -1,13 +1,24 @@
 // The server's side of the handshake.
-import { sharedFeatures } from '../capabilities';
-import type { ConnectionRequest } from '../cm';
-import { onAbort } from '../support';
+import { sharedFeatures } from '../../capabilities';
+import type { ConnectionRequest } from '../../cm';
+import { onAbort } from '../../support';
+import { Link, QUEUE_OPTIONS } from '../link';
+import {
+  ACCEPTED,
+  decodeHello,
+  encodeHello,
+  encodeRefusal,
+  encodeText,
+  encodeVerdict,
+  type Hello,
+  MAX_REASON_BYTES,
+  Refusal,
+  socketError,
+  VERSION,
+  versionOf,
+} from '../protocol';
 import { type Established, NOTHING, readExactly, until, writeAll } from './exchange';
-import { socketError } from './failures';
 import { featuresOf } from './features';
-import { ACCEPTED, encodeVerdict, MAX_REASON_BYTES } from './frames';
-import { decodeHello, encodeHello, encodeRefusal, encodeText, type Hello, Refusal, VERSION, versionOf } from './hello';
-import { Link, QUEUE_OPTIONS } from './link';
 import type { Settings } from './options';
 
 /** A client that has said all it has to say, and waits for the verdict. */

@@ -1,9 +1,7 @@
 // Decides which connections make up each group. It knows nothing of RDMA, so that it can be tested in any order.
 import { randomBytes } from 'node:crypto';
-import { abortError, onAbort, type RdmaError, stateError } from '../support';
-import type { ChannelRequest, Stamp } from './channel-header';
-import { quote, socketError } from './failures';
-import { Refusal } from './hello';
+import { abortError, onAbort, type RdmaError, stateError } from '../../support';
+import { type ChannelRequest, quote, Refusal, socketError, type Stamp } from '../protocol';
 
 export interface Channel {
   /** Resolves when the connection is gone. */

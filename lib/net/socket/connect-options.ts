@@ -1,7 +1,6 @@
-import type { DestinationOptions } from '../cm';
-import { knownOptions } from '../support';
-import { DESTINATION_OPTIONS } from './dial';
-import { type Handshake, SOCKET_OPTIONS, type SocketOptions } from './options';
+import type { DestinationOptions } from '../../cm';
+import { knownOptions } from '../../support';
+import { DESTINATION_OPTIONS, type Handshake, SOCKET_OPTIONS, type SocketOptions } from '../handshake';
 
 /** Options of `connect`. */
 export interface ConnectOptions extends SocketOptions, DestinationOptions {

@@ -1,6 +1,14 @@
-import type { ProtectionDomain, QueuePair, Received, RegionSlice, RemoteMemory } from '../verbs';
-import { checkRange, protocolError } from './failures';
-import { FIRST_IGNORABLE_TYPE, FRAME_BYTES, FRAME_HEADER_BYTES, FrameType, grantOf, readFrameHeader } from './frames';
+import type { ProtectionDomain, QueuePair, Received, RegionSlice, RemoteMemory } from '../../verbs';
+import {
+  checkRange,
+  FIRST_IGNORABLE_TYPE,
+  FRAME_BYTES,
+  FRAME_HEADER_BYTES,
+  FrameType,
+  grantOf,
+  protocolError,
+  readFrameHeader,
+} from '../protocol';
 
 /** How many receives a socket keeps posted, and how many frames it has under way. */
 export const FRAME_SLOTS = 16;

@@ -1,7 +1,6 @@
 import { Agent as HttpAgent, type AgentOptions as HttpAgentOptions, type ClientRequestArgs } from 'node:http';
-import type { ConnectOptions } from './connect-options';
-import { handshakeFrom, pick, settingsFrom } from './options';
-import { connect, type Socket } from './socket';
+import { handshakeFrom, pick, settingsFrom } from '../handshake';
+import { connect, type ConnectOptions, type Socket } from '../socket';
 
 const OWN_OPTIONS = ['handshake', 'handshakeTimeout', 'keepAliveTimeout', 'typeOfService', 'windowBytes'] as const;
 

@@ -1,12 +1,20 @@
 import { addAbortSignal, Duplex } from 'node:stream';
-import type { Address } from '../cm';
-import { duration, knownOptions, optionalSignal, parseUnsigned, RdmaError, stateError } from '../support';
+import type { Address } from '../../cm';
+import { duration, knownOptions, optionalSignal, parseUnsigned, RdmaError, stateError } from '../../support';
+import {
+  DESTINATION_OPTIONS,
+  dial,
+  type Established,
+  handshakeFrom,
+  pick,
+  type Settings,
+  settingsFrom,
+  SOCKET_OPTIONS,
+  type SocketOptions,
+} from '../handshake';
+import type { Link } from '../link';
+import { socketError } from '../protocol';
 import { type ConnectArguments, connectOptionsFrom } from './connect-options';
-import { DESTINATION_OPTIONS, dial } from './dial';
-import type { Established } from './exchange';
-import { socketError } from './failures';
-import type { Link } from './link';
-import { handshakeFrom, pick, type Settings, settingsFrom, SOCKET_OPTIONS, type SocketOptions } from './options';
 
 type Callback = (error?: Error | null) => void;
 

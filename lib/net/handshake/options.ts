@@ -1,5 +1,5 @@
-import { bytesOf, duration, flag, integer, rangeError } from '../support';
-import { MAX_HANDSHAKE_BYTES, MAX_WINDOW_BYTES, MIN_WINDOW_BYTES } from './hello';
+import { bytesOf, duration, flag, integer, rangeError } from '../../support';
+import { MAX_HANDSHAKE_BYTES, MAX_WINDOW_BYTES, MIN_WINDOW_BYTES } from '../protocol';
 
 /** Up to 64 KiB that reach the peer before the socket is handed over. A string is sent as UTF-8. */
 export type Handshake = ArrayBufferView | string;

@@ -1,6 +1,13 @@
-import type { MemoryRegion, ProtectionDomain, QueuePair, RemoteMemory } from '../verbs';
-import { checkRange } from './failures';
-import { bytesIn, FRAME_BYTES, FRAME_HEADER_BYTES, framesIn, FrameType, writeFrameHeader } from './frames';
+import type { MemoryRegion, ProtectionDomain, QueuePair, RemoteMemory } from '../../verbs';
+import {
+  bytesIn,
+  checkRange,
+  FRAME_BYTES,
+  FRAME_HEADER_BYTES,
+  framesIn,
+  FrameType,
+  writeFrameHeader,
+} from '../protocol';
 import { FRAME_SLOTS, type Inbound } from './inbound';
 
 /** What the peer's hello allows. */

@@ -1,8 +1,6 @@
-import type { Connection, ConnectionOptions, Preparation } from '../cm';
-import type { FeatureName, Received, RemoteMemory } from '../verbs';
-import { linkError, socketError } from './failures';
-import { FrameType } from './frames';
-import type { Hello } from './hello';
+import type { Connection, ConnectionOptions, Preparation } from '../../cm';
+import type { FeatureName, Received, RemoteMemory } from '../../verbs';
+import { FrameType, type Hello, linkError, socketError } from '../protocol';
 import { FRAME_SLOTS, Inbound } from './inbound';
 import { KeepAlive } from './keep-alive';
 import { Outbound } from './outbound';

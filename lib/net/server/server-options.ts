@@ -1,6 +1,6 @@
-import type { AddressOptions } from '../cm';
-import { knownOptions } from '../support';
-import type { Handshake, SocketOptions } from './options';
+import type { AddressOptions } from '../../cm';
+import { knownOptions } from '../../support';
+import type { Handshake, SocketOptions } from '../handshake';
 
 /** What a server's `handshake` function gets. */
 export interface HandshakeRequest {

@@ -1,6 +1,6 @@
 // What travels in private data. docs/socket-protocol.md is the specification.
-import { packFeatures, unpackFeatures } from '../capabilities';
-import { type FeatureName, RemoteMemory } from '../verbs';
+import { packFeatures, unpackFeatures } from '../../capabilities';
+import { type FeatureName, RemoteMemory } from '../../verbs';
 import { checkRange, protocolError } from './failures';
 
 const MAGIC = Buffer.from('RDVS', 'latin1');

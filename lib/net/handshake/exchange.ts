@@ -1,5 +1,5 @@
 // Reads and writes on a link by promise, for the time before it belongs to a socket.
-import type { Link } from './link';
+import type { Link } from '../link';
 
 /** A link whose handshake is over. */
 export interface Established {

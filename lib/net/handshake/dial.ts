@@ -1,14 +1,22 @@
 // The client's side of the handshake.
-import { sharedFeatures } from '../capabilities';
-import { connect, type DestinationOptions, privateDataLimits } from '../cm';
-import { abortError, onAbort, RdmaError } from '../support';
-import type { FeatureName } from '../verbs';
+import { sharedFeatures } from '../../capabilities';
+import { connect, type DestinationOptions, privateDataLimits } from '../../cm';
+import { abortError, onAbort, RdmaError } from '../../support';
+import type { FeatureName } from '../../verbs';
+import { Link, QUEUE_OPTIONS } from '../link';
+import {
+  ACCEPTED,
+  decodeHello,
+  decodeRefusal,
+  decodeVerdict,
+  encodeHello,
+  quote,
+  Refusal,
+  socketError,
+  VERDICT_BYTES,
+} from '../protocol';
 import { type Established, NOTHING, readExactly, writeAll } from './exchange';
-import { quote, socketError } from './failures';
 import { featuresOf } from './features';
-import { ACCEPTED, decodeVerdict, VERDICT_BYTES } from './frames';
-import { decodeHello, decodeRefusal, encodeHello, Refusal } from './hello';
-import { Link, QUEUE_OPTIONS } from './link';
 import type { Settings } from './options';
 
 export const DESTINATION_OPTIONS = ['host', 'port', 'localAddress', 'localPort', 'gid', 'serviceId', 'pkey'] as const;

@@ -1,0 +1,2 @@
+export * from './channel-group';
+export * from './coordinator';

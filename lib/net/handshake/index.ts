@@ -1,0 +1,4 @@
+export * from './admission';
+export * from './dial';
+export * from './exchange';
+export * from './options';
