@@ -42,18 +42,6 @@ test('lanes of 200 Gb/s are read from the field that newer libraries add', async
   expect(await onStandIn(rate, {}, { STAND_IN_WIDE_SPEED: '256' })).toBe(800);
 });
 
-test('on EFA every request is signaled', async () => {
-  async function countCompletions({ device, pair, source, target }) {
-    const completionQueue = device.createCompletionQueue({ mode: 'manual' });
-    const [{ batch }] = pair({ completionQueue });
-    for (const id of [0, 1, 2]) batch.write(id, source, 0, 8, target.remote(), 0, { signaled: id === 2 });
-    batch.post();
-    return completionQueue.poll().count;
-  }
-  expect(await onStandIn(countCompletions)).toBe(1);
-  expect(await onStandIn(countCompletions, {}, { STAND_IN_PROFILE: 'efa' })).toBe(3);
-});
-
 test('memory that a driver will not deregister is never freed', async () => {
   const outcomes = await onStandIn(async ({ standIn, domain, pair, source, outcomes }) => {
     const remote = (() => {

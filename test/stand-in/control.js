@@ -7,7 +7,7 @@ const { control } = require(PATHS.standInControl);
 
 const COUNTS = [
   ...['contexts', 'domains', 'completionQueues', 'queuePairs', 'sharedQueues', 'regions', 'windows', 'addressHandles'],
-  ...['identifiers', 'requests', 'bytes'],
+  ...['identifiers', 'requests', 'bytes', 'earlyRequests'],
 ];
 /** Values of ibv_wc_status. */
 const STATUSES = {
@@ -55,7 +55,10 @@ const setHeld = (queuePair, held) =>
   void (queuePair === undefined ? command('holdAll', held) : commandAbout(queuePair, 'hold', held));
 
 const standIn = {
-  /** How many objects of each kind are open, and how many `requests` were posted and `bytes` moved so far. */
+  /**
+   * How many objects of each kind are open; and so far, how many `requests` were posted, how many of them were
+   * `earlyRequests` on a queue pair that was not connected, and how many `bytes` moved.
+   */
   counts: () => Object.fromEntries(COUNTS.map((name, index) => [name, command('count', index)])),
 
   /** How often a function of libibverbs or librdmacm that can be made to fail has been called. */

@@ -2,20 +2,63 @@
 // in provider/profiles.c.
 const RELIABLE = ['send', 'write', 'read'];
 const IMMEDIATES = ['sendWithImmediate', 'writeWithImmediate'];
+const ATOMICS = ['fetchAdd', 'compareSwap'];
 const WINDOWS = ['sendWithInvalidate', 'localInvalidate', 'memoryWindowType1', 'memoryWindowType2'];
 const USUAL = [
-  ...[...RELIABLE, ...IMMEDIATES, ...WINDOWS, 'sharedReceiveQueue', 'readScatter', 'fetchAdd', 'compareSwap'],
+  ...[...RELIABLE, ...IMMEDIATES, ...WINDOWS, 'sharedReceiveQueue', 'readScatter', ...ATOMICS],
   ...['unreliableConnection', 'unreliableDatagram', 'multicast'],
 ];
 
 const card = { address: '198.51.100.1', iwarp: false, maxInlineBytes: 256, supported: USUAL, unknown: [] };
 const plain = { ...card, device: 'standin0', address: '127.0.0.1' };
 
+const mlx5 = { ...card, device: 'mlx5_0', maxInlineBytes: 316, unknown: ['dmabuf'] };
+const iwarp = { ...card, iwarp: true, readsNeedRemoteWrite: true };
+const IRDMA = [...RELIABLE, 'readScatter', 'writeWithImmediate', 'memoryWindowType1'];
+const irdma = {
+  ...card,
+  device: 'irdma0',
+  maxInlineBytes: 101,
+  cannotReconnect: true,
+  supported: [...IRDMA, 'sendWithImmediate', 'unreliableDatagram', 'multicast'],
+};
+const efa = { ...card, device: 'efa_0', maxInlineBytes: 32, supported: ['unreliableDatagram'], connects: false };
+
+/** The device tests run on all but those with `connects: false`. */
 const PROFILES = {
   roce: plain,
   iwarp: { ...plain, iwarp: true, supported: [...RELIABLE, 'sharedReceiveQueue'] },
-  'mlx5-infiniband': { ...card, device: 'mlx5_0', unknown: ['dmabuf'] },
-  efa: { ...card, device: 'efa_0' },
+  'mlx5-infiniband': mlx5,
+  'mlx5-virtual': mlx5,
+  'mlx5-roce': mlx5,
+  'mlx5-no-gids': { ...mlx5, connects: false },
+  'mlx5-pod': mlx5,
+  'irdma-roce': irdma,
+  'irdma-39': irdma,
+  'irdma-iwarp': { ...iwarp, device: 'irdma0', maxInlineBytes: 101, supported: IRDMA },
+  'irdma-x722': { ...iwarp, device: 'irdma0', maxInlineBytes: 48, supported: [...RELIABLE, 'memoryWindowType1'] },
+  erdma: { ...iwarp, device: 'erdma_0', maxInlineBytes: 96, supported: [...RELIABLE, ...IMMEDIATES, ...ATOMICS] },
+  efa,
+  'efa-no-events': efa,
+  bnxt_re: {
+    ...card,
+    device: 'bnxt_re0',
+    maxInlineBytes: 96,
+    supported: [...RELIABLE, ...IMMEDIATES, ...ATOMICS, 'readScatter', 'sharedReceiveQueue', 'unreliableDatagram'],
+  },
+  mana: {
+    ...card,
+    device: 'mana_0',
+    maxInlineBytes: 0,
+    hasNoQuery: true,
+    supported: [...RELIABLE, ...IMMEDIATES, 'readScatter'],
+  },
+  cxgb4: {
+    ...iwarp,
+    device: 'cxgb4_0',
+    maxInlineBytes: 280,
+    supported: [...RELIABLE, 'writeWithImmediate', 'sharedReceiveQueue'],
+  },
 };
 
 /** The variables of a process whose devices have these profiles, with commas between them. Tests use the last. */

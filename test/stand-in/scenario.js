@@ -1,6 +1,6 @@
 // The stand-in has to be preloaded, so each scenario runs in a process of its own. It gets the `lab` below, sees nothing
 // else around it, and returns what the test is to check.
-const SCENARIO_LIMIT = 60_000;
+const SCENARIO_LIMIT = 30_000;
 
 function createLab() {
   const { standIn } = require('./control');
@@ -20,11 +20,17 @@ function createLab() {
     domain,
     source: domain.register(Uint8Array.from({ length: 256 }, (_, index) => index)),
     target: domain.allocate(256, { remoteRead: true, remoteWrite: true, remoteAtomic: true }),
-    pair(options = {}) {
+    pair(options = {}, connectOptions = {}) {
       const [a, b] = [domain.createQueuePair(options), domain.createQueuePair(options)];
-      a.connect(b.endpoint);
-      b.connect(a.endpoint);
+      a.connect(b.endpoint, connectOptions);
+      b.connect(a.endpoint, connectOptions);
       return [a, b];
+    },
+    /** Two queue pairs connected through rdma_cm. */
+    async connected(first = {}, second = first) {
+      const { connections } = require('../support/device');
+      const ends = await connections({ protectionDomain: domain, ...first }, { protectionDomain: domain, ...second });
+      return ends.map(({ queuePair }) => queuePair);
     },
     /** 'ok' for each promise that resolves, and the facts of the error for each that does not. */
     outcomes: (promises) => Promise.all(promises.map((promise) => promise.then(() => 'ok', failureOf))),
@@ -45,11 +51,14 @@ async function onStandIn(scenario, values = {}, variables = {}) {
   const { variablesFor } = require('./profiles');
   const { startNode } = require('../support/processes');
   const lab = `require(${JSON.stringify(__filename)}).createLab()`;
-  const script = `(${scenario})(${lab}, ${JSON.stringify(values)}).then((result) => console.log(JSON.stringify(result)))`;
+  const report = '(result) => process.stdout.write(JSON.stringify(result), () => process.exit())';
+  const script = `(${scenario})(${lab}, ${JSON.stringify(values)}).then(${report})`;
   const env = { ...process.env, ...variablesFor(variables.STAND_IN_PROFILE ?? 'roce'), ...variables };
   const ended = await startNode(['--eval', script], { env, timeout: SCENARIO_LIMIT }).done;
   if (ended.status !== 0 || ended.stdout === '') throw new Error(`The scenario failed: ${JSON.stringify(ended)}`);
   return JSON.parse(ended.stdout);
 }
 
-module.exports = { createLab, onStandIn };
+const onCard = (profile, scenario, values) => onStandIn(scenario, values, { STAND_IN_PROFILE: profile });
+
+module.exports = { createLab, onCard, onStandIn };

@@ -55,7 +55,7 @@ function useDevice() {
 
 /** On iWARP a resolved write has only left; a read behind it shows that it has arrived. */
 async function landed(queuePair) {
-  const word = queuePair.protectionDomain.allocate(2, { remoteRead: true });
+  const word = queuePair.protectionDomain.allocate(2, { remoteRead: true, remoteWrite: true });
   await queuePair.read(word.slice(1), word.remote());
   word.close();
 }

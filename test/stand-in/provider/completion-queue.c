@@ -58,6 +58,7 @@ struct ibv_cq* ibv_create_cq(struct ibv_context* context, int depth, void* owner
   (void)vector;
   LOCKED;
   if (injectedError(__func__) != 0) return NULL;
+  if (channel != NULL && hasHabit(context, kHasNoCompletionEvents)) return refuse(EOPNOTSUPP);
   struct CompletionQueue* queue = allocate(sizeof *queue);
   queue->verbs = (struct ibv_cq){.context = context, .channel = channel, .cq_context = owner};
   setDepth(queue, depth);
@@ -117,14 +118,15 @@ void eraseCompletions(struct ibv_cq* verbs, uint32_t queuePairNumber) {
   queue->added = kept;
 }
 
-// A send slot is free only once a later completion of its queue has been polled.
+// A send slot is free only once a later completion of its queue has been polled. On EFA each frees its own.
 int pollCompletions(struct ibv_cq* verbs, int limit, struct ibv_wc* completions) {
   LOCKED;
   struct CompletionQueue* queue = (struct CompletionQueue*)verbs;
   int count = 0;
   while (count < limit && queue->taken != queue->added) {
     const struct Completion* entry = &queue->entries[queue->taken++ & queue->mask];
-    if (entry->sendsCovered != 0) findQueuePair(entry->verbs.qp_num)->sendsFreed = entry->sendsCovered;
+    struct QueuePair* sender = entry->sendsCovered != 0 ? findQueuePair(entry->verbs.qp_num) : NULL;
+    if (sender != NULL) sender->sendsFreed = isEfa(verbs->context) ? sender->sendsFreed + 1 : entry->sendsCovered;
     completions[count++] = entry->verbs;
   }
   return count;

@@ -171,15 +171,19 @@ int rdma_reject(struct rdma_cm_id* verbs, const void* data, uint8_t length) {
   return 0;
 }
 
+static struct QueuePair* stopIwarp(struct Identifier* identifier) {
+  struct QueuePair* queuePair = findQueuePair(identifier->own.qp_num);
+  queuePair->connection = NULL;
+  part(identifier);
+  tell(identifier, RDMA_CM_EVENT_DISCONNECTED, 0);
+  return queuePair;
+}
+
 void endIwarpConnection(struct Identifier* identifier) {
   if (identifier->stage != kConnected) return;
   struct Identifier* peer = reach(identifier, "disconnect");
-  part(identifier);
-  struct QueuePair* queuePair = findQueuePair(identifier->own.qp_num);
-  queuePair->connection = NULL;
-  failQueuePair(queuePair);
-  tell(identifier, RDMA_CM_EVENT_DISCONNECTED, 0);
-  if (peer != NULL) endIwarpConnection(peer);
+  failQueuePair(stopIwarp(identifier));
+  if (peer != NULL) beginClosing(stopIwarp(peer));
 }
 
 // The side that asks hears that it is disconnected only once the other has answered, by asking too or by closing.

@@ -17,9 +17,8 @@ static LIST_HEAD(, Member) members;
 struct ibv_ah* ibv_create_ah(struct ibv_pd* domain, struct ibv_ah_attr* route) {
   LOCKED;
   if (injectedError(__func__) != 0) return NULL;
-  const struct Device* device = deviceOf(domain->context);
-  if ((device->profile->abilities & kDatagrams) == 0) return refuse(EOPNOTSUPP);
-  if (route->is_global ? route->grh.sgid_index >= device->gidCount : device->lid == 0) return refuse(EINVAL);
+  if ((profileOf(domain->context)->abilities & kDatagrams) == 0) return refuse(EOPNOTSUPP);
+  if (!isValidRoute(domain->context, route)) return refuse(EINVAL);
   struct AddressHandle* handle = allocate(sizeof *handle);
   *handle = (struct AddressHandle){{domain->context, domain, 0}, *route};
   counts.addressHandles++;
@@ -90,15 +89,17 @@ static void offer(struct QueuePair* receiver, const struct QueuePair* sender, co
 
   const struct ibv_ah_attr* route = &((struct AddressHandle*)work->wr.ud.ah)->route;
   const struct Device* device = deviceOf(sender->verbs.context);
+  // EFA tells neither the sender's GID nor a LID.
+  const bool hasHeader = route->is_global && !isEfa(sender->verbs.context);
   const struct ibv_grh header =
-      route->is_global ? headerFor(&device->gids[route->grh.sgid_index].gid, &route->grh) : (struct ibv_grh){0};
+      hasHeader ? headerFor(&device->gids[route->grh.sgid_index].gid, &route->grh) : (struct ibv_grh){0};
   struct ibv_sge whole[1 + kMaxSegments] = {{(uintptr_t)&header, sizeof header, 0}};
   for (int index = 0; index < work->num_sge; index++) whole[1 + index] = source[index];
   struct ibv_wc arrival = arrivalOf(work, receiver, 0);
   arrival.byte_len += sizeof header;
-  arrival.wc_flags |= route->is_global ? IBV_WC_GRH : 0;
+  arrival.wc_flags |= hasHeader ? IBV_WC_GRH : 0;
   arrival.src_qp = sender->verbs.qp_num;
-  arrival.slid = device->lid;
+  arrival.slid = isEfa(sender->verbs.context) ? UINT16_MAX : device->lid;
   arrival.sl = route->sl;
   if (deliver(receiver, work, whole, arrival) != IBV_WC_SUCCESS) failQueuePair(receiver);
 }

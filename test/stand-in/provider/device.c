@@ -26,6 +26,10 @@ static void addDevice(const char* name, size_t length) {
   device->profile = profile;
   device->verbs.node_type = profile->link == kIwarp ? IBV_NODE_RNIC : IBV_NODE_CA;
   device->verbs.transport_type = profile->link == kIwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+  if (profile->link == kEfa) {
+    device->verbs.node_type = IBV_NODE_UNSPECIFIED;
+    device->verbs.transport_type = IBV_TRANSPORT_UNSPECIFIED;
+  }
   snprintf(device->verbs.name, sizeof device->verbs.name, "%s%d", profile->deviceName, deviceCount);
   device->forIdentifiers.device = &device->verbs;
   device->lid = profile->link == kInfiniband ? kFirstLid + deviceCount : 0;
@@ -98,12 +102,15 @@ int ibv_query_device(struct ibv_context* context, struct ibv_device_attr* attrib
   LOCKED;
   if (injectedError(__func__) != 0) return errno;
   const struct Profile* profile = profileOf(context);
-  const bool windows = (profile->abilities & kWindows) != 0;
+  const bool boasts = hasHabit(context, kOnlyAdvertisesWindows);
+  const unsigned windows = (boasts || (profile->abilities & kTypeOneWindows) != 0 ? IBV_DEVICE_MEM_WINDOW : 0) |
+                           (boasts || (profile->abilities & kTypeTwoWindows) != 0 ? IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0);
+  const int readDepth = isEfa(context) ? 0 : 16;
   *attributes = (struct ibv_device_attr){
       .fw_ver = "1.0",
       .vendor_id = profile->vendorId,
       .vendor_part_id = profile->partId,
-      .device_cap_flags = windows ? IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0,
+      .device_cap_flags = windows,
       .max_mr_size = UINT64_MAX,
       .max_qp = kMaxQueuePairs,
       .max_qp_wr = 1 << 15,
@@ -112,12 +119,12 @@ int ibv_query_device(struct ibv_context* context, struct ibv_device_attr* attrib
       .max_cq = kMaxQueuePairs,
       .max_cqe = 1 << 22,
       .max_mr = 1 << 20,
-      .max_mw = windows ? 1 << 20 : 0,
+      .max_mw = windows != 0 ? 1 << 20 : 0,
       .max_pd = 1 << 20,
       .max_ah = (profile->abilities & kDatagrams) != 0 ? 1 << 20 : 0,
       .max_mcast_grp = (profile->abilities & kMulticast) != 0 ? 1 << 10 : 0,
-      .max_qp_rd_atom = 16,
-      .max_qp_init_rd_atom = 16,
+      .max_qp_rd_atom = readDepth,
+      .max_qp_init_rd_atom = readDepth,
       .max_srq = (profile->abilities & kSharedQueues) != 0 ? 1 << 10 : 0,
       .max_srq_wr = 1 << 15,
       .max_srq_sge = profile->maxSegments,
@@ -136,16 +143,18 @@ int ibv_query_port(struct ibv_context* context, uint8_t port, struct _compat_ibv
   struct ibv_port_attr* attributes = (struct ibv_port_attr*)compatible;
   attributes->state = device->portDown ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
   attributes->max_mtu = attributes->active_mtu = IBV_MTU_4096;
-  attributes->max_msg_sz = 1U << 30;
+  attributes->max_msg_sz = isEfa(context) ? 4096 : 1U << 30;
   attributes->active_width = kFourLanes;
   attributes->active_speed = kHundredGigabitLanes;
   // active_speed_ex, for a caller that has room for it.
   const char* wideSpeed = getenv("STAND_IN_WIDE_SPEED");
   if (wideSpeed != NULL) ((uint32_t*)compatible)[kWideSpeedWord] = strtoul(wideSpeed, NULL, 0);
-  attributes->gid_tbl_len = kMaxGids;
+  attributes->gid_tbl_len = hasHabit(context, kHasNoGids) ? 0 : kMaxGids;
+  attributes->flags = hasHabit(context, kNeedsRouteHeader) ? IBV_QPF_GRH_REQUIRED : 0;
   attributes->pkey_tbl_len = infiniband ? sizeof kPkeys / sizeof *kPkeys : 1;
   attributes->lid = device->lid;
   attributes->link_layer = infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
+  if (isEfa(context)) attributes->link_layer = IBV_LINK_LAYER_UNSPECIFIED;
   return 0;
 }
 
@@ -167,13 +176,19 @@ int ibv_query_pkey(struct ibv_context* context, uint8_t port, int index, __be16*
   return 0;
 }
 
-struct Device* ownerOfGid(const union ibv_gid* gid) {
+static struct Device* ownerOfGid(const union ibv_gid* gid) {
   for (struct Device* device = devices; device < devices + deviceCount; device++) {
     for (int index = 0; index < device->gidCount; index++) {
-      if (isSameGid(&device->gids[index].gid, gid)) return device;
+      if (isSameGid(&device->gids[index].gid, gid) && gid->global.interface_id != 0) return device;
     }
   }
   return NULL;
+}
+
+bool isValidRoute(const struct ibv_context* context, const struct ibv_ah_attr* route) {
+  const struct Device* device = deviceOf(context);
+  if (route->is_global) return route->grh.sgid_index < device->gidCount;
+  return device->profile->link == kInfiniband && !hasHabit(context, kNeedsRouteHeader);
 }
 
 bool leadsSomewhere(const struct Device* device, const struct ibv_ah_attr* route) {

@@ -132,7 +132,8 @@ int rdma_resolve_addr(struct rdma_cm_id* verbs, struct sockaddr* source, struct 
   if (source != NULL && identifier->stage == kIdle && bindTo(identifier, ipOf(source), portOf(source)) != 0) return -1;
   const union ibv_gid ip = ipOf(destination);
   struct Device* device = isMulticast(&ip) ? devices : ownerOfAddress(&ip);
-  const int error = device == NULL || device->portDown ? ENETUNREACH : injectedError("address");
+  const int error =
+      device == NULL || device->addressCount == 0 || device->portDown ? ENETUNREACH : injectedError("address");
   if (error != 0) {
     tell(identifier, RDMA_CM_EVENT_ADDR_ERROR, -error);
     return 0;
@@ -157,16 +158,17 @@ static void findPath(struct Identifier* identifier) {
   const struct Device* local = deviceOf(identifier->verbs.verbs);
   const struct Device* remote = ownerOfAddress(&destination);
   const bool infiniband = local->lid != 0 && remote != NULL;
-  identifier->path = (struct ibv_sa_path_rec){.sgid = infiniband ? local->gids[0].gid : source,
-                                              .dgid = infiniband ? remote->gids[0].gid : destination,
-                                              .slid = htons(local->lid),
-                                              .dlid = htons(infiniband ? remote->lid : 0),
-                                              .hop_limit = infiniband ? 0 : kHopLimit,
-                                              .traffic_class = identifier->typeOfService,
-                                              .pkey = UINT16_MAX,
-                                              .mtu = IBV_MTU_4096,
-                                              .rate = IBV_RATE_100_GBPS,
-                                              .packet_life_time = identifier->ackTimeout - 1};
+  identifier->path = (struct ibv_sa_path_rec){
+      .sgid = infiniband ? local->gids[0].gid : source,
+      .dgid = infiniband ? remote->gids[0].gid : destination,
+      .slid = htons(local->lid),
+      .dlid = htons(infiniband ? remote->lid : 0),
+      .hop_limit = infiniband && !hasHabit(identifier->verbs.verbs, kNeedsRouteHeader) ? 0 : kHopLimit,
+      .traffic_class = identifier->typeOfService,
+      .pkey = UINT16_MAX,
+      .mtu = IBV_MTU_4096,
+      .rate = IBV_RATE_100_GBPS,
+      .packet_life_time = identifier->ackTimeout - 1};
   route->path_rec = &identifier->path;
   route->num_paths = 1;
 }

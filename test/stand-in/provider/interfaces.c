@@ -1,11 +1,15 @@
 // Each device's network interface and GID table. The interfaces are shown beside the host's loopback one, and hide the
 // rest. Their addresses are reserved for documentation, and only the stand-in's rdma_cm reaches them.
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <netpacket/packet.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "identifier.h"
 
@@ -35,26 +39,42 @@ static void writeMac(const struct Device* device, uint8_t* bytes) {
   memcpy(bytes, (uint8_t[kMacBytes]){2, 0, 0, 0, 0, 1 + numberOf(device)}, kMacBytes);
 }
 
+static void addRoceGids(struct Device* device, union ibv_gid gid, uint32_t interfaceIndex) {
+  if (hasHabit(&device->forIdentifiers, kHasBothRoceVersions))
+    addGid(device, gid, IBV_GID_TYPE_ROCE_V1, interfaceIndex);
+  addGid(device, gid, IBV_GID_TYPE_ROCE_V2, interfaceIndex);
+}
+
 void giveAddresses(struct Device* device) {
-  const bool loopback = (device->profile->habits & kUsesLoopbackAddress) != 0;
-  device->addresses[0] = parseGid(loopback ? "::ffff:127.0.0.1" : "::ffff:198.51.100.1");
+  const struct ibv_context* context = &device->forIdentifiers;
+  const enum Link link = device->profile->link;
+  if (hasHabit(context, kHasNoGids)) return;
+  device->addresses[0] = parseGid(hasHabit(context, kUsesLoopbackAddress) ? "::ffff:127.0.0.1" : "::ffff:198.51.100.1");
   device->addresses[1] = parseGid("2001:db8::1");
-  device->addressCount = 2;
+  device->addressCount = link == kEfa ? 0 : 2;
   for (int index = 0; index < device->addressCount; index++) device->addresses[index].raw[15] += numberOf(device);
 
   const uint32_t interfaceIndex = kFirstInterfaceIndex + numberOf(device);
   union ibv_gid linkLocal = parseGid("fe80::");
   linkLocal.global.interface_id = ibv_get_device_guid(&device->verbs);
-  if (device->profile->link == kInfiniband) {
-    addGid(device, linkLocal, IBV_GID_TYPE_IB, 0);
-  } else if (device->profile->link == kIwarp) {
+  if (link == kIwarp) {
     union ibv_gid mac = {0};
     writeMac(device, mac.raw);
-    addGid(device, mac, IBV_GID_TYPE_IB, interfaceIndex);
+    addGid(device, mac, IBV_GID_TYPE_IB, hasHabit(context, kGidNamesNoInterface) ? 0 : interfaceIndex);
+  } else if (link != kRoce) {
+    addGid(device, linkLocal, IBV_GID_TYPE_IB, 0);
+    while (hasHabit(context, kPadsGidTable) && device->gidCount < kMaxGids / 2) {
+      addGid(device, parseGid("fe80::"), IBV_GID_TYPE_IB, 0);
+    }
   } else {
-    addGid(device, linkLocal, IBV_GID_TYPE_ROCE_V2, interfaceIndex);
+    addRoceGids(device, linkLocal, interfaceIndex);
+    // In their own namespaces these have interfaces whose indexes mean others here.
+    if (hasHabit(context, kSharesGidTable)) {
+      addRoceGids(device, parseGid("::ffff:192.0.2.201"), 1);
+      addRoceGids(device, parseGid("::ffff:192.0.2.202"), interfaceIndex);
+    }
     for (int index = 0; index < device->addressCount; index++) {
-      addGid(device, device->addresses[index], IBV_GID_TYPE_ROCE_V2, interfaceIndex);
+      addRoceGids(device, device->addresses[index], interfaceIndex);
     }
   }
 }
@@ -113,4 +133,37 @@ int getifaddrs(struct ifaddrs** list) {
   }
   entry->listed.ifa_next = NULL;
   return 0;
+}
+
+static int describeInterface(const struct Device* device, const char* file) {
+  struct Entry entry = {0};
+  setHardwareAddress(&entry, device);
+  const struct sockaddr_ll* link = (const struct sockaddr_ll*)&entry.address;
+  const uint8_t* bytes = (const uint8_t*)&entry.address + offsetof(struct sockaddr_ll, sll_addr);
+  const bool isType = strcmp(file, "type") == 0;
+  if (!isType && strcmp(file, "address") != 0) return fail(ENOENT);
+  const int descriptor = memfd_create(file, MFD_CLOEXEC);
+  if (isType) dprintf(descriptor, "%d\n", link->sll_hatype);
+  for (int index = 0; !isType && index < link->sll_halen; index++) {
+    dprintf(descriptor, "%02x%c", bytes[index], index + 1 < link->sll_halen ? ':' : '\n');
+  }
+  lseek(descriptor, 0, SEEK_SET);
+  return descriptor;
+}
+
+// Node opens files through this. Of sysfs, the interfaces have their type and address.
+int open64(const char* path, int flags, ...) {
+  static const char kFolder[] = "/sys/class/net/";
+  for (int number = 0; number < deviceCount && strncmp(path, kFolder, strlen(kFolder)) == 0; number++) {
+    char name[IF_NAMESIZE];
+    const size_t length = strlen(if_indextoname(kFirstInterfaceIndex + number, name));
+    const char* rest = path + strlen(kFolder);
+    if (strncmp(rest, name, length) == 0 && rest[length] == '/')
+      return describeInterface(&devices[number], rest + length + 1);
+  }
+  va_list rest;
+  va_start(rest, flags);
+  const mode_t mode = (flags & (O_CREAT | O_TMPFILE)) != 0 ? va_arg(rest, mode_t) : 0;
+  va_end(rest);
+  return openat64(AT_FDCWD, path, flags, mode);
 }

@@ -132,7 +132,8 @@ int ibv_dereg_mr(struct ibv_mr* region) {
 struct ibv_mw* allocateWindow(struct ibv_pd* domain, enum ibv_mw_type type) {
   LOCKED;
   if (injectedError("ibv_alloc_mw") != 0) return NULL;
-  if ((profileOf(domain->context)->abilities & kWindows) == 0) return refuse(EOPNOTSUPP);
+  const unsigned needed = type == IBV_MW_TYPE_1 ? kTypeOneWindows : kTypeTwoWindows;
+  if ((profileOf(domain->context)->abilities & needed) == 0) return refuse(EOPNOTSUPP);
   const uint32_t key = addGrant((struct Grant){.domain = domain, .windowType = type});
   if (key == 0) return refuse(ENOMEM);
   struct ibv_mw* window = allocate(sizeof *window);

@@ -1,7 +1,13 @@
 // Creates queue pairs, and takes them through their states.
 #include "stand-in.h"
 
-enum { kLateNanoseconds = 50000000 };
+enum { kLateNanoseconds = 50000000, kClosingNanoseconds = 30000000 };
+enum { kMaxDepth = 1 << 15, kBlockBytes = 64 };
+enum {
+  kEfaQueryMask =
+      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY | IBV_QP_SQ_PSN | IBV_QP_CAP | IBV_QP_RNR_RETRY,
+  kEfaModifyMask = (kEfaQueryMask & ~IBV_QP_CAP) | IBV_QP_CUR_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY,
+};
 
 struct QueuePair* queuePairs[kMaxQueuePairs];
 static uint32_t lastIndex;
@@ -9,11 +15,24 @@ static uint32_t lastIndex;
 static bool hasType(const struct Profile* profile, enum ibv_qp_type type) {
   if (type == IBV_QPT_UC) return (profile->abilities & kUnreliableConnections) != 0;
   if (type == IBV_QPT_UD) return (profile->abilities & kDatagrams) != 0;
-  return type == IBV_QPT_RC;
+  return type == IBV_QPT_RC && profile->link != kEfa;
 }
 
-static bool fits(const struct Profile* profile, const struct ibv_qp_cap* sizes) {
+static uint32_t roundUp(uint32_t bytes, uint32_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+// A connected queue pair's requests have room for a window's bind.
+static uint32_t blocksPerRequest(const struct ibv_qp_init_attr* creation) {
+  const uint32_t overhead = creation->qp_type == IBV_QPT_UD ? 64 : 192;
+  const uint32_t listBytes = creation->cap.max_send_sge * sizeof(struct ibv_sge);
+  const uint32_t inlineBytes = creation->cap.max_inline_data > 0 ? roundUp(4 + creation->cap.max_inline_data, 16) : 0;
+  return roundUp(overhead + (listBytes > inlineBytes ? listBytes : inlineBytes), kBlockBytes) / kBlockBytes;
+}
+
+static bool fits(const struct Profile* profile, const struct ibv_qp_init_attr* creation) {
+  const struct ibv_qp_cap* sizes = &creation->cap;
   const uint32_t segments = profile->maxSegments;
+  const uint64_t blocks = (profile->habits & kLimitsSendBytes) != 0 ? blocksPerRequest(creation) : 1;
+  if (sizes->max_send_wr * blocks > kMaxDepth || sizes->max_recv_wr > kMaxDepth) return false;
   return sizes->max_inline_data <= profile->maxInlineBytes && sizes->max_send_sge <= segments &&
          sizes->max_recv_sge <= segments;
 }
@@ -22,7 +41,8 @@ struct ibv_qp* ibv_create_qp(struct ibv_pd* domain, struct ibv_qp_init_attr* cre
   LOCKED;
   if (injectedError(__func__) != 0) return NULL;
   if (!hasType(profileOf(domain->context), creation->qp_type)) return refuse(EOPNOTSUPP);
-  if (!fits(profileOf(domain->context), &creation->cap)) return refuse(EINVAL);
+  if (!fits(profileOf(domain->context), creation))
+    return hasHabit(domain->context, kLeavesErrno) ? NULL : refuse(EINVAL);
   if (counts.queuePairs == kMaxQueuePairs) return refuse(ENOMEM);
   while (queuePairs[lastIndex % kMaxQueuePairs] != NULL) lastIndex++;
   const uint32_t index = lastIndex++ % kMaxQueuePairs;
@@ -61,6 +81,8 @@ static void flushReceive(struct QueuePair* queuePair, uint64_t id) {
 // Drivers flush late or never, so this never does, except on iWARP, where nothing else tells that a connection is over.
 void failQueuePair(struct QueuePair* queuePair) {
   if (queuePair->verbs.state == IBV_QPS_ERR) return;
+  if (queuePair->closing) landReads(queuePair);
+  queuePair->closing = false;
   queuePair->verbs.state = IBV_QPS_ERR;
   const bool flush = isIwarp(queuePair->verbs.context);
   dropRequests(queuePair, flush);
@@ -75,8 +97,20 @@ void failQueuePair(struct QueuePair* queuePair) {
   }
 }
 
+void beginClosing(struct QueuePair* queuePair) {
+  if (!hasHabit(queuePair->verbs.context, kClosesSlowly) || queuePair->verbs.state != IBV_QPS_RTS) {
+    failQueuePair(queuePair);
+    return;
+  }
+  queuePair->closing = true;
+  queuePair->verbs.state = IBV_QPS_SQD;
+  setAlarm(queuePair, now() + kClosingNanoseconds);
+}
+
 void onAlarm(struct QueuePair* queuePair) {
-  if (queuePair->verbs.state != IBV_QPS_ERR) {
+  if (queuePair->closing) {
+    failQueuePair(queuePair);
+  } else if (queuePair->verbs.state != IBV_QPS_ERR) {
     advance(queuePair);
   } else if (queuePair->holdsReceive) {
     queuePair->holdsReceive = false;
@@ -101,6 +135,7 @@ static void reset(struct QueuePair* queuePair) {
 int ibv_destroy_qp(struct ibv_qp* verbs) {
   LOCKED;
   struct QueuePair* queuePair = (struct QueuePair*)verbs;
+  if (queuePair->closing) failQueuePair(queuePair);
   reset(queuePair);
   closeRing(&queuePair->receives);
   withdrawLetters(&queuePair->unread);
@@ -153,9 +188,11 @@ int ibv_modify_qp(struct ibv_qp* verbs, struct ibv_qp_attr* given, int mask) {
   const struct Device* device = deviceOf(verbs->context);
   const enum ibv_qp_state state = (mask & IBV_QP_STATE) != 0 ? given->qp_state : verbs->state;
   if (injectedError(__func__) != 0) return errno;
-  if (!mayMove(verbs, state)) return EINVAL;
+  if (isEfa(verbs->context) && (mask & ~kEfaModifyMask) != 0) return EOPNOTSUPP;
+  if (!mayMove(verbs, state) || queuePair->closing) return EINVAL;
+  if (state == IBV_QPS_INIT && queuePair->wasReset && hasHabit(verbs->context, kCannotBeReused)) return EINVAL;
   if (mask & IBV_QP_AV) {
-    if (given->ah_attr.is_global && given->ah_attr.grh.sgid_index >= device->gidCount) return ENODATA;
+    if (!isValidRoute(verbs->context, &given->ah_attr)) return EINVAL;
     queuePair->hasRoute = leadsSomewhere(device, &given->ah_attr);
   }
   keepAttributes(&queuePair->attributes, given, mask);
@@ -172,9 +209,10 @@ int ibv_modify_qp(struct ibv_qp* verbs, struct ibv_qp_attr* given, int mask) {
 }
 
 int ibv_query_qp(struct ibv_qp* verbs, struct ibv_qp_attr* attributes, int mask, struct ibv_qp_init_attr* creation) {
-  (void)mask;
   LOCKED;
   if (injectedError(__func__) != 0) return errno;
+  if (hasHabit(verbs->context, kHasNoQuery) || (isEfa(verbs->context) && (mask & ~kEfaQueryMask) != 0))
+    return EOPNOTSUPP;
   *attributes = ((struct QueuePair*)verbs)->attributes;
   attributes->qp_state = attributes->cur_qp_state = verbs->state;
   *creation = (struct ibv_qp_init_attr){.cap = attributes->cap, .qp_type = verbs->qp_type};

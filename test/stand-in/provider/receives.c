@@ -32,11 +32,13 @@ uint32_t takeReceive(struct QueuePair* queuePair) {
   return place;
 }
 
-static int post(struct ReceiveRing* ring, struct ibv_recv_wr* work, struct ibv_recv_wr** refused) {
+static int post(const struct ibv_context* context, struct ReceiveRing* ring, struct ibv_recv_wr* work,
+                struct ibv_recv_wr** refused) {
   int result = 0;
   for (long index = 0; work != NULL; work = work->next, index++) {
     const bool full = ring->posted - ring->used >= ring->depth;
-    const int count = work->num_sge;
+    const int count =
+        work->num_sge == 0 && work->sg_list != NULL && hasHabit(context, kPostsFirstSegment) ? 1 : work->num_sge;
     if (full || (uint32_t)count > ring->segments) result = full ? ENOMEM : EINVAL;
     if (result != 0 || isPostRefused(index, &result)) {
       *refused = work;
@@ -57,14 +59,14 @@ static int post(struct ReceiveRing* ring, struct ibv_recv_wr* work, struct ibv_r
 
 int postReceives(struct ibv_qp* verbs, struct ibv_recv_wr* work, struct ibv_recv_wr** refused) {
   LOCKED;
-  if (verbs->state != IBV_QPS_RESET) return post(&((struct QueuePair*)verbs)->receives, work, refused);
+  if (verbs->state != IBV_QPS_RESET) return post(verbs->context, &((struct QueuePair*)verbs)->receives, work, refused);
   *refused = work;
   return EINVAL;
 }
 
 int postSharedReceives(struct ibv_srq* verbs, struct ibv_recv_wr* work, struct ibv_recv_wr** refused) {
   LOCKED;
-  return post(&((struct SharedQueue*)verbs)->receives, work, refused);
+  return post(verbs->context, &((struct SharedQueue*)verbs)->receives, work, refused);
 }
 
 struct ibv_srq* ibv_create_srq(struct ibv_pd* domain, struct ibv_srq_init_attr* creation) {

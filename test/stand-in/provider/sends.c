@@ -2,7 +2,7 @@
 // for a silent peer, or because a test holds or delays it.
 #include "stand-in.h"
 
-enum { kForEver = 7, kTimeoutUnitNanoseconds = 4096, kNotReadyUnitNanoseconds = 10000 };
+enum { kForEver = 7, kTimeoutUnitNanoseconds = 4096, kNotReadyUnitNanoseconds = 10000, kDetourNanoseconds = 2000000 };
 
 static const enum ibv_wc_opcode kCompletionOpcodes[] = {
     [IBV_WR_RDMA_WRITE] = IBV_WC_RDMA_WRITE,
@@ -85,6 +85,7 @@ static bool attempt(struct QueuePair* queuePair, const struct Request* request) 
 }
 
 void advance(struct QueuePair* queuePair) {
+  if (queuePair->closing) return;
   stopWaiting(queuePair);
   setAlarm(queuePair, 0);
   while (!STAILQ_EMPTY(&queuePair->waiting)) {
@@ -161,7 +162,7 @@ static bool hasOpcode(const struct ibv_qp* verbs, enum ibv_wr_opcode opcode) {
     case IBV_WR_ATOMIC_FETCH_AND_ADD:
       return verbs->qp_type == IBV_QPT_RC && (abilities & kAtomics) != 0;
     default:
-      return opcode <= IBV_WR_SEND_WITH_INV && verbs->qp_type != IBV_QPT_UD && (abilities & kWindows) != 0;
+      return opcode <= IBV_WR_SEND_WITH_INV && verbs->qp_type != IBV_QPT_UD && (abilities & kTypeOneWindows) != 0;
   }
 }
 
@@ -172,8 +173,24 @@ static int check(const struct QueuePair* queuePair, const struct ibv_send_wr* wo
   // An iWARP queue pair takes requests before it is connected.
   if (verbs->state < IBV_QPS_RTS && !isIwarp(verbs->context)) return EINVAL;
   if (!hasOpcode(verbs, work->opcode) || (uint32_t)work->num_sge > sizes->max_send_sge) return EINVAL;
+  if (isEfa(verbs->context) && (work->send_flags & ~IBV_SEND_INLINE) != IBV_SEND_SIGNALED) return EINVAL;
   const bool isInline = (work->send_flags & IBV_SEND_INLINE) != 0;
   return isInline && lengthOf(work->sg_list, work->num_sge) > sizes->max_inline_data ? EINVAL : 0;
+}
+
+// The request as the provider hands it to its card.
+static struct ibv_send_wr asUnderstood(const struct ibv_context* context, struct ibv_send_wr work) {
+  if (hasHabit(context, kIgnoresInline)) work.send_flags &= ~IBV_SEND_INLINE;
+  if (work.sg_list == NULL || work.opcode > IBV_WR_RDMA_READ) return work;
+  const bool isInline = (work.send_flags & IBV_SEND_INLINE) != 0;
+  if (work.opcode == IBV_WR_RDMA_READ) {
+    if (work.num_sge == 0 && hasHabit(context, kReadsFirstSegment)) work.num_sge = 1;
+  } else if (isInline) {
+    if (hasHabit(context, kInlinesFirstSegment)) work.num_sge = 1;
+  } else if (work.num_sge == 0 && (work.opcode == IBV_WR_RDMA_WRITE || work.opcode == IBV_WR_SEND)) {
+    work.num_sge = hasHabit(context, work.opcode == IBV_WR_SEND ? kInlinesFirstSegment : kPostsFirstSegment);
+  }
+  return work;
 }
 
 static int postSends(struct ibv_qp* verbs, struct ibv_send_wr* work, struct ibv_send_wr** refused) {
@@ -185,14 +202,19 @@ static int postSends(struct ibv_qp* verbs, struct ibv_send_wr* work, struct ibv_
       *refused = work;
       return result;
     }
-    struct Request request = {.work = *work, .sequence = ++queuePair->sendsPosted};
+    struct Request request = {.work = asUnderstood(verbs->context, *work), .sequence = ++queuePair->sendsPosted};
     counts.requests++;
+    if (verbs->state < IBV_QPS_RTS) counts.earlyRequests++;
     if (verbs->state == IBV_QPS_ERR) {
       if (isIwarp(verbs->context)) finish(queuePair, &request, IBV_WC_WR_FLUSH_ERR);
       continue;
     }
     injectFaults(queuePair, &request);
-    if (!STAILQ_EMPTY(&queuePair->waiting) || !attempt(queuePair, &request)) enqueue(queuePair, &request);
+    // EFA keeps no order: here the first of a list takes a longer way than the rest.
+    const bool unordered = isEfa(verbs->context);
+    if (unordered && index == 0 && work->next != NULL) request.dueTime = now() + kDetourNanoseconds;
+    if ((!unordered && !STAILQ_EMPTY(&queuePair->waiting)) || !attempt(queuePair, &request))
+      enqueue(queuePair, &request);
   }
   return 0;
 }

@@ -16,7 +16,7 @@
 
 enum {
   kMaxDevices = 4,
-  kMaxGids = 8,
+  kMaxGids = 16,
   kMaxQueuePairs = 1 << 16,
   kMaxSegments = 16,
   kFirstQueuePairNumber = 0x100,
@@ -135,6 +135,8 @@ struct QueuePair {
   bool hasRoute;
   bool heardFromPeer;
   bool wasReset;
+  // Its connection is over, but the card has yet to let go of its requests.
+  bool closing;
   // It has refused a request, and fails as soon as the sender has its answer.
   bool doomed;
   bool held;
@@ -171,7 +173,7 @@ struct Faults {
 // What `standIn.counts()` reports, in this order.
 struct Counts {
   long contexts, domains, completionQueues, queuePairs, sharedQueues, regions, windows, addressHandles, identifiers;
-  long requests, bytes;
+  long requests, bytes, earlyRequests;
 };
 
 extern struct Device devices[kMaxDevices];
@@ -208,7 +210,7 @@ void raiseDeviceEvent(struct Context* context, enum ibv_event_type type);
 
 // device.c
 void raiseOnDevice(struct Device* device, enum ibv_event_type type);
-struct Device* ownerOfGid(const union ibv_gid* gid);
+bool isValidRoute(const struct ibv_context* context, const struct ibv_ah_attr* route);
 bool leadsSomewhere(const struct Device* device, const struct ibv_ah_attr* route);
 
 // interfaces.c
@@ -231,6 +233,7 @@ int pollCompletions(struct ibv_cq* queue, int limit, struct ibv_wc* completions)
 
 // queue-pair.c
 void failQueuePair(struct QueuePair* queuePair);
+void beginClosing(struct QueuePair* queuePair);
 void onAlarm(struct QueuePair* queuePair);
 
 // receives.c
@@ -260,6 +263,9 @@ bool isListening(const struct QueuePair* queuePair);
 enum ibv_wc_status deliver(struct QueuePair* receiver, const struct ibv_send_wr* work, const struct ibv_sge* source,
                            struct ibv_wc arrival);
 
+// Fills the destinations of the reads that wait, as their answers would.
+void landReads(const struct QueuePair* queuePair);
+
 // datagrams.c
 enum ibv_wc_status sendDatagram(const struct QueuePair* sender, const struct ibv_send_wr* work,
                                 const struct ibv_sge* source);
@@ -278,6 +284,8 @@ static inline bool hasHabit(const struct ibv_context* context, enum Habit habit)
 }
 
 static inline bool isIwarp(const struct ibv_context* context) { return profileOf(context)->link == kIwarp; }
+
+static inline bool isEfa(const struct ibv_context* context) { return profileOf(context)->link == kEfa; }
 
 static inline void* refuse(int error) {
   errno = error;

@@ -112,6 +112,15 @@ static enum ibv_wc_status respond(struct QueuePair* responder, const struct ibv_
   return takesReceive ? deliver(responder, work, local, arrivalOf(work, responder, 0)) : IBV_WC_SUCCESS;
 }
 
+void landReads(const struct QueuePair* queuePair) {
+  const struct Request* request = NULL;
+  STAILQ_FOREACH(request, &queuePair->waiting, link) {
+    if (request->work.opcode != IBV_WR_RDMA_READ || request->work.num_sge == 0) continue;
+    char* bytes = locate(queuePair, *request->work.sg_list, IBV_ACCESS_LOCAL_WRITE);
+    if (bytes != NULL) memset(bytes, 0x5a, request->work.sg_list->length);
+  }
+}
+
 bool isListening(const struct QueuePair* queuePair) {
   const enum ibv_qp_state state = queuePair->verbs.state;
   return state >= IBV_QPS_RTR && state != IBV_QPS_ERR && !queuePair->cut &&
@@ -133,9 +142,9 @@ enum ibv_wc_status execute(struct QueuePair* queuePair, const struct ibv_send_wr
   struct ibv_sge located[kMaxSegments];
   const bool fills = work->opcode == IBV_WR_RDMA_READ || isAtomic(work);
   const bool isInline = !fills && (work->send_flags & IBV_SEND_INLINE) != 0;
-  if (!isInline && !locateAll(queuePair, located, work->sg_list, work->num_sge, fills ? IBV_ACCESS_LOCAL_WRITE : 0)) {
-    return IBV_WC_LOC_PROT_ERR;
-  }
+  const bool asWrite = work->opcode == IBV_WR_RDMA_READ && hasHabit(queuePair->verbs.context, kReadsNeedRemoteWrite);
+  const unsigned access = (fills ? IBV_ACCESS_LOCAL_WRITE : 0) | (asWrite ? IBV_ACCESS_REMOTE_WRITE : 0);
+  if (!isInline && !locateAll(queuePair, located, work->sg_list, work->num_sge, access)) return IBV_WC_LOC_PROT_ERR;
   const struct ibv_sge* local = isInline ? work->sg_list : located;
   if (queuePair->verbs.qp_type == IBV_QPT_UD) return sendDatagram(queuePair, work, local);
 
