@@ -1,12 +1,12 @@
 import { type Command, Option } from 'commander';
-import { integer, oneOf, parseUnsigned, rangeError, text } from '../support';
+import { oneOf, rangeError, text } from '../support';
 import { batchDriver } from './bench/batch-driver';
 import { openRig, type Operation, OPERATIONS } from './bench/lanes';
 import { ATOMIC_BYTES, Bench, isAtomic, type Result } from './bench/measure';
 import { promiseDriver } from './bench/promise-driver';
 import { DEFAULT_PORT, MAX_DEPTH, MAX_QUEUE_PAIRS, MAX_SIZE } from './bench/protocol';
 import { runServer } from './bench/server';
-import { flagParser, integerFlag, secondsFlag } from './flags';
+import { bytesFrom, flagParser, integerFlag, secondsFlag } from './flags';
 import { printJson, printTable } from './output';
 
 interface Flags {
@@ -33,18 +33,6 @@ interface Flags {
 /** As perftest's --all: 2 bytes to 8 MiB. */
 const SWEEP = Array.from({ length: 23 }, (_, power) => 2 << power);
 const MAX_BUSY_POLL_SECONDS = 0.01;
-
-/** Reads 4096, 0x1000, 4K, 4kB or 4 KiB. */
-function bytesFrom(written: string, maximum: number): number {
-  const [, digits, unit = ' '] = /^\s*(0x[\da-f]+|\d+)\s*(?:([kmg])i?)?b?\s*$/i.exec(written) ?? [];
-  if (digits === undefined) throw rangeError('it', 'a number of bytes, such as 4096, 0x1000 or 64K', written);
-  return integer(
-    'it',
-    Number(parseUnsigned('it', digits, maximum)) * 1024 ** ' kmg'.indexOf(unit.toLowerCase()),
-    1,
-    maximum,
-  );
-}
 
 function listFlag<Value>(read: (written: string) => Value): (written: string) => Value[] {
   return flagParser((written) => [...new Set(written.split(',').map(read))]);

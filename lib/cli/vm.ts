@@ -1,7 +1,7 @@
 import { Command } from 'commander';
-import { oneOf, rangeError, typeError } from '../support';
+import { oneOf, rangeError, text, typeError } from '../support';
 import { Driver, DRIVERS, report, runInGuests, Settings } from '../vm';
-import { flagParser, integerFlag, secondsFlag } from './flags';
+import { bytesFrom, flagParser, integerFlag, secondsFlag } from './flags';
 
 /** Also for usage errors, since the usual 2 could be the command's own status. */
 const EXIT_RUNNER_FAILURE = 125;
@@ -12,6 +12,8 @@ interface Flags {
   suite?: string;
   device?: Driver[];
   writable?: string[];
+  user?: string;
+  memlock?: number;
   timeout?: number;
   cpus?: number;
   memory: number;
@@ -30,6 +32,10 @@ const suiteFlag = flagParser((written) => {
   if (!/^[a-z][a-z\d-]*$/.test(suite)) throw typeError('it', 'a Debian suite such as trixie-backports', written);
   return suite;
 });
+
+const memlockFlag = flagParser((written) =>
+  /^\s*(unlimited|infinity)\s*$/i.test(written) ? Infinity : bytesFrom(written, Number.MAX_SAFE_INTEGER, 0),
+);
 
 const percentFlag = flagParser((written) => {
   const percent = Number(/^\s*(\d*\.?\d+)\s*%?\s*$/.exec(written)?.[1]);
@@ -51,6 +57,8 @@ function settingsOf(command: string[], flags: Flags): Settings {
     suite: flags.suite,
     drivers: [...new Set<Driver>(flags.device ?? ['rxe'])],
     writable: flags.writable ?? [],
+    user: flags.user,
+    memlockBytes: flags.memlock,
     cpus,
     memoryMebibytes: flags.memory,
     countInstructions,
@@ -87,8 +95,18 @@ export function addVmCommand(program: Command): void {
     .option('--suite <name>', 'take the kernel from this Debian suite, such as trixie-backports', suiteFlag)
     .option(
       '--writable <folder>',
-      'let the command write to this folder; repeatable',
+      'let writes to this folder reach the host; repeatable',
       (path, earlier: string[] = []) => [...earlier, path],
+    )
+    .option(
+      '--user <user>',
+      'run the command as this user, by name or number (default: root)',
+      flagParser((written) => text('it', written)),
+    )
+    .option(
+      '--memlock <bytes>',
+      'the locked-memory limit, such as 64K, 8M or unlimited; it binds root too',
+      memlockFlag,
     )
     .option('--timeout <seconds>', 'stop the command after this long, with status 124', secondsFlag)
     .option('--cpus <count>', `CPUs of each guest (default: ${DEFAULT_CPUS})`, integerFlag(1, 255))

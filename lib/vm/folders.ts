@@ -1,11 +1,8 @@
-import { accessSync, constants, existsSync, mkdirSync, realpathSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { accessSync, constants, mkdirSync, realpathSync } from 'node:fs';
 
-/** How the guest sees the host's folders. Everything else is read-only. */
+/** How the guest sees the host's folders. Other writes stay in the guest's memory. */
 export interface Folders {
   working: string;
-  /** These show the host's files and take writes, which stay in the guest's memory. */
-  scratch: string[];
   /** Writes to these reach the host. Parents come before their children. */
   writable: string[];
 }
@@ -26,10 +23,5 @@ function writableFolder(path: string): string {
 }
 
 export function planFolders(writable: readonly string[]): Folders {
-  const scratch = ['/tmp', '/run', tmpdir()].filter(existsSync).map((path) => realpathSync(path));
-  return {
-    working: process.cwd(),
-    scratch: [...new Set(scratch)],
-    writable: [...new Set(writable.map(writableFolder))].sort(),
-  };
+  return { working: process.cwd(), writable: [...new Set(writable.map(writableFolder))].sort() };
 }

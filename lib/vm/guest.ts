@@ -17,6 +17,8 @@ export class Guest {
   /** The far ends of this guest's network links. */
   readonly links: Socket[];
   readonly log = new ConsoleLog();
+  /** Whether the command left files in its working folder that the host will not get. */
+  discardsFiles = false;
 
   private readonly qemu: ChildProcess;
   private readonly ended: Promise<void>;
@@ -52,6 +54,7 @@ export class Guest {
           if (first === word) resolve(numbers.map(Number));
         });
       });
+    void message('discarded').then(() => (this.discardsFiles = true));
     const finished = message('exit').then(async ([status, outputBytes, errorBytes]) => {
       await Promise.all([delivered(output, outputBytes), delivered(errors, errorBytes)]);
       return status;

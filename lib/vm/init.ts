@@ -1,5 +1,6 @@
 import { hostname } from 'node:os';
 import { Folders } from './folders';
+import type { Identity } from './identity';
 import { networkEnvironment, networkScript } from './network';
 import { Settings } from './settings';
 import { SYSTEM_PATH } from './tools';
@@ -8,32 +9,29 @@ import { SYSTEM_PATH } from './tools';
 export const PORTS = ['control', 'input', 'output', 'errors'] as const;
 type Port = (typeof PORTS)[number];
 
+interface Plan {
+  settings: Settings;
+  folders: Folders;
+  identity: Identity;
+}
+
 const NINE_P = 'trans=virtio,version=9p2000.L,msize=512000';
 
 const quote = (text: string): string => `'${text.replaceAll("'", `'\\''`)}'`;
 const portName = (name: Port): string => `vport*p${PORTS.indexOf(name) + 1}`;
 const port = (name: Port): string => `/dev/${portName(name)}`;
 
-// `/host` is the host's root as it is; `/guest` is what the command sees.
-const inHost = (path: string): string => quote(`/host${path}`);
+// `/host` is the host's root as it is, `/layers/upper` has what was written over it, and `/guest` is what the command sees.
 const inGuest = (path: string): string => quote(`/guest${path}`);
 
-function overlayScript(path: string, index: number): string[] {
-  const [lower, upper, work] = ['lower', 'upper', 'work'].map((part) => `/layers/${part}${index}`);
+function mountScript({ working, writable }: Folders): string[] {
   return [
-    `mkdir -m 1777 ${lower} ${upper} ${work}`,
-    // Bound to a plain name first, because mount options cannot hold every path.
-    `mount -o bind ${inHost(path)} ${lower}`,
-    `mount -t overlay -o lowerdir=${lower},upperdir=${upper},workdir=${work} overlay ${inGuest(path)}`,
-  ];
-}
-
-function mountScript({ working, scratch, writable }: Folders): string[] {
-  const underScratch = [...scratch, '/dev/shm'].some((folder) => working.startsWith(`${folder}/`));
-  return [
-    'mkdir /host /guest /layers',
+    'mkdir /host /guest /layers /merged',
     `mount -t 9p -o ${NINE_P},cache=loose,ro root /host`,
-    'mount -o bind /host /guest',
+    'mount -t tmpfs tmpfs /layers',
+    'mkdir -m 755 /layers/upper /layers/work',
+    'mount -t overlay -o lowerdir=/host,upperdir=/layers/upper,workdir=/layers/work,redirect_dir=on overlay /merged',
+    'mount -o bind /merged /guest',
     'mount -t proc proc /guest/proc',
     'mount -t sysfs sysfs /guest/sys',
     'mount -o bind /dev /guest/dev',
@@ -42,12 +40,9 @@ function mountScript({ working, scratch, writable }: Folders): string[] {
     'mount -t devpts devpts /guest/dev/pts',
     'ln -s /proc/self/fd /dev/fd',
     ...['stdin', 'stdout', 'stderr'].map((name, descriptor) => `ln -s fd/${descriptor} /dev/${name}`),
-    'mount -t tmpfs tmpfs /layers',
-    ...[...new Set(underScratch ? [...scratch, working] : scratch)].sort().flatMap((path, index) => [
-      `mkdir -p ${inGuest(path)}`,
-      // The working folder stays read-only, so that a result written there is refused and not silently lost.
-      ...(scratch.includes(path) ? overlayScript(path, index) : [`mount -o bind ${inHost(path)} ${inGuest(path)}`]),
-    ]),
+    ...(working.startsWith('/dev/shm/')
+      ? [`mkdir -p ${inGuest(working)}`, `mount -o bind ${quote(`/merged${working}`)} ${inGuest(working)}`]
+      : []),
     ...writable.flatMap((path, index) => [
       `mkdir -p ${inGuest(path)}`,
       `mount -t 9p -o ${NINE_P},cache=mmap writable${index} ${inGuest(path)}`,
@@ -55,20 +50,23 @@ function mountScript({ working, scratch, writable }: Folders): string[] {
   ];
 }
 
-function commandLine(settings: Settings, folders: Folders, guest: number): string {
-  const environment = { ...process.env, ...networkEnvironment(settings, guest) };
+function commandLine({ settings, folders, identity }: Plan, guest: number): string {
+  const environment = { ...process.env, ...identity.environment, ...networkEnvironment(settings, guest) };
   const variables = Object.entries(environment).map(([name, value]) => `${name}=${value}`);
   // env would take a program with "=" in its name for one more variable.
   const separator = settings.command[0].includes('=') ? ['/usr/bin/nice', '-n', '0', '--'] : [];
   const words = ['/usr/bin/env', '-i', '-C', folders.working, '--', ...variables, ...separator, ...settings.command];
-  return words.map(quote).join(' ');
+  const wrappers = identity.wrappers.length > 0 ? ['/usr/bin/env', `PATH=${SYSTEM_PATH}`, ...identity.wrappers] : [];
+  return [...wrappers, ...words].map(quote).join(' ');
 }
 
 /**
  * The guest's first process. On the control port it says `ready`, waits for a line, runs the command, and says
- * `exit STATUS OUTPUT_BYTES ERROR_BYTES`, so that the host knows when it has all the output.
+ * `exit STATUS OUTPUT_BYTES ERROR_BYTES`, so that the host knows when it has all the output. Before that it says
+ * `discarded` if files were written in the working folder, other than tools' caches.
  */
-export function initScript(settings: Settings, folders: Folders, modules: readonly string[], guest: number): string {
+export function initScript(plan: Plan, modules: readonly string[], guest: number): string {
+  const { settings, folders } = plan;
   const parameters: Record<string, string> = {
     dummy: `numdummies=${settings.guests === 2 ? 0 : settings.drivers.length}`,
   };
@@ -101,7 +99,7 @@ cat ${port('input')} > /input &
 dd bs=64k if=/output of="$(echo ${port('output')})" 2> /dev/null & output=$!
 dd bs=64k if=/errors of="$(echo ${port('errors')})" 2> /dev/null & errors=$!
 set +e
-(exec setsid chroot /guest ${commandLine(settings, folders, guest)} < /input > /output 2> /errors 3>&-)
+(exec setsid chroot /guest ${commandLine(plan, guest)} < /input > /output 2> /errors 3>&-)
 status=$?
 
 # Whatever the command left running would hold the pipes open.
@@ -112,6 +110,9 @@ done
 kill -CONT -1
 wait $output $errors
 sync
+if cd ${quote(`/layers/upper${folders.working}`)} 2> /dev/null; then
+  find . -name node_modules -prune -o -type f -print | grep -q . && echo discarded >&3
+fi
 cd /sys/kernel/debug/virtio-ports
 echo exit $status $(awk '/bytes_sent/ { print $2 }' ${portName('output')} ${portName('errors')}) >&3
 read -r never <&3

@@ -1,8 +1,9 @@
 import { readFileSync } from 'node:fs';
-import { constants } from 'node:os';
+import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { planFolders } from './folders';
 import { Guest } from './guest';
+import { planIdentity } from './identity';
 import { initScript } from './init';
 import { openInitramfs } from './initramfs';
 import { prepareKernel } from './kernel';
@@ -31,6 +32,7 @@ function guestFailure(message: string, { log: { lastWords, oops } }: Guest): Err
 async function boot(settings: Settings, guests: Guest[]): Promise<void> {
   checkHost();
   const folders = planFolders(settings.writable);
+  const identity = await planIdentity(settings);
   const tools = await prepareTools();
   const kernel = await prepareKernel(settings, tools);
   const moduleFolders = settings.drivers.includes('siw')
@@ -42,7 +44,7 @@ async function boot(settings: Settings, guests: Guest[]): Promise<void> {
 
   for (let index = 0; index < settings.guests; index++) {
     const initramfs = openInitramfs([
-      ['init', Buffer.from(initScript(settings, folders, [...modules.keys()], index))],
+      ['init', Buffer.from(initScript({ settings, folders, identity }, [...modules.keys()], index))],
       ['busybox', readFileSync(join(tools, 'busybox'))],
       ...[...modules].map(([name, module]): [string, Buffer] => [`${name}.ko`, module]),
     ]);
@@ -72,6 +74,9 @@ function supervise({ timeoutSeconds, allowGuestLoss }: Settings, guests: Guest[]
       guest.startCommand(index === 0 ? process.stdin : undefined);
       const status = await guest.status;
       await Promise.all([flushed(process.stdout), flushed(process.stderr)]);
+      if (guest.discardsFiles && !['/', tmpdir()].includes(process.cwd())) {
+        report('What the command wrote in its folder is discarded. To keep it, pass --writable FOLDER.');
+      }
       const name = guests.length === 1 ? 'The guest' : `Guest ${index}`;
       if (status === undefined) {
         const error = guestFailure(`${name} vanished before its command finished`, guest);

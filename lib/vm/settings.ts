@@ -8,6 +8,8 @@ export interface Settings {
   suite?: string;
   drivers: Driver[];
   writable: string[];
+  user?: string;
+  memlockBytes?: number;
   cpus: number;
   memoryMebibytes: number;
   countInstructions: boolean;

@@ -16,6 +16,7 @@ function program() {
   const [results, more, ...parameters] = process.argv.slice(2);
   const write = (path) => {
     try {
+      fs.mkdirSync(require('node:path').dirname(path), { recursive: true });
       return fs.writeFileSync(path, 'written') ?? 'ok';
     } catch (error) {
       return error.code;
@@ -27,7 +28,14 @@ function program() {
     folder: process.cwd(),
     node: process.execPath,
     neighbour: fs.readFileSync('../neighbour', 'utf8'),
-    writes: ['here', '/etc/rdma-verbs-test', '../scratch', '/dev/shm/scratch', `${more}/file`].map(write),
+    writes: [
+      '../neighbour',
+      'node_modules/.cache/file',
+      '/etc/rdma-verbs-test',
+      '../scratch',
+      '/dev/shm/scratch',
+      `${more}/file`,
+    ].map(write),
   };
   fs.writeFileSync(`${results}/facts.json`, JSON.stringify(facts));
   require('node:child_process').spawn('sleep', ['1000'], { stdio: 'inherit', detached: true }).unref();
@@ -38,11 +46,13 @@ function program() {
 }
 
 const environment = { ...process.env, AWKWARD: AWKWARD.join('|'), 'not.a-shell name': '=', EMPTY: '' };
-let result, facts;
+let result, facts, limited;
 
 beforeAll(async () => {
-  expect(await runVm(['--', 'true'])).toMatchObject({ status: 0, stdout: '' });
   fs.mkdirSync(working);
+  // This also fills the cache, so that the next run has nothing of its own to say.
+  const script = 'echo > lost; ulimit -l; ulimit -l 1024; grep CapEff /proc/self/status';
+  limited = await runVm(['--memlock', ' 64 kib', '--', 'sh', '-c', script], { cwd: working });
   fs.writeFileSync(join(parent, 'neighbour'), 'visible');
   fs.writeFileSync(join(working, 'a=b'), `#!/usr/bin/env node\n(${program})()`, { mode: 0o755 });
   const command = ['--writable', results, '--writable', '../more', '--', './a=b', results, more, ...AWKWARD];
@@ -84,8 +94,37 @@ test("it runs in the user's folder with the user's Node, and sees the files arou
   expect(facts).toMatchObject({ folder: working, node: process.execPath, neighbour: 'visible' });
 });
 
-test('only writable folders change on the host', () => {
-  expect(facts.writes).toEqual(['EROFS', 'EROFS', 'ok', 'ok', 'ok']);
+test('it can write anywhere, and only writable folders change on the host', () => {
+  expect(facts.writes).toEqual(Array(6).fill('ok'));
+  expect(fs.readFileSync(join(parent, 'neighbour'), 'utf8')).toBe('visible');
+  expect([join(working, 'node_modules'), '/etc/rdma-verbs-test'].filter(fs.existsSync)).toEqual([]);
   expect(fs.readFileSync(join(more, 'file'), 'utf8')).toBe('written');
   expect(fs.readdirSync(parent).sort()).toEqual(['more', 'neighbour', 'work']);
 });
+
+test('a file that is left in the working folder is not lost silently', () => {
+  expect(limited.stderr).toMatch(/is discarded. To keep it, pass --writable/);
+  expect(fs.existsSync(join(working, 'lost'))).toBe(false);
+});
+
+test('--memlock binds root too', () => {
+  const CAP_IPC_LOCK = 1n << 14n;
+  const [kibibytes, , capabilities] = limited.stdout.split(/\s+/);
+  expect([kibibytes, BigInt(`0x${capabilities}`) & CAP_IPC_LOCK]).toEqual(['64', 0n]);
+  expect(limited.stderr).toMatch(/ulimit.*not permitted/);
+});
+
+test(
+  '--user runs the command as that user, who can use the device within the limit',
+  async () => {
+    const bench = (bytes) => `ibv_rc_pingpong -g 1 -n 1 -s ${bytes}`;
+    const script = `echo $(id -un) $USER $(ulimit -l); ${bench(2 ** 21)}; timeout 2 ${bench(2 ** 19)}; echo $?`;
+    const { stdout, stderr } = await runVm(['--user', 'nobody', '--memlock', '1M', '--', 'sh', '-c', script], {
+      cwd: '/',
+    });
+    // The second one got its memory, and waited for a client.
+    expect(stdout).toMatch(/^nobody nobody 1024\n[^]*124\n$/);
+    expect(stderr.match(/register MR/g)).toHaveLength(1);
+  },
+  BOOT_TIMEOUT,
+);

@@ -26,6 +26,8 @@ test.each([
   [['--kernel', imageOnly], /Unpack all.*linux-base, linux-binary and linux-modules/],
   [['--suite', 'sid main'], /--suite.*a Debian suite/],
   [['--suite', ' Sid', '--kernel', empty], /--kernel.*when --suite is given/],
+  [['--user', 'no such user'], /--user 'no such user'.*no such user/],
+  [['--memlock', 'lots'], /--memlock.*number of bytes/],
   [['--no-such-option'], /unknown option/],
 ])('%j is refused with 125 and the cause', async (options, cause) => {
   const result = await runVm([...options, '--', 'true']);
