@@ -45,7 +45,7 @@ export {
   type PrivateDataOptions,
   type WaitOptions,
 } from './cm';
-export { RdmaError, type RdmaErrorCode } from './support';
+export type { RdmaErrorCode } from './support';
 export {
   type Abortable,
   AddressHandle,
@@ -98,6 +98,7 @@ export {
   type QueuePairOptions,
   type QueuePairState,
   type QueuePairType,
+  RdmaError,
   type ReadyOptions,
   type ReceiveBatch,
   type Received,

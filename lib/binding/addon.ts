@@ -13,6 +13,9 @@ interface Addon {
   listDevices(): Native.NativeIdentity[];
   openDevice(name: string): Handle;
   queryDevice<Limits>(device: Handle): Native.NativeDevice<Limits>;
+  setQuirks(device: Handle, bits: number): void;
+  /** A number that differs once a port has changed, even if the event loop has not heard of it yet. */
+  countPortChanges(device: Handle): number;
   queryPort(device: Handle, port: number): Native.NativePort;
   queryGids(device: Handle, capacity: number): Native.NativeGid[];
   queryPkey(device: Handle, port: number, index: number): number;
@@ -23,6 +26,8 @@ interface Addon {
   createRegion(domain: Handle, memory: number | DataView, access: number): Native.RegionHandle;
   createRegionAsync(domain: Handle, memory: number | DataView, access: number): Promise<Native.RegionHandle>;
   createDmabufRegion(domain: Handle, fd: number, offset: number, length: number, access: number): Native.RegionHandle;
+  /** Says that JavaScript or a peer may write to it, so that its bytes must outlive it. */
+  handOut(region: Handle): void;
   prefetch(region: Handle, offset: number, length: number, write: boolean): void;
   createWindow(domain: Handle, type: number): Native.HeldHandle;
   queryWindow(window: Handle): {

@@ -2,4 +2,5 @@ export * from './addon';
 export * from './layout';
 export * from './load';
 export * from './management';
+export * from './ring';
 export * from './types';

@@ -49,17 +49,21 @@ export const enum Segment {
   Words = 4,
 }
 
+/** The operations that have a short path. The header gets these, and the others, from the table of operations. */
 export const enum Operation {
   Send = 0,
   Write = 1,
   Read = 2,
-  FetchAdd = 3,
-  CompareSwap = 4,
-  AtomicWrite = 5,
-  Flush = 6,
-  Bind = 7,
-  Invalidate = 8,
   Receive = 9,
+}
+
+/** The quirks that the addon acts on. The table of quirks explains them. */
+export const enum Quirk {
+  MistakesAnOffset = 1,
+  NeedsASegment = 2,
+  OvertakesReads = 4,
+  RefusesUnsignaled = 8,
+  ErasesLateReceives = 16,
 }
 
 /** The bits of the control word. The four from FlagShift on have the values of ibv_send_flags. */

@@ -80,8 +80,8 @@ export interface NativeDevice<Limits> extends NativeIdentity {
   flags: bigint;
   atomics: boolean;
   onDemandPaging: boolean;
-  /** Whether polling may copy a small payload to the address in its request, which a dma-buf does not have. */
-  copiesPayloads: boolean;
+  /** False if MLX5_SCATTER_TO_CQE is 0. */
+  scattersToCompletions: boolean;
 }
 
 export interface NativePort {

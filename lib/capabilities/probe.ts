@@ -1,6 +1,5 @@
 import { abortError, duration, flag, knownOptions, onAbort, optionalSignal, RdmaError, typeError } from '../support';
 import {
-  type CompletionStatus,
   Device,
   type FeatureName,
   featureNames,
@@ -30,7 +29,7 @@ export type Features = { readonly [Name in FeatureName]: FeatureReport } & {
 
 const DEFAULT_TIMEOUT = 20_000;
 /** These say that the device would not do it. Any other failure may be the network's or the host's. */
-const REFUSALS: (CompletionStatus | undefined)[] = [
+const REFUSALS: (string | undefined)[] = [
   'refused',
   'localOperationError',
   'remoteInvalidRequest',

@@ -85,10 +85,7 @@ export class Connection extends EventResource<ConnectionEvents> {
     if (!this.closed && !this.disconnecting && !this.disconnected) {
       this.disconnecting = true;
       this.after(timeout, () => this.end(timeoutError('Disconnecting')));
-      this.queuePair.postAllStaged();
-      const { promisedSends } = this.queuePair;
-      if (promisedSends === undefined || promisedSends.isIdle) this.tellPeer();
-      else promisedSends.onIdle = () => queueMicrotask(() => this.tellPeer());
+      this.queuePair.managed.whenSent(() => this.tellPeer());
     }
     return this.ended;
   }
@@ -140,8 +137,8 @@ export class Connection extends EventResource<ConnectionEvents> {
 
   private onDisconnected(): void {
     const { queuePair } = this;
-    queuePair.completionQueue.dispatcher.reapEverything();
-    const failure = queuePair.failure as NodeJS.ErrnoException | undefined;
+    queuePair.managed.reap();
+    const failure = queuePair.managed.failure as NodeJS.ErrnoException | undefined;
     if (failure !== undefined && failure.code !== 'ECONNRESET') return this.windDown(failure);
     this.disconnected = true;
     // The peer waits for an answer, and closing may take a moment yet.
@@ -152,9 +149,8 @@ export class Connection extends EventResource<ConnectionEvents> {
   /** Closing drops the completions of batch requests, so whoever polls gets a moment to take them. */
   private windDown(reason: Error, remaining = GRACE): void {
     const { queuePair } = this;
-    const unpolled = queuePair.promisedSends ? 0 : queuePair.sends.outstanding + queuePair.receives.outstanding;
-    if (unpolled === 0 || remaining <= 0) return this.end(reason);
-    queuePair.fail(reason);
+    if (queuePair.managed.unpolled === 0 || remaining <= 0) return this.end(reason);
+    queuePair.managed.fail(reason);
     this.after(GRACE_STEP, () => this.windDown(reason, remaining - GRACE_STEP));
   }
 }

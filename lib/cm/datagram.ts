@@ -39,7 +39,11 @@ function parametersFor(queuePairNumber: number): ConnectionParameters {
 
 /** rdma_cm tells peers its own Q_Key, so the queue pair must have that. */
 export function checkDatagramQueuePair(queuePair: QueuePair<'ud'>, device?: string): void {
-  if (!(queuePair instanceof QueuePair) || queuePair.type !== 'ud' || queuePair.queueKey !== DEFAULT_QUEUE_KEY) {
+  if (
+    !(queuePair instanceof QueuePair) ||
+    queuePair.type !== 'ud' ||
+    queuePair.managed.queueKey !== DEFAULT_QUEUE_KEY
+  ) {
     throw typeError('queuePair', "a queue pair of type 'ud' with the default queueKey", queuePair);
   }
   queuePair.lifetime.assertOpen();
@@ -57,7 +61,7 @@ export class DatagramRequest extends PendingRequest {
     checkDatagramQueuePair(queuePair, this.device.name);
     this.assertUnanswered();
     this.markAnswered();
-    queuePair.postAllStaged();
+    queuePair.managed.postAllStaged();
     try {
       this.whileClientWaits(() => addon().accept(this.identifier.handle, parametersFor(queuePair.number), data));
     } finally {

@@ -1,6 +1,6 @@
 import { addon } from '../binding';
 import { flag, knownOptions, rangeError, systemError } from '../support';
-import { AddressHandle, EventResource, type Lifetime, type QueuePair } from '../verbs';
+import { AddressHandle, Destination, EventResource, type Lifetime, type QueuePair } from '../verbs';
 import { lookUpHost, portSpaceOf } from './addressing';
 import { Attempt, WAIT_OPTIONS, type WaitOptions } from './attempt';
 import { checkDatagramQueuePair } from './datagram';
@@ -42,9 +42,10 @@ export class MulticastMembership extends EventResource<MulticastEvents> {
   constructor(identifier: Identifier, queuePair: QueuePair<'ud'>, joined: ConnectionEvent, receives: boolean) {
     super();
     const { address, queuePairNumber, queueKey } = joined;
+    const domain = queuePair.protectionDomain;
     this.lifetime = identifier.lifetime;
-    this.addressHandle = new AddressHandle(queuePair.protectionDomain, address, queuePairNumber, queueKey);
-    queuePair.postAllStaged();
+    this.addressHandle = new AddressHandle(domain, new Destination(domain, address, queuePairNumber, queueKey));
+    queuePair.managed.postAllStaged();
     if (receives) addon().attachMulticast(queuePair.lifetime.handle, address.gid, address.lid);
     queuePair.lifetime.pin();
     this.detach = () => receives && addon().detachMulticast(queuePair.lifetime.handle, address.gid, address.lid);

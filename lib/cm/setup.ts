@@ -17,7 +17,6 @@ import {
   RETRY_DEFAULTS,
   RETRY_OPTIONS,
   type RetryOptions,
-  settingsFrom,
   STATES,
   summarizeRoute,
 } from '../verbs';
@@ -114,10 +113,7 @@ export class Setup {
     try {
       const queueOptions = Object.fromEntries(QUEUE_OPTIONS.map((name) => [name, options[name]]));
       const port = identifier.query().port || undefined;
-      this.queuePair = new QueuePair(
-        this.protectionDomain,
-        settingsFrom(this.protectionDomain, { ...queueOptions, port }),
-      );
+      this.queuePair = new QueuePair(this.protectionDomain, { ...queueOptions, port });
     } catch (error) {
       if (this.ownsDomain) this.protectionDomain.close();
       throw error;
@@ -135,8 +131,8 @@ export class Setup {
   initialize(): void {
     const { queuePair } = this;
     this.advance('init');
-    queuePair.lostError = () => resetError('The connection was closed by the peer, or lost.');
-    if (queuePair.promisedSends) queuePair.promisedSends.patient = true;
+    queuePair.managed.lostError = () => resetError('The connection was closed by the peer, or lost.');
+    queuePair.managed.setPatient(true);
   }
 
   prepare(): unknown {
@@ -145,26 +141,26 @@ export class Setup {
 
   /** Posts the staged receives, and ties the identifier to the queue pair, just before the peer hears of it. */
   commit(): void {
-    this.queuePair.postAllStaged();
+    this.queuePair.managed.postAllStaged();
     addon().attachQueuePair(this.identifier.handle, this.queuePair.lifetime.handle);
   }
 
   /** With `hold`, promises wait for `open`: what is sent before the peer is ready is lost until a timeout. */
   activate(hold: boolean): void {
     for (const state of ['init', 'readyToReceive', 'readyToSend'] as const) this.advance(state);
-    if (hold && this.queuePair.promisedSends) this.queuePair.enter('readyToReceive');
+    if (hold && this.queuePair.managed.usesPromises) this.queuePair.managed.enter('readyToReceive');
   }
 
   open(): void {
     const { queuePair } = this;
-    if (this.device.transport === 'iwarp') queuePair.sends.mayRead = this.parameters.readDepth > 0;
-    if (queuePair.promisedSends) queuePair.promisedSends.patient = false;
-    if (!queuePair.closed) queuePair.enter('readyToSend');
+    if (this.device.transport === 'iwarp') queuePair.managed.allowReads(this.parameters.readDepth > 0);
+    queuePair.managed.setPatient(false);
+    if (!queuePair.closed) queuePair.managed.enter('readyToSend');
   }
 
   /** Frees what was created for the connection, never what was given. */
   close(reason: Error | undefined): void {
-    this.queuePair.closeBecause(reason);
+    this.queuePair.managed.close(reason);
     if (this.ownsDomain) this.protectionDomain.close();
   }
 
@@ -174,12 +170,12 @@ export class Setup {
     Object.assign(attributes, encodeAttributes('rc', { ...this.overrides, state }).attributes);
     if (state === 'readyToReceive' && attributes.mtu !== 0) {
       const port = choosePort(this.device, attributes.address.port);
-      this.queuePair.routeSummary = summarizeRoute(
+      this.queuePair.managed.routeSummary = summarizeRoute(
         port,
         fromNativeAddress(attributes.address),
         mtuBytesOf(attributes.mtu),
       );
     }
-    this.queuePair.apply({ attributes, mask });
+    this.queuePair.managed.apply({ attributes, mask });
   }
 }

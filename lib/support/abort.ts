@@ -1,5 +1,6 @@
 import { addAbortListener } from 'node:events';
 
+const fired = new WeakMap<AbortSignal, { reason: unknown }>();
 const watched = new WeakMap<AbortSignal, { callbacks: Set<() => void>; listening: Disposable }>();
 
 /**
@@ -12,7 +13,11 @@ export function onAbort(signal: AbortSignal | undefined, callback: () => void): 
   let watch = watched.get(signal);
   if (watch === undefined) {
     const callbacks = new Set<() => void>();
-    watch = { callbacks, listening: addAbortListener(signal, () => callbacks.forEach((each) => each())) };
+    const fire = (): void => {
+      fired.set(signal, { reason: signal.reason });
+      callbacks.forEach((each) => each());
+    };
+    watch = { callbacks, listening: addAbortListener(signal, fire) };
     watched.set(signal, watch);
   }
   const { callbacks, listening } = watch;
@@ -22,4 +27,9 @@ export function onAbort(signal: AbortSignal | undefined, callback: () => void): 
     watched.delete(signal);
     listening[Symbol.dispose]();
   };
+}
+
+/** Why a signal that `onAbort` watches has aborted, if it has. Unlike asking the signal, this runs nobody's code. */
+export function abortOf(signal: AbortSignal): { reason: unknown } | undefined {
+  return fired.get(signal);
 }

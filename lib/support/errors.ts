@@ -1,6 +1,5 @@
 import { constants } from 'node:os';
 import { getSystemErrorMap } from 'node:util';
-import type { AnyQueuePair, CompletionStatus, OperationName } from '../verbs';
 
 /** The stable codes of {@link RdmaError}. A failed system call with no code of its own uses its errno's name. */
 export type RdmaErrorCode =
@@ -23,34 +22,18 @@ export type RdmaErrorCode =
   | 'ERR_RDMA_MANAGEMENT'
   | `E${Uppercase<string>}`;
 
-/** Every failure other than a wrong argument. Branch on `code`; the message says what to do next. */
+/** Every failure other than a wrong argument. Users see it through its declaration in verbs/objects/error.ts. */
 export class RdmaError extends Error {
-  /** What went wrong. Stable between releases. */
   readonly code: RdmaErrorCode;
-  /** The rdma-core call that failed, where there is one. */
   declare readonly syscall?: string;
-  /** That call's error number, negative as in Node's own errors. */
   declare readonly errno?: number;
-  /** With `ERR_RDMA_UNSUPPORTED`: what is missing. */
   declare readonly feature?: string;
-  /** With `ERR_RDMA_COMPLETION`: how the operation ended. */
-  declare readonly status?: CompletionStatus;
-  /** With `ERR_RDMA_COMPLETION`: the device's own code for it. */
-  declare readonly vendorError?: number;
-  /** The operation that failed. */
-  declare readonly operation?: OperationName;
-  /** The queue pair it was on. */
-  declare readonly queuePair?: AnyQueuePair;
-  /** The limit that was exceeded. */
+  declare readonly status?: string;
+  declare readonly operation?: string;
   declare readonly limit?: number;
-  /** With `ERR_RDMA_REJECTED`: the reason by name. */
   declare readonly reason?: string;
-  /** With `ERR_RDMA_REJECTED`: what the peer sent with its refusal. */
   declare readonly privateData?: Buffer;
-  /** Whether the transport filled `privateData` up with zeros. */
-  declare readonly privateDataPadded?: boolean;
 
-  /** `details` become its properties. */
   constructor(code: RdmaErrorCode, message: string, details: { cause?: unknown; [name: string]: unknown } = {}) {
     const { cause, queuePair, ...properties } = details;
     super(message, cause === undefined ? undefined : { cause });
@@ -75,11 +58,27 @@ export function closedError(what: string): RdmaError {
 }
 
 /** Has the shape of Node's own abort errors, so that the same handling works. */
-export function abortError(signal: AbortSignal): Error {
+export function abortError(signal: Pick<AbortSignal, 'reason'>): Error {
   const error = new Error('The operation was aborted', { cause: signal.reason });
   return Object.assign(error, { name: 'AbortError', code: 'ABORT_ERR' });
 }
 
 export function stateError(message: string): RdmaError {
   return new RdmaError('ERR_RDMA_INVALID_STATE', message);
+}
+
+const ignore = (): void => {};
+
+/** For a rejection that only follows from a failure or a close: it does not end the process if nobody awaits it. */
+export function markHandled(promise: Promise<unknown>): void {
+  promise.catch(ignore);
+}
+
+/** The same promise, whose rejection counts as handled if by then `isConsequence` says so. */
+export function handledIf<Result>(promise: Promise<Result>, isConsequence: () => boolean): Promise<Result> {
+  const result: Promise<Result> = promise.catch((error: unknown) => {
+    if (isConsequence()) markHandled(result);
+    throw error;
+  });
+  return result;
 }

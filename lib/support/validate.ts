@@ -74,11 +74,19 @@ export function object<Value>(name: string, value: Value): Value & object {
   return value;
 }
 
-/** Refuses a misspelt option, which would otherwise silently take its default. */
+/**
+ * Refuses a misspelt option, which would otherwise silently take its default. It returns a copy, so that each option is
+ * read once, and no getter runs later, halfway through a change.
+ */
 export function knownOptions<Options>(value: Options, names: readonly string[]): Options & object {
   const unknown = Object.keys(object('options', value)).find((key) => !names.includes(key));
   if (unknown !== undefined) throw typeError('each option', `one of ${names.join(', ')}`, unknown);
-  return value as Options & object;
+  const copy: Record<string, unknown> = {};
+  for (const name of names) {
+    const option = (value as Record<string, unknown>)[name];
+    if (option !== undefined) copy[name] = option;
+  }
+  return copy as Options & object;
 }
 
 export function optionalSignal(value: unknown): AbortSignal | undefined {

@@ -12,16 +12,16 @@ namespace {
 constexpr int kEventsPerTurn = 16;
 
 Napi::Object describe(Napi::Env env, const rdma_cm_event& event, const std::vector<uint8_t>& data, bool datagram) {
-  Napi::Object detail = Napi::Object::New(env);
-  detail["status"] = event.status;
-  detail["privateData"] = copyOf(env, data.data(), data.size());
+  Fields detail(env);
+  detail.set("status", event.status);
+  detail.set("privateData", copyOf(env, data.data(), data.size()));
   if (datagram) {
-    detail["address"] = toObject(env, event.param.ud.ah_attr);
-    detail["queuePairNumber"] = event.param.ud.qp_num;
-    detail["queueKey"] = event.param.ud.qkey;
+    detail.set("address", toObject(env, event.param.ud.ah_attr));
+    detail.set("queuePairNumber", event.param.ud.qp_num);
+    detail.set("queueKey", event.param.ud.qkey);
   } else {
-    detail["readDepth"] = event.param.conn.initiator_depth;
-    detail["responderDepth"] = event.param.conn.responder_resources;
+    detail.set("readDepth", event.param.conn.initiator_depth);
+    detail.set("responderDepth", event.param.conn.responder_resources);
   }
   return detail;
 }
@@ -64,9 +64,9 @@ bool EventChannel::readEvent() {
   subject.observe(event.event);
   subject.tell(Notice::kConnectionEvent, event.event, [&](Napi::Env env) {
     Identifier* request = isRequest ? &Resource::open<Identifier>(subject.environment(), event.id) : nullptr;
-    Napi::Object detail = describe(env, event, data, datagram);
-    if (request != nullptr) detail["request"] = request->expose();
-    return detail;
+    Fields detail(describe(env, event, data, datagram));
+    if (request != nullptr) detail.set("request", request->expose());
+    return Napi::Object(detail);
   });
   return true;
 }

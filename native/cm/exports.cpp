@@ -83,31 +83,32 @@ void resolveAddress(Call call) {
 void resolveRoute(Call call) { identifierFrom(call).resolveRoute(integerOf<int>(call[1])); }
 
 Napi::Object describePath(Napi::Env env, const ibv_sa_path_rec& record) {
-  Napi::Object path = Napi::Object::New(env);
-  path["sourceGid"] = copyOf(env, &record.sgid, sizeof record.sgid);
-  path["destinationGid"] = copyOf(env, &record.dgid, sizeof record.dgid);
-  path["sourceLid"] = be16toh(record.slid);
-  path["destinationLid"] = be16toh(record.dlid);
-  path["pkey"] = be16toh(record.pkey);
-  path["flowLabel"] = be32toh(record.flow_label);
-  path["serviceLevel"] = record.sl;
-  path["trafficClass"] = record.traffic_class;
-  path["hopLimit"] = record.hop_limit;
-  path["mtu"] = record.mtu;
-  path["rate"] = record.rate;
-  path["packetLifetime"] = record.packet_life_time;
+  Fields path(env);
+  path.set("sourceGid", copyOf(env, &record.sgid, sizeof record.sgid));
+  path.set("destinationGid", copyOf(env, &record.dgid, sizeof record.dgid));
+  path.set("sourceLid", be16toh(record.slid));
+  path.set("destinationLid", be16toh(record.dlid));
+  path.set("pkey", be16toh(record.pkey));
+  path.set("flowLabel", be32toh(record.flow_label));
+  path.set("serviceLevel", record.sl);
+  path.set("trafficClass", record.traffic_class);
+  path.set("hopLimit", record.hop_limit);
+  path.set("mtu", record.mtu);
+  path.set("rate", record.rate);
+  path.set("packetLifetime", record.packet_life_time);
   return path;
 }
 
 Napi::Object queryIdentifier(Call call) {
   const rdma_cm_id* id = identifierFrom(call).verbs();
   const Napi::Env env = call.Env();
-  Napi::Object result = Napi::Object::New(env);
-  result["local"] = copyOf(env, &id->route.addr.src_storage, sizeof(sockaddr_storage));
-  result["remote"] = copyOf(env, &id->route.addr.dst_storage, sizeof(sockaddr_storage));
-  result["port"] = id->port_num;
-  if (id->verbs != nullptr) result["device"] = ibv_get_device_name(id->verbs->device);
-  if (id->route.num_paths > 0 && id->route.path_rec != nullptr) result["path"] = describePath(env, *id->route.path_rec);
+  Fields result(env);
+  result.set("local", copyOf(env, &id->route.addr.src_storage, sizeof(sockaddr_storage)));
+  result.set("remote", copyOf(env, &id->route.addr.dst_storage, sizeof(sockaddr_storage)));
+  result.set("port", id->port_num);
+  if (id->verbs != nullptr) result.set("device", ibv_get_device_name(id->verbs->device));
+  if (id->route.num_paths > 0 && id->route.path_rec != nullptr)
+    result.set("path", describePath(env, *id->route.path_rec));
   return result;
 }
 
@@ -117,9 +118,9 @@ Napi::Object attributesForState(Call call) {
   attributes.qp_state = integerOf<ibv_qp_state>(call[1]);
   int mask = 0;
   checkErrno("rdma_init_qp_attr", rdma_init_qp_attr(identifierFrom(call).boundVerbs(), &attributes, &mask));
-  Napi::Object result = Napi::Object::New(call.Env());
-  result["attributes"] = toObject(call.Env(), attributes);
-  result["mask"] = mask;
+  Fields result(call.Env());
+  result.set("attributes", toObject(call.Env(), attributes));
+  result.set("mask", mask);
   return result;
 }
 

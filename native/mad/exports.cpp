@@ -24,7 +24,7 @@ Subscription& subscriptionOf(const Napi::Value& value) {
   return *value.As<Napi::External<Subscription>>().Data();
 }
 
-Napi::Value describePort(Call call) {
+Napi::Object describePort(Call call) {
   const Napi::Env env = call.Env();
   const std::string device = call[0].As<Napi::String>();
   const Library& umad = library();
@@ -41,15 +41,15 @@ Napi::Value describePort(Call call) {
   const std::array<__be64, 2> gid = {port.gid_prefix, port.port_guid};
   auto pkeys = Napi::Uint16Array::New(env, port.pkeys_size);
   std::copy_n(port.pkeys, port.pkeys_size, pkeys.Data());
-  auto description = Napi::Object::New(env);
-  description["device"] = std::string(port.ca_name, strnlen(port.ca_name, sizeof port.ca_name));
-  description["port"] = port.portnum;
-  description["state"] = port.state;
-  description["lid"] = port.base_lid;
-  description["gid"] = copyOf(env, gid.data(), sizeof gid);
-  description["managerLid"] = port.sm_lid;
-  description["managerServiceLevel"] = port.sm_sl;
-  description["pkeys"] = pkeys;
+  Fields description(env);
+  description.set("device", std::string(port.ca_name, strnlen(port.ca_name, sizeof port.ca_name)));
+  description.set("port", port.portnum);
+  description.set("state", port.state);
+  description.set("lid", port.base_lid);
+  description.set("gid", copyOf(env, gid.data(), sizeof gid));
+  description.set("managerLid", port.sm_lid);
+  description.set("managerServiceLevel", port.sm_sl);
+  description.set("pkeys", pkeys);
   return description;
 }
 

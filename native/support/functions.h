@@ -6,6 +6,7 @@
 #include <system_error>
 #include <type_traits>
 
+#include "support/fields.h"
 #include "support/system-error.h"
 
 namespace rdma {
@@ -14,12 +15,14 @@ using Call = const Napi::CallbackInfo&;
 
 inline Napi::Error toError(Napi::Env env, const SystemError& failure) {
   Napi::Error error = Napi::Error::New(env, failure.syscall);
-  error.Set("syscall", failure.syscall);
-  error.Set("errno", Napi::Number::New(env, failure.number));
+  Fields fields(error.Value());
+  fields.set("syscall", failure.syscall);
+  fields.set("errno", failure.number);
   return error;
 }
 
-// Exports a function, and lets no C++ exception out of it.
+// Exports a function, and lets no C++ exception out of it. Reading a property can run JavaScript, which can close
+// anything, so a function reads all its arguments before it takes a resource, and builds its result with Fields.
 template <typename Result>
 void define(Napi::Object exports, const char* name, Result (*function)(Call)) {
   auto guarded = [function, name](Call call) -> Napi::Value {
@@ -38,7 +41,7 @@ void define(Napi::Object exports, const char* name, Result (*function)(Call)) {
       throw toError(call.Env(), SystemError(name, failure.code().value()));
     }
   };
-  exports.Set(name, Napi::Function::New(exports.Env(), guarded, name));
+  Fields(exports).set(name, Napi::Function::New(exports.Env(), guarded, name));
 }
 
 template <typename Integer = uint32_t>

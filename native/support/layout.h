@@ -51,6 +51,14 @@ struct Operation {
   static constexpr size_t kReceive = 9;
 };
 
+struct Quirk {
+  static constexpr size_t kMistakesAnOffset = 1;
+  static constexpr size_t kNeedsASegment = 2;
+  static constexpr size_t kOvertakesReads = 4;
+  static constexpr size_t kRefusesUnsignaled = 8;
+  static constexpr size_t kErasesLateReceives = 16;
+};
+
 struct Control {
   static constexpr size_t kOperationMask = 0xff;
   static constexpr size_t kFlagShift = 8;

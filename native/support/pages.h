@@ -22,6 +22,8 @@ class Pages {
 
   uint8_t* data() const { return static_cast<uint8_t*>(start_); }
   size_t length() const { return length_; }
+  // Frees the memory behind them. They stay mapped, and read as zeros.
+  void discard() { madvise(start_, length_, MADV_DONTNEED); }
 
  private:
   size_t length_;

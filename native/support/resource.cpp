@@ -108,13 +108,13 @@ void abandon(Call call) {
   if (resource.isOpen()) resource.abandon();
 }
 
-Napi::Array closeResource(Call call) {
+Napi::Object closeResource(Call call) {
   Resource& resource = unwrap(call[0]);
   if (resource.isOpen()) resource.checkClosable();
   Resource::Closed closed;
   resource.close(&closed);
-  Napi::Array listeners = Napi::Array::New(call.Env(), closed.size());
-  for (uint32_t index = 0; index < closed.size(); index++) listeners.Set(index, closed[index]);
+  Fields listeners = Fields::array(call.Env());
+  for (const Napi::Function& listener : closed) listeners.push(listener);
   return listeners;
 }
 

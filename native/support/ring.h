@@ -9,20 +9,28 @@
 
 namespace rdma {
 
-// Words shared with JavaScript. The array never leaves the library, so nothing can detach it.
+// Words shared with JavaScript, which may write anything into them. Their buffer is a SharedArrayBuffer, since that can
+// be neither detached nor shrunk.
 class Ring {
  public:
-  Ring(const Napi::Value& array, size_t words) : array_(Napi::Persistent(array.As<Napi::Int32Array>())) {
-    Napi::Int32Array view = array_.Value();
-    if (view.ByteLength() < words * sizeof(uint32_t)) throw SystemError("sharing a ring", EINVAL);
-    words_ = reinterpret_cast<uint32_t*>(view.Data());
+  Ring(const Napi::Value& array, size_t words) {
+    napi_typedarray_type type = napi_uint8_array;
+    size_t length = 0;
+    void* start = nullptr;
+    napi_value buffer = nullptr;
+    if (napi_get_typedarray_info(array.Env(), array, &type, &length, &start, &buffer, nullptr) != napi_ok ||
+        type != napi_int32_array || length < words || Napi::Value(array.Env(), buffer).IsArrayBuffer()) {
+      throw SystemError("sharing a ring", EINVAL);
+    }
+    array_ = Napi::Persistent(array.As<Napi::Object>());
+    words_ = static_cast<uint32_t*>(start);
   }
 
   uint32_t* words() const { return words_; }
   uint32_t& operator[](size_t index) const { return words_[index]; }
 
  private:
-  Napi::Reference<Napi::Int32Array> array_;
+  Napi::ObjectReference array_;
   uint32_t* words_;
 };
 

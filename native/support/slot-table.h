@@ -37,6 +37,8 @@ class SlotTable {
     return entry.ticket == ticket ? entry.item : nullptr;
   }
 
+  Item* inSlot(uint32_t slot) const { return entries_[slot].item; }
+
  private:
   static constexpr uint32_t kSlotMask = (1U << 20) - 1;
   // 31 bits, so that a ticket is a small integer to V8.

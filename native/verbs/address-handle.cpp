@@ -7,8 +7,8 @@ namespace rdma {
 namespace {
 
 Napi::Object createAddressHandle(Call call) {
-  auto& domain = Resource::from<ProtectionDomain>(call[0]);
-  return Resource::open<AddressHandle>(domain, addressVectorFrom(call[1])).exposeWithTicket();
+  const ibv_ah_attr address = addressVectorFrom(call[1]);
+  return Resource::open<AddressHandle>(Resource::from<ProtectionDomain>(call[0]), address).exposeWithTicket();
 }
 
 }  // namespace

@@ -69,9 +69,9 @@ Napi::Value write(Napi::Env env, Field& value) {
   if constexpr (std::is_same_v<Field, ibv_gid>) {
     return copyOf(env, &value, sizeof value);
   } else if constexpr (std::is_class_v<Field>) {
-    Napi::Object object = Napi::Object::New(env);
-    eachField(value, [&](const char* name, auto& field) { object.Set(name, write(env, field)); });
-    return object;
+    Fields object(env);
+    eachField(value, [&](const char* name, auto& field) { object.set(name, write(env, field)); });
+    return Napi::Object(object);
   } else {
     // Copied, since a driver can report an enumerator that these headers lack.
     uint32_t number = 0;

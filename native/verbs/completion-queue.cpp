@@ -13,11 +13,11 @@ constexpr uint32_t kMaxSpinBackoff = 255;
 }  // namespace
 
 CompletionQueue::CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity,
-                                 const Napi::Object& followUp)
+                                 std::shared_ptr<FollowUp> followUp)
     : Resource(device.environment(), kKind),
       queues_(environment().shared<WorkQueue::Table>()),
       ring_(std::in_place, ring, CompletionHeader::kWords + Completion::kWords * capacity),
-      followUp_(std::make_shared<FollowUp>(followUp)),
+      followUp_(std::move(followUp)),
       channel_(own("ibv_create_comp_channel", ibv_create_comp_channel(device.verbs().get()), ibv_destroy_comp_channel,
                    device.verbs())),
       verbs_(own("ibv_create_cq", ibv_create_cq(device.verbs().get(), depth, contextOf(id()), channel_.get(), 0),
@@ -53,14 +53,14 @@ uint32_t CompletionQueue::take(uint32_t limit) {
 void CompletionQueue::noteFailures(const ibv_wc* completion, int count) {
   if (count < 0) {
     for (const auto& [number, queuePair] : queuePairs) {
-      if (!queuePair->hasFailed()) failing_.push_back(number);
+      if (!queuePair->hasFailed()) failing_.insert(number);
     }
   }
   for (; count > 0; count--, completion++) {
     if (statusOf(*completion) == IBV_WC_SUCCESS) continue;
     // A late flush of work that was already reported must not fail a queue pair that has been reset since.
     const WorkQueue* queue = queueOf(*completion);
-    if (queue != nullptr && queue->awaits(completion->wr_id)) failing_.push_back(completion->qp_num);
+    if (queue != nullptr && queue->awaits(completion->wr_id)) failing_.insert(completion->qp_num);
   }
 }
 
@@ -87,8 +87,12 @@ void CompletionQueue::add(const ibv_wc& completion) {
 }
 
 void CompletionQueue::dropStale() {
+  // Only once it has doubled, or closing many queue pairs would go through the others' completions each time.
+  sweptSize_ = std::min(sweptSize_, backlog_.size());
+  if (backlog_.size() < 2 * sweptSize_) return;
   auto isStale = [this](const ibv_wc& completion) { return queueOf(completion) == nullptr; };
   backlog_.erase(std::remove_if(backlog_.begin(), backlog_.end(), isStale), backlog_.end());
+  sweptSize_ = backlog_.size();
 }
 
 void CompletionQueue::poll() {
@@ -153,6 +157,7 @@ bool CompletionQueue::look() {
   if (((*ring_)[CompletionHeader::kWaitFlags] & Wait::kPeek) == 0) {
     poll();
   } else {
+    while (!backlog_.empty() && queueOf(backlog_.front()) == nullptr) backlog_.pop_front();
     // One is enough to know, and the rest can then skip the backlog.
     if (backlog_.empty() && take(1) == 1) backlog_.push_back(taken_[0]);
     (*ring_)[CompletionHeader::kCount] = backlog_.size() + failing_.size();
@@ -224,13 +229,15 @@ namespace {
 
 // Takes a device, a depth, a ring, the ring's capacity and a follow-up.
 Napi::Object createCompletionQueue(Call call) {
+  auto followUp = std::make_shared<FollowUp>(call[4].As<Napi::Object>());
+  if (integerOf(call[3]) == 0) throw SystemError("sizing a queue", EINVAL);
   auto& device = Resource::from<Device>(call[0]);
   auto& queue = Resource::open<CompletionQueue>(device, integerOf<int>(call[1]), call[2], integerOf(call[3]),
-                                                call[4].As<Napi::Object>());
-  Napi::Object handle = queue.expose();
-  handle["poll"] = queue.bind<CompletionQueue, &CompletionQueue::poll>(&queue);
-  handle["wait"] = queue.bind<CompletionQueue, &CompletionQueue::wait>(&queue);
-  handle["rest"] = queue.bind<CompletionQueue, &CompletionQueue::rest>(&queue);
+                                                std::move(followUp));
+  Fields handle(queue.expose());
+  handle.set("poll", queue.bind<CompletionQueue, &CompletionQueue::poll>(&queue));
+  handle.set("wait", queue.bind<CompletionQueue, &CompletionQueue::wait>(&queue));
+  handle.set("rest", queue.bind<CompletionQueue, &CompletionQueue::rest>(&queue));
   return handle;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <optional>
+#include <set>
 #include <unordered_map>
 
 #include "support/follow-up.h"
@@ -15,7 +16,8 @@ class CompletionQueue final : public Resource {
   static constexpr Kind kKind = Kind::kCompletionQueue;
 
   // `capacity` is how many completions the ring holds.
-  CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity, const Napi::Object& followUp);
+  CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity,
+                  std::shared_ptr<FollowUp> followUp);
 
   const Handle<ibv_cq>& verbs() const { return verbs_; }
 
@@ -33,9 +35,7 @@ class CompletionQueue final : public Resource {
   // Removes from the backlog what it has for closed queues.
   void dropStale();
   // Forgets failures seen under a queue pair number that is about to be used afresh.
-  void pardon(uint32_t number) {
-    failing_.erase(std::remove(failing_.begin(), failing_.end(), number), failing_.end());
-  }
+  void pardon(uint32_t number) { failing_.erase(number); }
 
   std::unordered_map<uint32_t, QueuePair*> queuePairs;
 
@@ -60,8 +60,9 @@ class CompletionQueue final : public Resource {
   std::vector<ibv_wc> taken_;
   // Completions that come before any still in the device's queue.
   std::deque<ibv_wc> backlog_;
+  size_t sweptSize_ = 0;
   // The numbers of queue pairs seen to have failed.
-  std::vector<uint32_t> failing_;
+  std::set<uint32_t> failing_;
   enum class Armed : uint8_t { kNo, kSolicited, kAny } armed_ = Armed::kNo;
   bool waiting_ = false;
   uint32_t spinBackoff_ = 0;

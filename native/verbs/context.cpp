@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <atomic>
 #include <map>
 
 #include "support/resource.h"
@@ -33,8 +34,13 @@ uint64_t subjectOf(const ibv_async_event& event) {
   }
 }
 
-// Soft-iWARP's provider takes a queue at mapping offset 0x90000 for a failure. The kernel then offers that offset
-// again, so once a context has a few dozen queues it can never make another. A first queue that spans it prevents this.
+// One count for the process, so that a context which is opened anew repeats no earlier number.
+uint32_t nextChange() {
+  static std::atomic<uint32_t> last{0};
+  return ++last;
+}
+
+// A first queue that spans the mapping offset which Quirk::kMistakesAnOffset is about.
 Handle<ibv_cq> spacerFor(const Handle<ibv_context>& context) {
   constexpr int kEntries = 32768;
   return own("ibv_create_cq", ibv_create_cq(context.get(), kEntries, nullptr, nullptr, 0), ibv_destroy_cq, context);
@@ -63,11 +69,22 @@ std::shared_ptr<Context> Context::open(Environment& environment, const std::stri
 Context::Context(Environment& environment, Handle<ibv_context> verbs)
     : environment_(environment),
       verbs_(std::move(verbs)),
-      vendor_(vendorOf(verbs_.get())),
-      spacer_(vendor_ == Vendor::kSoftIwarp ? spacerFor(verbs_) : nullptr),
+      portChanges_(nextChange()),
       poller_(environment.loop(), verbs_->async_fd, [this] { forwardEvent(); }) {}
 
-void Context::forwardEvent() {
+void Context::setQuirks(uint32_t quirks) {
+  quirks_ = quirks;
+  if (has(Quirk::kMistakesAnOffset) && !spacer_) spacer_ = spacerFor(verbs_);
+}
+
+uint32_t Context::countPortChanges() {
+  constexpr int kMostEvents = 1024;
+  for (int count = 0; count < kMostEvents && !lost_ && forwardEvent();) count++;
+  return portChanges_;
+}
+
+// Returns whether there was one.
+bool Context::forwardEvent() {
   ibv_async_event event{};
   uint64_t subject = 0;
   if (ibv_get_async_event(verbs_.get(), &event) == 0) {
@@ -75,23 +92,25 @@ void Context::forwardEvent() {
     // Destroying an object waits for its events to be acknowledged.
     ibv_ack_async_event(&event);
   } else if (errno == EAGAIN || errno == EINTR) {
-    return;
+    return false;
   } else {
     poller_.stop();
     event.event_type = IBV_EVENT_DEVICE_FATAL;
   }
 
   if (event.event_type == IBV_EVENT_DEVICE_FATAL) lost_ = true;
+  if (subject == 0) portChanges_ = nextChange();
   const int port = subject == 0 ? event.element.port_num : 0;
   for (const uint64_t id : subject == 0 ? devices : std::set{subject}) {
     environment_.mailbox()->send({id, Notice::kDeviceEvent, event.event_type, port});
   }
   if (event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED && environment_.find(subject)) doneReceiving_.insert(subject);
+  return true;
 }
 
 void Context::awaitLastReceive(uint64_t queuePair) {
-  // Some drivers never say so, and cost the whole wait. Mellanox's does, and its reset erases late completions.
-  const uint64_t limitNanoseconds = vendor_ == Vendor::kMellanox ? 1'000'000'000 : 10'000'000;
+  // Some drivers never say so, and cost the whole wait.
+  const uint64_t limitNanoseconds = has(Quirk::kErasesLateReceives) ? 1'000'000'000 : 10'000'000;
   pollfd events{verbs_->async_fd, POLLIN, 0};
   const uint64_t deadline = uv_hrtime() + limitNanoseconds;
   while (doneReceiving_.count(queuePair) == 0 && !lost_ && uv_hrtime() < deadline) {

@@ -9,7 +9,6 @@
 #include "support/environment.h"
 #include "support/poller.h"
 #include "verbs/handle.h"
-#include "verbs/vendor.h"
 
 namespace rdma {
 
@@ -25,7 +24,12 @@ class Context {
   Context(Environment& environment, Handle<ibv_context> verbs);
 
   const Handle<ibv_context>& verbs() const { return verbs_; }
-  Vendor vendor() const { return vendor_; }
+  // Takes the Quirk bits of the table in lib/verbs/device/quirks.ts, before anything is created on the device.
+  void setQuirks(uint32_t quirks);
+  bool has(uint32_t quirk) const { return (quirks_ & quirk) != 0; }
+
+  // A number that differs once a port has changed. It counts events that the event loop has not come to yet.
+  uint32_t countPortChanges();
 
   // Waits, for a limited time, until a failed queue pair is done with its shared receive queue.
   void awaitLastReceive(uint64_t queuePair);
@@ -36,11 +40,12 @@ class Context {
   std::set<uint64_t> devices;
 
  private:
-  void forwardEvent();
+  bool forwardEvent();
 
   Environment& environment_;
   Handle<ibv_context> verbs_;
-  const Vendor vendor_;
+  uint32_t quirks_ = 0;
+  uint32_t portChanges_;
   Handle<ibv_cq> spacer_;
   Poller poller_;
   bool lost_ = false;

@@ -14,18 +14,18 @@ namespace rdma {
 namespace {
 
 Napi::Object identify(Napi::Env env, ibv_device* device) {
-  Napi::Object identity = Napi::Object::New(env);
+  Fields identity(env);
   const __be64 guid = ibv_get_device_guid(device);
-  identity["name"] = ibv_get_device_name(device);
-  identity["guid"] = copyOf(env, &guid, sizeof guid);
-  identity["transport"] = static_cast<int>(device->transport_type);
+  identity.set("name", ibv_get_device_name(device));
+  identity.set("guid", copyOf(env, &guid, sizeof guid));
+  identity.set("transport", static_cast<int>(device->transport_type));
   return identity;
 }
 
-Napi::Array identifyDevices(Call call) {
+Napi::Object identifyDevices(Call call) {
   const DeviceList list = listDevices();
-  Napi::Array devices = Napi::Array::New(call.Env());
-  for (uint32_t index = 0; list[index] != nullptr; index++) devices[index] = identify(call.Env(), list[index]);
+  Fields devices = Fields::array(call.Env());
+  for (uint32_t index = 0; list[index] != nullptr; index++) devices.push(identify(call.Env(), list[index]));
   return devices;
 }
 
@@ -35,15 +35,19 @@ Napi::Object openDevice(Call call) {
 
 ibv_context* contextFrom(Call call) { return Resource::from<Device>(call[0]).verbs().get(); }
 
-// mlx5 delivers a small payload inside its completion, and polling then copies it to the address in the request.
-bool copiesPayloads(const ibv_device_attr& device) {
-  // Read once, since the provider reads it as each queue pair is made.
+// The process's own environment, which a worker's `process.env` need not match. It is read once, since the provider
+// reads it as each queue pair is made.
+bool scattersToCompletions() {
   static const bool turnedOff = [] {
     const char* setting = getenv("MLX5_SCATTER_TO_CQE");
     return setting != nullptr && std::string_view(setting) == "0";
   }();
-  return static_cast<Vendor>(device.vendor_id) == Vendor::kMellanox && !turnedOff;
+  return !turnedOff;
 }
+
+void setQuirks(Call call) { Resource::from<Device>(call[0]).context().setQuirks(integerOf(call[1])); }
+
+uint32_t countPortChanges(Call call) { return Resource::from<Device>(call[0]).context().countPortChanges(); }
 
 Napi::Object queryDevice(Call call) {
   ibv_device_attr_ex extended{};
@@ -51,35 +55,35 @@ Napi::Object queryDevice(Call call) {
   const ibv_device_attr& device = extended.orig_attr;
   const Napi::Env env = call.Env();
 
-  Napi::Object limits = Napi::Object::New(env);
-  limits["maxRegionBytes"] = Napi::BigInt::New(env, device.max_mr_size);
-  limits["maxRegions"] = device.max_mr;
-  limits["maxWindows"] = device.max_mw;
-  limits["maxProtectionDomains"] = device.max_pd;
-  limits["maxQueuePairs"] = device.max_qp;
-  limits["maxQueueDepth"] = device.max_qp_wr;
-  limits["maxSegments"] = device.max_sge;
-  limits["maxReadSegments"] = device.max_sge_rd;
-  limits["maxReadDepth"] = device.max_qp_init_rd_atom;
-  limits["maxResponderDepth"] = device.max_qp_rd_atom;
-  limits["maxCompletionQueues"] = device.max_cq;
-  limits["maxCompletionQueueDepth"] = device.max_cqe;
-  limits["maxSharedReceiveQueues"] = device.max_srq;
-  limits["maxSharedReceiveQueueDepth"] = device.max_srq_wr;
-  limits["maxSharedReceiveQueueSegments"] = device.max_srq_sge;
-  limits["maxAddressHandles"] = device.max_ah;
-  limits["maxMulticastGroups"] = device.max_mcast_grp;
+  Fields limits(env);
+  limits.set("maxRegionBytes", Napi::BigInt::New(env, device.max_mr_size));
+  limits.set("maxRegions", device.max_mr);
+  limits.set("maxWindows", device.max_mw);
+  limits.set("maxProtectionDomains", device.max_pd);
+  limits.set("maxQueuePairs", device.max_qp);
+  limits.set("maxQueueDepth", device.max_qp_wr);
+  limits.set("maxSegments", device.max_sge);
+  limits.set("maxReadSegments", device.max_sge_rd);
+  limits.set("maxReadDepth", device.max_qp_init_rd_atom);
+  limits.set("maxResponderDepth", device.max_qp_rd_atom);
+  limits.set("maxCompletionQueues", device.max_cq);
+  limits.set("maxCompletionQueueDepth", device.max_cqe);
+  limits.set("maxSharedReceiveQueues", device.max_srq);
+  limits.set("maxSharedReceiveQueueDepth", device.max_srq_wr);
+  limits.set("maxSharedReceiveQueueSegments", device.max_srq_sge);
+  limits.set("maxAddressHandles", device.max_ah);
+  limits.set("maxMulticastGroups", device.max_mcast_grp);
 
-  Napi::Object result = identify(env, contextFrom(call)->device);
-  result["limits"] = limits;
-  result["firmwareVersion"] = std::string(device.fw_ver, strnlen(device.fw_ver, sizeof device.fw_ver));
-  result["vendorId"] = device.vendor_id;
-  result["partId"] = device.vendor_part_id;
-  result["portCount"] = device.phys_port_cnt;
-  result["flags"] = Napi::BigInt::New(env, extended.device_cap_flags_ex | device.device_cap_flags);
-  result["atomics"] = device.atomic_cap != IBV_ATOMIC_NONE;
-  result["copiesPayloads"] = copiesPayloads(device);
-  result["onDemandPaging"] = (extended.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
+  Fields result(identify(env, contextFrom(call)->device));
+  result.set("limits", limits);
+  result.set("firmwareVersion", std::string(device.fw_ver, strnlen(device.fw_ver, sizeof device.fw_ver)));
+  result.set("vendorId", device.vendor_id);
+  result.set("partId", device.vendor_part_id);
+  result.set("portCount", device.phys_port_cnt);
+  result.set("flags", Napi::BigInt::New(env, extended.device_cap_flags_ex | device.device_cap_flags));
+  result.set("atomics", device.atomic_cap != IBV_ATOMIC_NONE);
+  result.set("scattersToCompletions", scattersToCompletions());
+  result.set("onDemandPaging", (extended.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0);
   return result;
 }
 
@@ -107,41 +111,41 @@ Napi::Object queryPort(Call call) {
   const verbs_context* extended = verbs_get_ctx_op(context, query_port);
   checkReturned("ibv_query_port", extended != nullptr ? extended->query_port(context, number, &port, sizeof attributes)
                                                       : ibv_query_port(context, number, &port));
-  Napi::Object result = Napi::Object::New(call.Env());
-  result["state"] = static_cast<int>(port.state);
-  result["mtu"] = static_cast<int>(port.active_mtu);
-  result["maxMtu"] = static_cast<int>(port.max_mtu);
-  result["maxMessageBytes"] = port.max_msg_sz;
-  result["lid"] = port.lid;
-  result["lidMaskBits"] = port.lmc;
-  result["subnetManagerLid"] = port.sm_lid;
-  result["width"] = port.active_width;
-  result["speed"] = attributes.speed();
-  result["gidCount"] = port.gid_tbl_len;
-  result["pkeyCount"] = port.pkey_tbl_len;
-  result["ethernet"] = port.link_layer == IBV_LINK_LAYER_ETHERNET;
-  result["needsRouteHeader"] = (port.flags & IBV_QPF_GRH_REQUIRED) != 0;
+  Fields result(call.Env());
+  result.set("state", static_cast<int>(port.state));
+  result.set("mtu", static_cast<int>(port.active_mtu));
+  result.set("maxMtu", static_cast<int>(port.max_mtu));
+  result.set("maxMessageBytes", port.max_msg_sz);
+  result.set("lid", port.lid);
+  result.set("lidMaskBits", port.lmc);
+  result.set("subnetManagerLid", port.sm_lid);
+  result.set("width", port.active_width);
+  result.set("speed", attributes.speed());
+  result.set("gidCount", port.gid_tbl_len);
+  result.set("pkeyCount", port.pkey_tbl_len);
+  result.set("ethernet", port.link_layer == IBV_LINK_LAYER_ETHERNET);
+  result.set("needsRouteHeader", (port.flags & IBV_QPF_GRH_REQUIRED) != 0);
   return result;
 }
 
 // Every port's entries in one call, without the holes.
-Napi::Array queryGids(Call call) {
+Napi::Object queryGids(Call call) {
   std::vector<ibv_gid_entry> entries(integerOf(call[1]));
   const ssize_t count = ibv_query_gid_table(contextFrom(call), entries.data(), entries.size(), 0);
   if (count < 0) throw SystemError("ibv_query_gid_table", static_cast<int>(count));
-  Napi::Array result = Napi::Array::New(call.Env());
+  Fields result = Fields::array(call.Env());
   for (uint32_t index = 0; index < count; index++) {
     const ibv_gid_entry& entry = entries[index];
-    Napi::Object item = Napi::Object::New(call.Env());
-    item["port"] = entry.port_num;
-    item["index"] = entry.gid_index;
-    item["type"] = entry.gid_type;
-    item["gid"] = copyOf(call.Env(), &entry.gid, sizeof entry.gid);
+    Fields item(call.Env());
+    item.set("port", entry.port_num);
+    item.set("index", entry.gid_index);
+    item.set("type", entry.gid_type);
+    item.set("gid", copyOf(call.Env(), &entry.gid, sizeof entry.gid));
     std::array<char, IF_NAMESIZE> name{};
     if (entry.ndev_ifindex != 0 && if_indextoname(entry.ndev_ifindex, name.data()) != nullptr) {
-      item["networkInterface"] = static_cast<const char*>(name.data());
+      item.set("networkInterface", static_cast<const char*>(name.data()));
     }
-    result[index] = item;
+    result.push(Napi::Object(item));
   }
   return result;
 }
@@ -159,6 +163,8 @@ void exportDevices(Napi::Object exports) {
   define(exports, "listDevices", identifyDevices);
   define(exports, "openDevice", openDevice);
   define(exports, "queryDevice", queryDevice);
+  define(exports, "setQuirks", setQuirks);
+  define(exports, "countPortChanges", countPortChanges);
   define(exports, "queryPort", queryPort);
   define(exports, "queryGids", queryGids);
   define(exports, "queryPkey", queryPkey);

@@ -5,9 +5,9 @@
 namespace rdma {
 
 Napi::Object Held::exposeWithTicket() {
-  Napi::Object handle = expose();
+  Fields handle(expose());
   ticket_ = domain_.held.add(this);
-  handle["ticket"] = ticket_;
+  handle.set("ticket", ticket_);
   return handle;
 }
 
@@ -17,16 +17,28 @@ void Held::abandon() {
 }
 
 void Held::checkClosable() {
-  if (uses_ == 0) return;
-  for (const WorkQueue* queue : domain_.queues) {
-    if (queue->isShared() && queue->holds(*this)) throw SystemError("ibv_dereg_mr", EBUSY);
+  if (sharedUses_ > 0) throw SystemError("ibv_dereg_mr", EBUSY);
+}
+
+void Held::addHolder(uint32_t slot) {
+  if (uses_ > 0) {
+    earlierHolders_.insert(holder_);
+  } else if (!earlierHolders_.empty()) {
+    earlierHolders_.clear();
   }
+  holder_ = slot;
 }
 
 void Held::release() {
   if (domain_.held.find(ticket_) == this) domain_.held.remove(ticket_);
-  for (auto queue = domain_.queues.begin(); uses_ > 0 && queue != domain_.queues.end(); ++queue)
-    (*queue)->revoke(*this);
+  if (uses_ > 0) {
+    const auto& queues = environment().shared<WorkQueue::Table>();
+    earlierHolders_.insert(holder_);
+    for (const uint32_t slot : earlierHolders_) {
+      if (WorkQueue* queue = queues.inSlot(slot); queue != nullptr && uses_ > 0) queue->revoke(*this);
+    }
+  }
+  earlierHolders_.clear();
   destroy();
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_set>
+#include <unordered_map>
 
 #include "support/slot-table.h"
 #include "verbs/device.h"
@@ -9,7 +9,6 @@ namespace rdma {
 
 class Held;
 class Window;
-class WorkQueue;
 
 class ProtectionDomain final : public Resource {
  public:
@@ -28,8 +27,8 @@ class ProtectionDomain final : public Resource {
 
   // What descriptors on this domain's queues can name.
   SlotTable<Held> held;
-  std::unordered_set<WorkQueue*> queues;
-  std::unordered_set<Window*> windows;
+  // The windows that are bound, by their keys.
+  std::unordered_map<uint32_t, Window*> windows;
 
  private:
   void release() override { verbs_.reset(); }

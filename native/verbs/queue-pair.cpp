@@ -22,27 +22,33 @@ ibv_qp* createVerbsQueuePair(ibv_pd* domain, ibv_qp_init_attr& attributes, uint6
   return ibv_create_qp_ex(domain->context, &extended);
 }
 
+QueuePair::Options::Options(const Napi::Object& object)
+    : type(integerOf<ibv_qp_type>(object.Get("type"))),
+      extendedOperations(integerOf(object.Get("extendedOperations"))),
+      maxInlineBytes(integerOf(object.Get("maxInlineBytes"))),
+      sends(object.Get("sends")),
+      receives(object.Get("receives")) {}
+
 QueuePair::QueuePair(ProtectionDomain& domain, CompletionQueue& completions, SharedReceiveQueue* shared,
-                     const Napi::Object& options)
+                     const Options& options)
     : Resource(domain.environment(), kKind),
       context_(domain.context()),
       completions_(completions),
       shared_(shared),
-      type_(integerOf<ibv_qp_type>(options.Get("type"))),
+      type_(options.type),
       iwarp_(domain.isIwarp()),
-      extendedOperations_(integerOf(options.Get("extendedOperations"))),
-      sends_(domain, *this, WorkQueue::Shape(options.Get("sends"))),
-      receives_(domain, this, WorkQueue::Shape(options.Get("receives")), isDatagram()),
-      maxInlineBytes_(integerOf(options.Get("maxInlineBytes"))) {
-  const WorkQueue::Shape sends(options.Get("sends"));
-  const WorkQueue::Shape receives(options.Get("receives"));
+      extendedOperations_(options.extendedOperations),
+      sends_(domain, *this, options.sends),
+      receives_(domain, this, options.receives, isDatagram()),
+      maxInlineBytes_(options.maxInlineBytes) {
   const Handle<ibv_srq> sharedVerbs = shared != nullptr ? shared->verbs() : nullptr;
   ibv_qp_init_attr attributes{};
   attributes.qp_context = contextOf(id());
   attributes.send_cq = attributes.recv_cq = completions.verbs().get();
   attributes.srq = sharedVerbs.get();
   attributes.qp_type = type_;
-  attributes.cap = {sends.depth, receives.depth, sends.segments, receives_.deviceSegments(), maxInlineBytes_};
+  attributes.cap = {options.sends.depth, options.receives.depth, options.sends.segments, receives_.deviceSegments(),
+                    maxInlineBytes_};
   verbs_ = own("ibv_create_qp", createVerbsQueuePair(domain.verbs().get(), attributes, extendedOperations_),
                ibv_destroy_qp, domain.verbs(), completions.verbs(), sharedVerbs);
 
@@ -54,12 +60,12 @@ QueuePair::QueuePair(ProtectionDomain& domain, CompletionQueue& completions, Sha
 Napi::Object QueuePair::start() {
   completions_.queuePairs[verbs_->qp_num] = this;
   if (shared_ != nullptr) shared_->attach(completions_);
-  Napi::Object handle = expose();
-  handle["number"] = verbs_->qp_num;
-  handle["sendSlot"] = sends_.open();
-  handle["receiveSlot"] = receives_.open();
-  handle["postSends"] = bind<SendQueue, &SendQueue::post>(&sends_);
-  handle["postReceives"] = bind<ReceiveQueue, &ReceiveQueue::post>(&receives_);
+  Fields handle(expose());
+  handle.set("number", verbs_->qp_num);
+  handle.set("sendSlot", sends_.open());
+  handle.set("receiveSlot", receives_.open());
+  handle.set("postSends", bind<SendQueue, &SendQueue::post>(&sends_));
+  handle.set("postReceives", bind<ReceiveQueue, &ReceiveQueue::post>(&receives_));
   return handle;
 }
 
@@ -150,10 +156,11 @@ namespace {
 
 // Takes a domain, a completion queue, a shared receive queue or undefined, and options.
 Napi::Object createQueuePair(Call call) {
+  const QueuePair::Options options(call[3].As<Napi::Object>());
   auto& domain = Resource::from<ProtectionDomain>(call[0]);
   auto& completions = Resource::from<CompletionQueue>(call[1]);
   auto* shared = call[2].IsUndefined() ? nullptr : &Resource::from<SharedReceiveQueue>(call[2]);
-  return Resource::open<QueuePair>(domain, completions, shared, call[3].As<Napi::Object>()).start();
+  return Resource::open<QueuePair>(domain, completions, shared, options).start();
 }
 
 void modifyQueuePair(Call call) {

@@ -15,8 +15,17 @@ class QueuePair final : public Resource {
  public:
   static constexpr Kind kKind = Kind::kQueuePair;
 
-  QueuePair(ProtectionDomain& domain, CompletionQueue& completions, SharedReceiveQueue* shared,
-            const Napi::Object& options);
+  struct Options {
+    explicit Options(const Napi::Object& object);
+
+    ibv_qp_type type;
+    uint32_t extendedOperations;
+    uint32_t maxInlineBytes;
+    WorkQueue::Shape sends;
+    WorkQueue::Shape receives;
+  };
+
+  QueuePair(ProtectionDomain& domain, CompletionQueue& completions, SharedReceiveQueue* shared, const Options& options);
 
   // Makes the queues reachable, and returns the handle.
   Napi::Object start();

@@ -21,7 +21,7 @@ constexpr auto isReceive = [](uint32_t control, uint32_t) {
 }  // namespace
 
 ReceiveQueue::ReceiveQueue(ProtectionDomain& domain, QueuePair* queuePair, const Shape& shape, bool datagram)
-    : WorkQueue(domain, queuePair, shape), softIwarp_(domain.context().vendor() == Vendor::kSoftIwarp), work_(depth_) {
+    : WorkQueue(domain, queuePair, shape), work_(depth_) {
   if (datagram && depth_ > 0) {
     headers_ = std::make_unique<Pages>((size_t{mask_} + 1) * kHeaderBytes);
     headerRegion_ = registerMemory(domain.verbs(), headers_->data(), headers_->length(), IBV_ACCESS_LOCAL_WRITE);
@@ -61,8 +61,7 @@ bool ReceiveQueue::build(uint32_t sequence, const uint32_t* descriptor, ibv_recv
   work.wr_id = workId(sequence);
   work.next = &work + 1;
   work.num_sge = hidden + count;
-  // Soft-iWARP refuses a receive without segments.
-  if (softIwarp_ && work.num_sge == 0) work.sg_list[work.num_sge++] = {};
+  if (work.num_sge == 0) work.num_sge = emptyList(work.sg_list);
   return true;
 }
 
@@ -99,7 +98,9 @@ std::vector<ibv_wc> ReceiveQueue::postShared() {
   for (const uint32_t* descriptor = firstDescriptor(); count > 0; count--, descriptor += descriptorWords_) {
     const uint32_t sequence = vacant_.back();
     vacant_.pop_back();
-    if (build(sequence, descriptor, *end)) {
+    const bool built = build(sequence, descriptor, *end);
+    eachHeld(sequence, [](Held*& entry) { entry->countShared(1); });
+    if (built) {
       end++;
     } else {
       failures.push_back(failureOf(sequence, 0));

@@ -23,7 +23,6 @@ class ReceiveQueue final : public WorkQueue {
   bool build(uint32_t sequence, const uint32_t* descriptor, ibv_recv_wr& work);
   void describeReceive(const ibv_wc& completion, uint32_t index, uint32_t* record) override;
 
-  const bool softIwarp_;
   ibv_srq* shared_ = nullptr;
   std::unique_ptr<Pages> headers_;
   Pinning headerRegion_;

@@ -18,16 +18,20 @@ void Region::destroy() {
     static_cast<void>(std::make_unique<Memory>(std::move(memory_)).release());
     return;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
   }
+  if (memory_.pages && !handedOut_ && !wasHeld()) memory_.pages->discard();
   memory_.pages.reset();
   memory_.buffer.Reset();
 }
 
-bool Region::isDetached() const {
+bool Region::isIntact() const {
+  const napi_env env = memory_.buffer.Env();
   napi_value buffer = nullptr;
-  bool detached = true;
-  napi_get_reference_value(memory_.buffer.Env(), memory_.buffer, &buffer);
-  napi_is_detached_arraybuffer(memory_.buffer.Env(), buffer, &detached);
-  return detached;
+  void* start = nullptr;
+  size_t length = 0;
+  napi_get_reference_value(env, memory_.buffer, &buffer);
+  napi_get_arraybuffer_info(env, buffer, &start, &length);
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  return address <= memory_.address && memory_.address + memory_.length <= address + length;
 }
 
 namespace {
@@ -71,16 +75,16 @@ class Registration {
     const auto domain = Environment::of(env).find(domainId_);
     if (!domain) throw SystemError("ibv_reg_mr", ECANCELED);
     const Napi::Value buffer = memory_.pages ? bufferOver(env, memory_.pages) : env.Undefined();
-    Napi::Object handle = openRegion(static_cast<ProtectionDomain&>(*domain), std::move(verbs_), std::move(memory_));
-    handle["buffer"] = buffer;
+    Fields handle(openRegion(static_cast<ProtectionDomain&>(*domain), std::move(verbs_), std::move(memory_)));
+    handle.set("buffer", buffer);
     return handle;
   }
 
   static Napi::Object openRegion(ProtectionDomain& domain, Pinning verbs, Region::Memory memory) {
     Region& region = Resource::open<Region>(domain, std::move(verbs), std::move(memory));
-    Napi::Object handle = region.exposeWithTicket();
-    handle["address"] = Napi::BigInt::New(handle.Env(), region.address());
-    handle["key"] = region.verbs()->rkey;
+    Fields handle(region.exposeWithTicket());
+    handle.set("address", Napi::BigInt::New(domain.environment().env(), region.address()));
+    handle.set("key", region.verbs()->rkey);
     return handle;
   }
 
@@ -148,6 +152,8 @@ Napi::Object createDmabufRegion(Call call) {
   return Registration::openRegion(domain, {"ibv_reg_dmabuf_mr", region, domain.verbs()}, std::move(memory));
 }
 
+void handOut(Call call) { Resource::from<Region>(call[0]).handOut(); }
+
 // Takes a region, an offset, a length and whether the device will write.
 void prefetch(Call call) {
   const auto& region = Resource::from<Region>(call[0]);
@@ -165,6 +171,7 @@ void exportRegions(Napi::Object exports) {
   define(exports, "createRegion", createRegion);
   define(exports, "createRegionAsync", createRegionAsync);
   define(exports, "createDmabufRegion", createDmabufRegion);
+  define(exports, "handOut", handOut);
   define(exports, "prefetch", prefetch);
 }
 

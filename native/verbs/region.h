@@ -52,7 +52,11 @@ class Region final : public Held {
   // Whether the processor can read it, as an inline post does.
   bool isHostMemory() const { return memory_.pages || !memory_.buffer.IsEmpty(); }
   bool isDetachable() const { return memory_.detachable; }
-  bool isDetached() const;
+  // Whether its detachable buffer still has all of its bytes.
+  bool isIntact() const;
+  // Says that JavaScript or a peer may write to it. Closing one that neither they nor any work has had gives its pages
+  // back at once, without waiting for the garbage collector, since they can hold only zeros.
+  void handOut() { handedOut_ = true; }
 
  private:
   void destroy() override;
@@ -60,6 +64,7 @@ class Region final : public Held {
   Memory memory_;
   Pinning verbs_;
   uint32_t key_;
+  bool handedOut_ = false;
 };
 
 Pinning registerMemory(const Handle<ibv_pd>& domain, void* start, size_t length, unsigned access);

@@ -33,15 +33,25 @@ uint64_t remoteAddressOf(const uint32_t* descriptor) {
   return readPair(descriptor + Descriptor::kRemoteAddress) + readSize(descriptor + Descriptor::kRemoteOffset);
 }
 
-bool needsOwnCall(uint8_t operation) { return operation >= Operation::kAtomicWrite && operation <= Operation::kBind; }
+bool needsOwnCall(uint8_t operation) {
+  return operation == Operation::kAtomicWrite || operation == Operation::kFlush || operation == Operation::kBind;
+}
+
+// The opcodes of the plain requests, by their operations.
+constexpr auto kPlainOpcodes = [] {
+  std::array<ibv_wr_opcode, 3> opcodes{};
+  opcodes[Operation::kSend] = IBV_WR_SEND;
+  opcodes[Operation::kWrite] = IBV_WR_RDMA_WRITE;
+  opcodes[Operation::kRead] = IBV_WR_RDMA_READ;
+  return opcodes;
+}();
 
 }  // namespace
 
 SendQueue::SendQueue(ProtectionDomain& domain, QueuePair& queuePair, const Shape& shape)
     : WorkQueue(domain, &queuePair, shape),
-      softIwarp_(domain.context().vendor() == Vendor::kSoftIwarp),
-      // EFA refuses unsignaled requests.
-      signalLimit_(domain.context().vendor() == Vendor::kAmazon ? 1 : depth_),
+      overtakesReads_(domain.context().has(Quirk::kOvertakesReads)),
+      signalLimit_(domain.context().has(Quirk::kRefusesUnsignaled) ? 1 : depth_),
       work_(depth_),
       lists_(size_t{depth_} * segments_) {
   for (size_t index = 0; index < depth_; index++) work_[index].sg_list = &lists_[index * segments_];
@@ -60,9 +70,8 @@ void SendQueue::close() {
     flags |= IBV_SEND_SIGNALED;
     unsignaled_ = 0;
   }
-  if (!softIwarp_) return flags;
+  if (!overtakesReads_) return flags;
 
-  // Soft-iWARP completes a send or write ahead of earlier reads unless it is fenced, and fails a fenced read.
   const bool read = (control & Control::kOperationMask) == Operation::kRead;
   if (std::exchange(readSinceFence_, read) && sequence != retired_) flags |= IBV_SEND_FENCE;
   return read ? flags & ~IBV_SEND_FENCE : flags;
@@ -95,8 +104,7 @@ bool SendQueue::address(uint32_t sequence, Request& request, const uint32_t* des
     case Operation::kRead:
       work.opcode = IBV_WR_RDMA_READ;
       work.wr.rdma = {remoteAddressOf(descriptor), descriptor[Descriptor::kRemoteKey]};
-      // Soft-iWARP wants a segment even for no bytes.
-      if (softIwarp_ && work.num_sge == 0) work.sg_list[work.num_sge++] = {};
+      if (work.num_sge == 0) work.num_sge = emptyList(work.sg_list);
       break;
     case Operation::kSend:
       work.opcode = immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
@@ -129,10 +137,9 @@ bool SendQueue::address(uint32_t sequence, Request& request, const uint32_t* des
 
 // Builds up to `count` plain requests from `work` on, and returns how many.
 [[gnu::always_inline]] inline uint32_t SendQueue::buildPlain(const uint32_t* first, uint32_t count, ibv_send_wr* work) {
-  static constexpr std::array kOpcodes{IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ};
   if (queuePair_->isDatagram()) return 0;
   auto accepts = [maxInlineBytes = queuePair_->maxInlineBytes()](uint32_t control, uint32_t length) {
-    return (control & Control::kOperationMask) < kOpcodes.size() &&
+    return (control & Control::kOperationMask) < kPlainOpcodes.size() &&
            (length <= maxInlineBytes || (control & Control::kInline) == 0);
   };
   auto finish = [&, base = workId(0)](const uint32_t* descriptor, uint32_t sequence, const ibv_sge& range) {
@@ -144,7 +151,7 @@ bool SendQueue::address(uint32_t sequence, Request& request, const uint32_t* des
     *work->sg_list = range;
     work->wr_id = base + sequence;
     work->num_sge = 1;
-    work->opcode = kOpcodes[control & Control::kOperationMask];
+    work->opcode = kPlainOpcodes[control & Control::kOperationMask];
     work->send_flags = flagsFor(sequence, control);
     work->wr.rdma.remote_addr = remoteAddress_ + descriptor[Descriptor::kRemoteOffset];
     work->wr.rdma.rkey = remoteKey_;

@@ -26,7 +26,7 @@ class SendQueue final : public WorkQueue {
   bool postAlone(uint32_t sequence, Request& request, const uint32_t* descriptor);
   int postExtended(uint32_t sequence, const uint32_t* descriptor, unsigned flags);
 
-  const bool softIwarp_;
+  const bool overtakesReads_;
   const uint32_t signalLimit_;
   uint32_t unsignaled_ = 0;
   bool readSinceFence_ = false;

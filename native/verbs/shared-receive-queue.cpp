@@ -44,11 +44,12 @@ void SharedReceiveQueue::release() {
 namespace {
 
 Napi::Object createSharedReceiveQueue(Call call) {
+  const WorkQueue::Shape shape(call[1]);
   auto& domain = Resource::from<ProtectionDomain>(call[0]);
-  auto& shared = Resource::open<SharedReceiveQueue>(domain, WorkQueue::Shape(call[1]), booleanOf(call[2]));
-  Napi::Object handle = shared.expose();
-  handle["slot"] = shared.queue().open();
-  handle["post"] = shared.bind<SharedReceiveQueue, &SharedReceiveQueue::post>(&shared);
+  auto& shared = Resource::open<SharedReceiveQueue>(domain, shape, booleanOf(call[2]));
+  Fields handle(shared.expose());
+  handle.set("slot", shared.queue().open());
+  handle.set("post", shared.bind<SharedReceiveQueue, &SharedReceiveQueue::post>(&shared));
   return handle;
 }
 

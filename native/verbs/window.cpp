@@ -6,12 +6,17 @@ namespace rdma {
 
 Window::Window(ProtectionDomain& domain, ibv_mw_type type)
     : Held(domain, kKind),
-      verbs_(own("ibv_alloc_mw", ibv_alloc_mw(domain.verbs().get(), type), ibv_dealloc_mw, domain.verbs())) {
-  domain.windows.insert(this);
+      verbs_(own("ibv_alloc_mw", ibv_alloc_mw(domain.verbs().get(), type), ibv_dealloc_mw, domain.verbs())) {}
+
+void Window::setBoundKey(int64_t key) {
+  const auto known = domain_.windows.find(static_cast<uint32_t>(boundKey_));
+  if (known != domain_.windows.end() && known->second == this) domain_.windows.erase(known);
+  boundKey_ = key;
+  if (key >= 0) domain_.windows[static_cast<uint32_t>(key)] = this;
 }
 
 void Window::destroy() {
-  domain_.windows.erase(this);
+  setBoundKey(-1);
   verbs_.reset();
 }
 
@@ -40,7 +45,7 @@ int Window::bind(Resource& queuePair, ibv_qp* verbs, Resource& region, ibv_mw_bi
 void Window::bindFinished(bool succeeded) {
   if (!std::exchange(binding_, false)) return;
   if (succeeded) {
-    boundKey_ = verbs_->rkey;
+    setBoundKey(verbs_->rkey);
     boundRange_ = pendingRange_;
     keepOnly(region_, queuePair_);
   } else {
@@ -50,12 +55,12 @@ void Window::bindFinished(bool succeeded) {
 }
 
 void Window::invalidated(ProtectionDomain& domain, uint32_t key) {
-  for (Window* window : domain.windows) {
-    if (window->boundKey_ != key) continue;
-    window->boundKey_ = -1;
-    window->invalidating_ = false;
-    if (!window->binding_) window->keepOnly(0, 0);
-  }
+  const auto found = domain.windows.find(key);
+  if (found == domain.windows.end()) return;
+  Window& window = *found->second;
+  window.setBoundKey(-1);
+  window.invalidating_ = false;
+  if (!window.binding_) window.keepOnly(0, 0);
 }
 
 void Window::keepOnly(uint64_t region, uint64_t queuePair) {
@@ -73,12 +78,12 @@ Napi::Object createWindow(Call call) {
 
 Napi::Object queryWindow(Call call) {
   const auto& window = Resource::from<Window>(call[0]);
-  Napi::Object result = Napi::Object::New(call.Env());
-  result["binding"] = window.isBinding();
-  result["invalidating"] = window.isInvalidating();
-  if (window.boundKey() >= 0) result["key"] = static_cast<uint32_t>(window.boundKey());
-  result["address"] = Napi::BigInt::New(call.Env(), window.boundRange().addr);
-  result["length"] = static_cast<double>(window.boundRange().length);
+  Fields result(call.Env());
+  result.set("binding", window.isBinding());
+  result.set("invalidating", window.isInvalidating());
+  if (window.boundKey() >= 0) result.set("key", static_cast<uint32_t>(window.boundKey()));
+  result.set("address", Napi::BigInt::New(call.Env(), window.boundRange().addr));
+  result.set("length", static_cast<double>(window.boundRange().length));
   return result;
 }
 

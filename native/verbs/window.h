@@ -29,6 +29,7 @@ class Window final : public Held {
 
  private:
   void destroy() override;
+  void setBoundKey(int64_t key);
   void keepOnly(uint64_t region, uint64_t queuePair);
 
   Handle<ibv_mw> verbs_;

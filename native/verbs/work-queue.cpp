@@ -44,12 +44,11 @@ WorkQueue::WorkQueue(ProtectionDomain& domain, QueuePair* queuePair, const Shape
 
 uint32_t WorkQueue::open() {
   ticket_ = table_.add(this);
-  domain_.queues.insert(this);
-  return Table::slotOf(ticket_);
+  return slot_ = Table::slotOf(ticket_);
 }
 
 void WorkQueue::close() {
-  if (domain_.queues.erase(this) != 0) table_.remove(ticket_);
+  if (table_.find(ticket_) == this) table_.remove(ticket_);
   for (uint32_t index = 0; index <= mask_; index++) {
     if (requests_[index].stage != Request::Stage::kRetired) retire(index, false);
   }
@@ -58,21 +57,26 @@ void WorkQueue::close() {
   held_ = std::vector<Held*>();
 }
 
-bool WorkQueue::holds(const Held& item) const {
-  // A retired request leaves null pointers behind.
-  auto isOn = [&](const Request& request) { return request.plainRegion == &item; };
-  return !isIdle() && (std::any_of(requests_.begin(), requests_.end(), isOn) ||
-                       std::find(held_.begin(), held_.end(), &item) != held_.end());
+void WorkQueue::revoke(Held& item) {
+  // A shared queue is closed before anything that it holds.
+  if (isShared()) return;
+  bool found = false;
+  for (uint32_t sequence = retired_; !found && sequence != posted_; sequence++) {
+    eachHeld(sequence, [&](Held*& entry) { found |= entry == &item; });
+  }
+  if (!found) return;
+  queuePair_->fail(Health::kRevoked);
+  // That has let go of all but windows.
+  for (uint32_t sequence = retired_; item.kind() == Kind::kWindow && sequence != posted_; sequence++) {
+    eachHeld(sequence, [&](Held*& entry) {
+      if (entry == &item) std::exchange(entry, nullptr)->drop();
+    });
+  }
 }
 
-void WorkQueue::revoke(Held& item) {
-  if (!holds(item)) return;
-  if (queuePair_ != nullptr) queuePair_->fail(Health::kRevoked);
-  auto letGo = [&](Held*& entry) {
-    if (entry == &item) std::exchange(entry, nullptr)->dropWhileClosing();
-  };
-  for (Request& request : requests_) letGo(request.plainRegion);
-  for (Held*& entry : held_) letGo(entry);
+int WorkQueue::emptyList(ibv_sge* list) const {
+  *list = {};
+  return domain_.context().has(Quirk::kNeedsASegment) ? 1 : 0;
 }
 
 void WorkQueue::finishWindowWork(uint32_t sequence, bool succeeded) {
@@ -90,11 +94,10 @@ void WorkQueue::finishWindowWork(uint32_t sequence, bool succeeded) {
     finishWindowWork(sequence, succeeded);
   }
   request.stage = Request::Stage::kRetired;
-  if (Held* region = std::exchange(request.plainRegion, nullptr)) region->drop();
-  Held** held = heldBy(sequence);
-  for (Held** end = held + request.heldCount; held != end; held++) {
-    if (Held* item = std::exchange(*held, nullptr)) item->drop();
-  }
+  eachHeld(sequence, [this](Held*& entry) {
+    if (isShared()) entry->countShared(-1);
+    std::exchange(entry, nullptr)->drop();
+  });
   retired_++;
 }
 
@@ -130,7 +133,7 @@ bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
     while (retired_ != sequence) retire(retired_, true);
   }
 
-  record[Completion::kQueue] = Table::slotOf(ticket_);
+  record[Completion::kQueue] = slot_;
   record[Completion::kId] = request.id;
   record[Completion::kStatus] = status;
   record[Completion::kControl] = request.operation;
@@ -159,9 +162,17 @@ ibv_wc WorkQueue::failureOf(uint32_t sequence, uint32_t queuePairNumber) {
 }
 
 void WorkQueue::abandonOutstanding(CompletionQueue& completions, uint32_t queuePairNumber) {
-  for (uint32_t sequence = retired_; sequence != posted_; sequence++) {
-    const auto stage = std::exchange(requestAt(sequence).stage, Request::Stage::kAbandoned);
-    if (stage == Request::Stage::kPosted) completions.add(failureOf(sequence, queuePairNumber));
+  uint32_t first = posted_;
+  while (first != retired_ && requestAt(first - 1).stage == Request::Stage::kPosted) first--;
+  for (uint32_t sequence = first; sequence != posted_; sequence++) {
+    requestAt(sequence).stage = Request::Stage::kAbandoned;
+    completions.add(failureOf(sequence, queuePairNumber));
+  }
+  // Letting go now spares each region that is closed later a search. A window still has to hear how its bind ended.
+  for (uint32_t sequence = first; sequence != posted_; sequence++) {
+    eachHeld(sequence, [](Held*& entry) {
+      if (entry->kind() != Kind::kWindow) std::exchange(entry, nullptr)->drop();
+    });
   }
 }
 

@@ -50,7 +50,6 @@ class WorkQueue {
     return isShared() ||
            (sequence - retired_ < posted_ - retired_ && requests_[sequence & mask_].stage == Request::Stage::kPosted);
   }
-  bool holds(const Held& item) const;
   // Stops the queue pair if it has work on `item`, and lets go of it.
   void revoke(Held& item);
 
@@ -107,10 +106,25 @@ class WorkQueue {
   Type* hold(uint32_t sequence, Request& request, uint32_t ticket) {
     Held* item = domain_.held.find(ticket);
     if (item == nullptr || item->kind() != Type::kKind) return nullptr;
+    item->noteHolder(slot_);
     item->hold();
     heldBy(sequence)[request.heldCount++] = item;
     return static_cast<Type*>(item);
   }
+
+  // Visits the place of each thing that a request holds.
+  template <typename Visit>
+  [[gnu::always_inline]] void eachHeld(uint32_t sequence, Visit visit) {
+    Request& request = requestAt(sequence);
+    if (request.plainRegion != nullptr) visit(request.plainRegion);
+    Held** held = heldBy(sequence);
+    for (Held** const end = held + request.heldCount; held != end; held++) {
+      if (*held != nullptr) visit(*held);
+    }
+  }
+
+  // Prepares the list of a read or receive of no bytes, and returns its length.
+  int emptyList(ibv_sge* list) const;
 
   // Checks and holds a descriptor's segments. Returns how many went into `list`, or -1 if one is not usable.
   [[gnu::always_inline]] int gather(uint32_t sequence, Request& request, const uint32_t* descriptor, ibv_sge* list) {
@@ -178,7 +192,7 @@ class WorkQueue {
   // No JavaScript runs during a post, so one check holds for all of it.
   bool isAttached(const Region& region) {
     if (!region.isDetachable() || lastAttached_ == &region) return true;
-    if (region.isDetached()) return false;
+    if (!region.isIntact()) return false;
     lastAttached_ = &region;
     return true;
   }
@@ -213,12 +227,15 @@ class WorkQueue {
     Held* item = domain_.held.find(ticket);
     if (item == nullptr || item->kind() != Kind::kRegion) return nullptr;
     auto* region = static_cast<Region*>(item);
-    return region->isHostMemory() && isAttached(*region) ? region : nullptr;
+    if (!region->isHostMemory() || !isAttached(*region)) return nullptr;
+    region->noteHolder(slot_);
+    return region;
   }
 
   Table& table_;
   std::optional<Ring> ring_;
   uint32_t ticket_ = 0;
+  uint32_t slot_ = 0;
   const size_t heldStride_;
   std::vector<Request> requests_;
   std::vector<Held*> held_;
@@ -236,7 +253,7 @@ class WorkQueue {
     if ((completion.wc_flags & ~IBV_WC_GRH) != 0) return false;
     byteLength = completion.byte_len;
   }
-  record[Completion::kQueue] = Table::slotOf(ticket_);
+  record[Completion::kQueue] = slot_;
   record[Completion::kId] = request.id;
   record[Completion::kStatus] = IBV_WC_SUCCESS;
   record[Completion::kControl] = operation;

@@ -30,7 +30,7 @@ export async function ping(
   });
   const peer = formatAddress(connection.remoteAddress);
   const silence = setTimeout(
-    () => connection.queuePair.closeBecause(timeoutError(`Waiting for ${peer}`)),
+    () => connection.queuePair.managed.close(timeoutError(`Waiting for ${peer}`)),
     options.timeout,
   );
   try {

@@ -10,7 +10,7 @@ export async function answerPings(request: ConnectionRequest, timeout: number): 
     prepare: ({ queuePair }) => (messenger = new Messenger(queuePair)),
   });
   const { queuePair, protectionDomain, device } = connection;
-  const silence = setTimeout(() => queuePair.closeBecause(timeoutError('Waiting for the client')), timeout);
+  const silence = setTimeout(() => queuePair.managed.close(timeoutError('Waiting for the client')), timeout);
   const ending = new Promise<Error | undefined>((resolve) => connection.once('close', resolve));
   let rounds = 0;
   try {

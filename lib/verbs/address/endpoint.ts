@@ -1,5 +1,5 @@
 import { MAX_UINT32, object, oneOf, parseUnsigned, rangeError, typeError } from '../../support';
-import type { QueuePairType } from '../queue-pair/settings';
+import { QUEUE_PAIR_TYPES, type QueuePairType } from '../device';
 import { normalizeGid } from './gid';
 import { GID_TYPES, type GidType } from './port';
 import { mtuCodeOf } from './units';
@@ -78,10 +78,7 @@ export function readEndpoint(endpoint: PeerEndpoint): Peer {
   if ((optional('version', MAX_UINT32) ?? 1) !== 1) throw rangeError('endpoint.version', '1', endpoint.version);
 
   const peer: Peer = {
-    type:
-      endpoint.type === undefined
-        ? undefined
-        : oneOf<QueuePairType>('endpoint.type', endpoint.type, ['rc', 'uc', 'ud']),
+    type: endpoint.type === undefined ? undefined : oneOf('endpoint.type', endpoint.type, QUEUE_PAIR_TYPES),
     queuePairNumber: Number(parseUnsigned('endpoint.queuePairNumber', endpoint.queuePairNumber, MAX_UINT24)),
     sequenceNumber: optional('sequenceNumber', MAX_UINT24) ?? 0,
     lid: optional('lid', 0xffff) ?? 0,

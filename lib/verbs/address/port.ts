@@ -1,6 +1,6 @@
 import { addon } from '../../binding';
 import { integer, RdmaError } from '../../support';
-import type { Device } from '../objects/device';
+import type { OpenDevice } from '../device';
 import { formatGid } from './gid';
 import { findPkeyIndex, formatPkey, type PkeyLike } from './pkey';
 import { mtuBytesOf } from './units';
@@ -66,7 +66,7 @@ const LANE_GIGABITS: Record<number, number> = {
   256: 200,
 };
 
-export function readPorts(device: Device): Port[] {
+export function readPorts(device: OpenDevice): Port[] {
   const { handle } = device.lifetime;
   const ports = Array.from({ length: device.portCount }, (_, index) => addon().queryPort(handle, index + 1));
   const capacity = ports.reduce((sum, port) => sum + port.gidCount, 0);
@@ -95,8 +95,8 @@ export function readPorts(device: Device): Port[] {
 }
 
 /** The given port, or else the first active one, or else the first. */
-export function choosePort(device: Device, number: number | undefined): Port {
-  const { ports } = device;
+export function choosePort(device: OpenDevice, number: number | undefined): Port {
+  const ports = readPorts(device);
   if (number !== undefined) return ports[integer('port', number, 1, ports.length) - 1];
   return ports.find(({ state }) => state === 'active') ?? ports[0];
 }
@@ -109,7 +109,7 @@ export function portDownError(device: string, port: Port): RdmaError {
   return new RdmaError('ERR_RDMA_PORT_DOWN', `Port ${port.number} of ${device} is ${port.state}. ${advice}`);
 }
 
-export function pkeyIndexOf(device: Device, port: number, pkey: PkeyLike): number {
+export function pkeyIndexOf(device: OpenDevice, port: number, pkey: PkeyLike): number {
   const { handle } = device.lifetime;
   const length = device.transport === 'iwarp' ? 0 : addon().queryPort(handle, port).pkeyCount;
   const table = Array.from({ length }, (_, index) => addon().queryPkey(handle, port, index));

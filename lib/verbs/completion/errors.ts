@@ -1,21 +1,31 @@
 import { RdmaError, systemError } from '../../support';
-import type { AnyQueuePair } from '../objects/queue-pair';
-import type { CompletionStatus, OperationName } from './status';
+import type { OpenDevice } from '../device';
+import { type OperationName, OPERATIONS } from '../requests';
+import type { CompletionStatus } from './status';
+
+/** A queue pair, as its completions see it. */
+export interface Source {
+  /** What users know it as. */
+  readonly owner: object;
+  readonly device: OpenDevice;
+  readonly queueKey: number;
+  readonly failure: Error | undefined;
+  /** Which way its packets go, for a message. */
+  readonly routeSummary: string;
+  /** Says so if its source address is no longer where it was. */
+  describeChange(): string | undefined;
+  /** Keeps the first reason for its failure, and returns it. */
+  noteFailure(cause: Error | undefined): Error;
+  fail(cause: Error): void;
+}
 
 const TOO_SMALL = 'Post receives at least as large as the largest message that the peer sends.';
 
-const NEEDED_RIGHT: Partial<Record<OperationName, string>> = {
-  read: 'remoteRead',
-  fetchAdd: 'remoteAtomic',
-  compareSwap: 'remoteAtomic',
-  flush: 'remoteFlush',
-};
-
-const rightFor = (operation: OperationName): string => NEEDED_RIGHT[operation] ?? 'remoteWrite';
+const rightFor = (operation: OperationName): string => OPERATIONS[operation].right ?? 'remoteWrite';
 
 /** iWARP has no status for a peer's refusal: the connection just ends. */
-export function resetAdvice(operation: OperationName, queuePair: AnyQueuePair | undefined): string {
-  if (operation === 'receive' || queuePair?.protectionDomain.device.transport !== 'iwarp') return '';
+export function resetAdvice(operation: OperationName, queuePair: Source | undefined): string {
+  if (operation === 'receive' || queuePair?.device.transport !== 'iwarp') return '';
   const cause =
     operation === 'send'
       ? 'it has no receive posted, or too small a one'
@@ -23,7 +33,7 @@ export function resetAdvice(operation: OperationName, queuePair: AnyQueuePair | 
   return ` An iWARP peer also ends the connection if ${cause}.`;
 }
 
-function adviceFor(status: CompletionStatus, operation: OperationName, queuePair: AnyQueuePair | undefined): string {
+function adviceFor(status: CompletionStatus, operation: OperationName, queuePair: Source | undefined): string {
   const right = rightFor(operation);
   // Drivers disagree on the status for this.
   if (operation === 'receive' && /^(localLength|localOperation|remote)/.test(status)) {
@@ -60,16 +70,19 @@ export function completionError(
   status: CompletionStatus,
   operation: OperationName,
   vendorError: number,
-  queuePair: AnyQueuePair | undefined,
+  queuePair: Source | undefined,
 ): RdmaError {
   const refusal = status === 'refused' ? systemError('Posting it', vendorError) : undefined;
-  const iwarpRead = operation === 'read' && queuePair?.protectionDomain.device.transport === 'iwarp';
+  const iwarpRead = operation === 'read' && queuePair?.device.transport === 'iwarp';
   const sinkAdvice = iwarpRead && 'iWARP cards also need { remoteWrite: true } on the region that a read fills.';
-  const advice = [refusal?.message, adviceFor(status, operation, queuePair), sinkAdvice].filter(Boolean).join(' ');
+  const change = status === 'flushed' ? undefined : queuePair?.describeChange();
+  const advice = [refusal?.message, change ?? adviceFor(status, operation, queuePair), sinkAdvice]
+    .filter(Boolean)
+    .join(' ');
   return new RdmaError('ERR_RDMA_COMPLETION', `The ${operation} failed with ${status}. ${advice}`, {
     status,
     operation,
-    queuePair,
+    queuePair: queuePair?.owner,
     cause: status === 'flushed' ? queuePair?.failure : undefined,
     ...(refusal
       ? { syscall: operation === 'receive' ? 'ibv_post_recv' : 'ibv_post_send', errno: refusal.errno }

@@ -1,3 +1,3 @@
 export * from './errors';
-export * from './reservation';
+export * from './ring';
 export * from './status';

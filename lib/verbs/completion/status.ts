@@ -1,23 +1,5 @@
 import { Status } from '../../binding';
 
-/** What a request asks the device to do. */
-export type OperationName =
-  'send' | 'write' | 'read' | 'fetchAdd' | 'compareSwap' | 'atomicWrite' | 'flush' | 'bind' | 'invalidate' | 'receive';
-
-/** In the order of Operation. */
-export const OPERATIONS: readonly OperationName[] = [
-  'send',
-  'write',
-  'read',
-  'fetchAdd',
-  'compareSwap',
-  'atomicWrite',
-  'flush',
-  'bind',
-  'invalidate',
-  'receive',
-];
-
 /** How a request ended. `refused` means that the driver would not queue it. */
 export type CompletionStatus =
   | 'success'

@@ -1,7 +1,8 @@
 import { addon } from '../../binding';
 import { RdmaError } from '../../support';
-import type { Device } from '../objects/device';
-import { type Advertised, type FeatureName, type FeatureReport, FEATURES, QUEUE_PAIR_TYPES } from './features';
+import { type Advertised, type FeatureName, type FeatureReport, FEATURES } from './features';
+import type { OpenDevice } from './open-device';
+import { TRANSPORTS } from './transports';
 
 type Known = Partial<Record<FeatureName, FeatureReport>> & { inlineBytes?: number };
 
@@ -19,7 +20,7 @@ export class FeatureSupport {
   private readonly known: Known;
 
   constructor(
-    private readonly device: Device,
+    private readonly device: OpenDevice,
     readonly advertised: Advertised,
   ) {
     const key = `${device.name} ${device.guid} ${advertised.flags}`;
@@ -52,7 +53,7 @@ export class FeatureSupport {
     let tooLarge = Math.min(Math.ceil(Number(wanted)), MAX_INLINE_BYTES) + 1;
     for (let size = tooLarge - 1; size > fits; size = (fits + tooLarge) >> 1) {
       try {
-        addon().tryQueuePair(this.device.lifetime.handle, QUEUE_PAIR_TYPES.rc, size, 0);
+        addon().tryQueuePair(this.device.lifetime.handle, TRANSPORTS.rc.code, size, 0);
         this.known.inlineBytes = fits = size;
       } catch (error) {
         // Anything else, such as the locked-memory limit, will also stop the queue pair that this is asked for.

@@ -1,6 +1,7 @@
 import { addon, type NativeDevice } from '../../binding';
 import { RdmaError } from '../../support';
-import type { Device } from '../objects/device';
+import type { OpenDevice } from './open-device';
+import { type QueuePairType, TRANSPORTS } from './transports';
 
 /** Something that a device may or may not be able to do. None implies another. */
 export type FeatureName =
@@ -38,11 +39,9 @@ export interface FeatureReport {
   readonly reason: string;
 }
 
-export type Advertised = Pick<NativeDevice<unknown>, 'flags' | 'atomics' | 'onDemandPaging' | 'copiesPayloads'>;
-type Check = (device: Device, advertised: Advertised) => FeatureReport;
+export type Advertised = Pick<NativeDevice<unknown>, 'flags' | 'atomics' | 'onDemandPaging' | 'scattersToCompletions'>;
+type Check = (device: OpenDevice, advertised: Advertised) => FeatureReport;
 
-/** The values of ibv_qp_type. */
-export const QUEUE_PAIR_TYPES = { rc: 2, uc: 3, ud: 4 };
 /** Bits of ibv_qp_create_send_ops_flags. */
 export const EXTENDED_OPERATIONS = { flush: 1 << 11, atomicWrite: 1 << 12 };
 const OPCODES = { writeWithImmediate: 1, send: 2, sendWithImmediate: 3 };
@@ -72,14 +71,14 @@ function trial(what: string, attempt: () => void, whenRefused = ''): FeatureRepo
   }
 }
 
-function queuePairs(type: keyof typeof QUEUE_PAIR_TYPES): Check {
+function queuePairs(type: QueuePairType): Check {
   return ({ lifetime }) =>
-    trial(`a queue pair of type ${type}`, () => addon().tryQueuePair(lifetime.handle, QUEUE_PAIR_TYPES[type], 0, 0));
+    trial(`a queue pair of type ${type}`, () => addon().tryQueuePair(lifetime.handle, TRANSPORTS[type].code, 0, 0));
 }
 
 function immediateData(name: 'sendWithImmediate' | 'writeWithImmediate'): Check {
   return ({ lifetime, transport }) => {
-    const queues = (opcode: number): boolean => addon().tryPost(lifetime.handle, QUEUE_PAIR_TYPES.rc, 0, 0, opcode);
+    const queues = (opcode: number): boolean => addon().tryPost(lifetime.handle, TRANSPORTS.rc.code, 0, 0, opcode);
     // Immediate data is optional only on iWARP, where providers turn down what they lack as it is posted.
     let refused = false;
     if (transport === 'iwarp') trial('a post', () => (refused = queues(OPCODES.send) && !queues(OPCODES[name])));
@@ -99,7 +98,7 @@ function extendedOperation(
   return ({ lifetime }, { flags }) => {
     if (!hasBit(flags, bit)) return claim(false, what);
     const attempt = (): void =>
-      addon().tryQueuePair(lifetime.handle, QUEUE_PAIR_TYPES.rc, 0, EXTENDED_OPERATIONS[operation]);
+      addon().tryQueuePair(lifetime.handle, TRANSPORTS.rc.code, 0, EXTENDED_OPERATIONS[operation]);
     return trial(
       `a queue pair with ${what}`,
       attempt,
@@ -115,14 +114,12 @@ const persistentFlush: Check = (device, advertised) => {
 };
 
 const dmabuf: Check = (device) => {
-  const domain = device.createProtectionDomain();
+  const domain = addon().createProtectionDomain(device.lifetime.handle);
   try {
     // A driver that has the call gets as far as complaining about the descriptor.
-    return trial('the dma-buf registration call', () =>
-      addon().createDmabufRegion(domain.lifetime.handle, -1, 0, 1, 0),
-    );
+    return trial('the dma-buf registration call', () => addon().createDmabufRegion(domain, -1, 0, 1, 0));
   } finally {
-    domain.close();
+    addon().close(domain);
   }
 };
 

@@ -1,4 +1,4 @@
-import { bytesOf, integer, MAX_UINT32, MAX_UINT64, object, parseUnsigned, rangeError } from '../../support';
+import { bytesOf, integer, MAX_UINT32, MAX_UINT64, object, parseUnsigned, rangeError, typeError } from '../../support';
 
 const ENCODED_BYTES = 20;
 
@@ -10,6 +10,14 @@ export interface RemoteMemoryJson {
   key: number;
   /** The length in bytes. */
   length: number;
+}
+
+/** Remote memory as a descriptor has it: the halves of its address and its key as signed words. */
+export interface Place {
+  readonly low: number;
+  readonly high: number;
+  readonly key: number;
+  readonly length: number;
 }
 
 /** Checks a range, and returns its length. */
@@ -25,21 +33,30 @@ export class RemoteMemory {
   readonly key: number;
   /** The length in bytes. */
   readonly length: number;
-  // The address again, since bigints are too slow for the hot path.
-  readonly #low: number;
-  readonly #high: number;
+  // The same again, where nothing can intercept it, and in words, since bigints are too slow for the hot path.
+  readonly #place: Place;
 
   /** Each number may also be decimal or `0x` text. */
   constructor(fields: { address: bigint | number | string; key: number | string; length: number | string }) {
-    this.address = parseUnsigned('address', object('remote memory', fields).address, MAX_UINT64);
-    this.key = Number(parseUnsigned('key', fields.key, MAX_UINT32));
-    this.length = Number(parseUnsigned('length', fields.length, Number.MAX_SAFE_INTEGER));
-    if (this.address + BigInt(this.length) > MAX_UINT64 + 1n) {
-      throw rangeError('length', 'within the 64-bit address space', this.length);
-    }
-    this.#low = Number(BigInt.asIntN(32, this.address)) | 0;
-    this.#high = Number(BigInt.asIntN(32, this.address >> 32n)) | 0;
+    const address = parseUnsigned('address', object('remote memory', fields).address, MAX_UINT64);
+    const key = Number(parseUnsigned('key', fields.key, MAX_UINT32));
+    const length = Number(parseUnsigned('length', fields.length, Number.MAX_SAFE_INTEGER));
+    if (address + BigInt(length) > MAX_UINT64 + 1n)
+      throw rangeError('length', 'within the 64-bit address space', length);
+    this.address = address;
+    this.key = key;
+    this.length = length;
+    const [low, high] = [Number(BigInt.asIntN(32, address)) | 0, Number(BigInt.asIntN(32, address >> 32n)) | 0];
+    this.#place = { low, high, key: key | 0, length };
     Object.freeze(this);
+  }
+
+  /**
+   * Runs nobody's code, and so gives nothing for a proxy or a copy.
+   * @internal
+   */
+  static placeOf(value: unknown): Place | undefined {
+    return typeof value === 'object' && value !== null && #place in value ? value.#place : undefined;
   }
 
   /** Reads what `toJSON` made, after `JSON.parse`. */
@@ -74,14 +91,13 @@ export class RemoteMemory {
     bytes.writeBigUInt64BE(BigInt(this.length), 12);
     return bytes;
   }
+}
 
-  /** @internal */
-  get low(): number {
-    return this.#low;
-  }
-
-  /** @internal */
-  get high(): number {
-    return this.#high;
-  }
+/** Also takes what is left of a RemoteMemory after JSON or a structured clone, or behind a proxy. */
+export function readPlace(value: unknown): Place {
+  const place = RemoteMemory.placeOf(value);
+  if (place !== undefined) return place;
+  const fields = value as RemoteMemory | undefined;
+  if (fields?.key === undefined) throw typeError('remote', "remote memory, from a region's remote()", value);
+  return RemoteMemory.placeOf(new RemoteMemory(fields)) as Place;
 }

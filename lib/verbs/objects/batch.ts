@@ -1,41 +1,38 @@
 import { Control, Operation } from '../../binding';
 import { flag, integer, MAX_UINT32, object } from '../../support';
-import type { RemoteMemory } from '../memory/remote-memory';
-import { postStagedReceives } from '../promises/scheduler';
-import type { QueuePairType } from '../queue-pair/settings';
-import type {
-  BindOptions,
-  FlushOptions,
-  RequestOptions,
-  Segments,
-  SendOptions,
-  Signaling,
-  WriteOptions,
-} from '../requests/options';
-import { ATOMIC_BYTES, type SendQueue } from '../requests/send-queue';
-import { NO_MEMORY, type WorkQueue } from '../requests/work-queue';
+import type { DatagramAddress } from '../address';
+import type { QueuePairType } from '../device';
+import type { RemoteMemory } from '../memory';
+import {
+  ATOMIC_BYTES,
+  type BindOptions,
+  type FlushOptions,
+  type OperationRow,
+  OPERATIONS,
+  Request,
+  type RequestOptions,
+  type SendQueue,
+  type Signaling,
+  type WorkQueue,
+  type WriteOptions,
+} from '../requests';
+import { postStagedReceives } from '../scheduler';
+import type { AddressHandle } from './address-handle';
 import type { LocalMemory, MemoryRegion } from './memory-region';
 import type { MemoryWindow } from './memory-window';
 
-function begin(queue: WorkQueue, id: number): void {
-  if (!queue.hasRoom) throw queue.noRoomError();
-  if (typeof id !== 'number' || id >>> 0 !== id) integer('id', id, 0, MAX_UINT32);
+/** Options of a send. */
+export interface SendOptions extends WriteOptions {
+  /** The key of a type 2 window of the peer's, which this revokes. It cannot go with `immediate`. */
+  invalidate?: number;
+  /** Where a datagram goes. The handles of the last 256 plain addresses are kept. */
+  to?: AddressHandle | DatagramAddress;
 }
 
-function beginAtomic(queue: WorkQueue, id: number, region: MemoryRegion, offset: number): void {
-  begin(queue, id);
-  queue.range(region, offset, ATOMIC_BYTES);
-  queue.sink();
-}
-
-function gather(queue: WorkQueue, region: MemoryRegion, offset: number, length: number, options?: Segments): number {
-  queue.range(region, offset, length);
-  if (options === undefined || object('options', options).extraSegments === undefined) return length;
-  return queue.append(options.extraSegments as LocalMemory, length);
-}
-
-function signalingOf(options: Signaling | undefined): number {
-  return options === undefined || flag('signaled', options.signaled, true) ? Control.Signaled : 0;
+/** Scatter and gather in a batch. */
+export interface Segments {
+  /** Memory that follows the request's first range. */
+  extraSegments?: LocalMemory;
 }
 
 /** The signaling bit for options that ask for nothing else, and otherwise -1. */
@@ -47,21 +44,18 @@ function plainControl(options: SendOptions & Signaling & Segments): number {
   return signaled === true ? Control.Signaled : signaled === false ? 0 : -1;
 }
 
-/** Stages a send, write or read that is not plain, or says what is wrong with it. */
-function stageAny(
-  queue: SendQueue,
-  operation: Operation,
-  id: number,
-  region: MemoryRegion,
-  offset: number,
-  length: number,
-  remote: RemoteMemory | undefined,
-  remoteOffset: number,
-  options: (SendOptions & Signaling & Segments) | undefined,
-): void {
-  begin(queue, id);
-  const total = gather(queue, region, offset, length, options);
-  queue.commit(queue.transfer(operation, total, remote, remoteOffset, options) | signalingOf(options), id);
+function gather(row: OperationRow, region: MemoryRegion, offset: number, length: number, options?: Segments): Request {
+  const request = Request.of(row).addRange(region, offset, length);
+  const extra = options === undefined ? undefined : object('options', options).extraSegments;
+  return extra === undefined ? request : request.addLocal(extra);
+}
+
+function stage(queue: WorkQueue, request: Request, id: number): void {
+  if (!queue.hasRoom) throw queue.noRoomError();
+  if (typeof id !== 'number' || id >>> 0 !== id) integer('id', id, 0, MAX_UINT32);
+  queue.check(request);
+  queue.stage(request, id);
+  Request.release(request);
 }
 
 /** Stages receives without allocating, until `post`. A call that throws stages nothing. */
@@ -82,17 +76,26 @@ export class ReceiveBatch {
   /** Stages a receive. One without a region serves a write with immediate data, or an empty message. */
   receive(id: number, region?: MemoryRegion, offset = 0, length?: number, options?: Segments): void {
     const bytes = length === undefined && offset === 0 ? region?.length : length;
-    if (options !== undefined || !this.receives.stagePlain(Operation.Receive, id, region!, offset, bytes!, 0)) {
+    if (
+      options !== undefined ||
+      !this.receives.stagePlain(Operation.Receive, id, region?.registration, offset, bytes!, 0)
+    ) {
       this.stageAnyReceive(id, region, offset, length, options);
     }
   }
 
   private stageAnyReceive(id: number, region?: MemoryRegion, offset = 0, length?: number, options?: Segments): void {
-    const queue = this.receives;
-    begin(queue, id);
-    if (region === undefined && length === undefined) queue.local(NO_MEMORY);
-    else gather(queue, region as MemoryRegion, offset, length ?? (region as MemoryRegion)?.length - offset, options);
-    queue.commit(queue.receive(), id);
+    const request =
+      region === undefined && length === undefined
+        ? Request.of(OPERATIONS.receive)
+        : gather(
+            OPERATIONS.receive,
+            region!,
+            offset,
+            length ?? (typeof offset === 'number' ? (region as MemoryRegion)?.length - offset : 0),
+            options,
+          );
+    stage(this.receives, request, id);
   }
 
   /** Posts what is staged. What the driver refuses comes back as failed completions. */
@@ -135,8 +138,8 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     options?: SendOptions & Signaling & Segments,
   ): void {
     const bits = options === undefined ? Control.Signaled : plainControl(options);
-    if (bits < 0 || !this.sends.stagePlainSend(bits | Operation.Send, id, region, offset, length)) {
-      stageAny(this.sends, Operation.Send, id, region, offset, length, undefined, 0, options);
+    if (bits < 0 || !this.sends.stagePlainSend(bits | Operation.Send, id, region?.registration, offset, length)) {
+      this.stageTransfer('send', id, region, offset, length, undefined, 0, options);
     }
   }
 
@@ -153,8 +156,11 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
   ): void {
     const bits = options === undefined ? Control.Signaled : plainControl(options);
     const queue = this.sends;
-    if (bits < 0 || !queue.stagePlainAccess(bits | Operation.Write, id, region, offset, length, remote, remoteOffset)) {
-      stageAny(queue, Operation.Write, id, region, offset, length, remote, remoteOffset, options);
+    if (
+      bits < 0 ||
+      !queue.stagePlainAccess(bits | Operation.Write, id, region?.registration, offset, length, remote, remoteOffset)
+    ) {
+      this.stageTransfer('write', id, region, offset, length, remote, remoteOffset, options);
     }
   }
 
@@ -171,8 +177,11 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
   ): void {
     const bits = options === undefined ? Control.Signaled : plainControl(options);
     const queue = this.sends;
-    if (bits < 0 || !queue.stagePlainAccess(bits | Operation.Read, id, region, offset, length, remote, remoteOffset)) {
-      stageAny(queue, Operation.Read, id, region, offset, length, remote, remoteOffset, options);
+    if (
+      bits < 0 ||
+      !queue.stagePlainAccess(bits | Operation.Read, id, region?.registration, offset, length, remote, remoteOffset)
+    ) {
+      this.stageTransfer('read', id, region, offset, length, remote, remoteOffset, options);
     }
   }
 
@@ -187,9 +196,8 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     addend: bigint,
     options?: RequestOptions & Signaling,
   ): void {
-    const queue = this.sends;
-    beginAtomic(queue, id, region, offset);
-    queue.commit(queue.fetchAdd(remote, remoteOffset, addend, options) | signalingOf(options), id);
+    const request = Request.of(OPERATIONS.fetchAdd).addRange(region, offset, ATOMIC_BYTES);
+    this.stageAny(request, id, options, remote, remoteOffset, addend);
   }
 
   /** Stages a compare-and-swap. The old value lands in the 8 bytes at `offset` in `region`. */
@@ -204,9 +212,8 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     desired: bigint,
     options?: RequestOptions & Signaling,
   ): void {
-    const queue = this.sends;
-    beginAtomic(queue, id, region, offset);
-    queue.commit(queue.compareSwap(remote, remoteOffset, expected, desired, options) | signalingOf(options), id);
+    const request = Request.of(OPERATIONS.compareSwap).addRange(region, offset, ATOMIC_BYTES);
+    this.stageAny(request, id, options, remote, remoteOffset, expected, desired);
   }
 
   /** Stages an atomic write. */
@@ -218,8 +225,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     value: bigint,
     options?: RequestOptions & Signaling,
   ): void {
-    begin(this.sends, id);
-    this.sends.commit(this.sends.atomicWrite(remote, remoteOffset, value, options) | signalingOf(options), id);
+    this.stageAny(Request.of(OPERATIONS.atomicWrite), id, options, remote, remoteOffset, value);
   }
 
   /** Stages a flush of `length` bytes from `remoteOffset` within `remote`. */
@@ -231,8 +237,7 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     length: number,
     options?: FlushOptions & Signaling,
   ): void {
-    begin(this.sends, id);
-    this.sends.commit(this.sends.flush(remote, remoteOffset, length, options) | signalingOf(options), id);
+    this.stageAny(Request.of(OPERATIONS.flush), id, options, remote, remoteOffset, length);
   }
 
   /** Stages a bind. The window has its new key once the completion has been polled. */
@@ -245,14 +250,13 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     length: number,
     options?: BindOptions & Signaling,
   ): void {
-    begin(this.sends, id);
-    this.sends.commit(signalingOf(options) | this.sends.bind(window, region, offset, length, options), id);
+    const request = Request.of(OPERATIONS.bind).addRange(region, offset, length);
+    this.stageAny(request, id, options, undefined, 0, window);
   }
 
   /** Stages the invalidation of a type 2 window. */
   invalidate(this: Batch<'rc' | 'uc'>, id: number, window: MemoryWindow, options?: RequestOptions & Signaling): void {
-    begin(this.sends, id);
-    this.sends.commit(this.sends.invalidate(window, options) | signalingOf(options), id);
+    this.stageAny(Request.of(OPERATIONS.invalidate), id, options, undefined, 0, window);
   }
 
   /** Posts the staged receives, and then the rest. What the driver refuses comes back as failed completions. */
@@ -263,5 +267,33 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
     if (sends.refusal !== undefined) throw sends.refusal();
     postStagedReceives();
     sends.post();
+  }
+
+  private stageTransfer(
+    name: 'send' | 'write' | 'read',
+    id: number,
+    region: MemoryRegion,
+    offset: number,
+    length: number,
+    remote: RemoteMemory | undefined,
+    remoteOffset: number,
+    options: (Signaling & Segments) | undefined,
+  ): void {
+    this.stageAny(gather(OPERATIONS[name], region, offset, length, options), id, options, remote, remoteOffset);
+  }
+
+  /** The long way. */
+  private stageAny(
+    request: Request,
+    id: number,
+    options: Signaling | undefined,
+    remote: unknown,
+    remoteOffset: unknown,
+    first?: unknown,
+    second?: unknown,
+  ): void {
+    request.read(options, remote, remoteOffset, first, second);
+    if (flag('signaled', options?.signaled, true)) request.control |= Control.Signaled;
+    stage(this.sends, this.sends.address(request), id);
   }
 }

@@ -1,5 +1,6 @@
-import { addon, Completion, CompletionHeader, type CompletionQueueHandle, Notice } from '../../binding';
+import { addon, CompletionHeader, type CompletionQueueHandle, Notice } from '../../binding';
 import {
+  abortError,
   closedError,
   duration,
   flag,
@@ -7,19 +8,16 @@ import {
   knownOptions,
   oneOf,
   optionalSignal,
-  RdmaError,
   stateError,
 } from '../../support';
-import { unsupportedError } from '../device/feature-support';
-import { pinning, QUEUE_ENTRY_BYTES } from '../device/locked-memory';
-import { Dispatcher } from '../promises/dispatcher';
-import { Readiness } from '../promises/readiness';
-import { followUp } from '../promises/scheduler';
-import { Lifetime } from '../resource/lifetime';
-import { EventResource } from '../resource/resource';
+import { CompletionRing } from '../completion';
+import { pinning, QUEUE_ENTRY_BYTES, unsupportedError } from '../device';
+import { Dispatcher, Readiness } from '../promises';
+import { EventResource, Lifetime } from '../resource';
+import { followUp } from '../scheduler';
 import { Completions } from './completions';
 import type { Device } from './device';
-import type { AnyQueuePair } from './queue-pair';
+import { RdmaError } from './error';
 
 /** Options of `createCompletionQueue`. */
 export interface CompletionQueueOptions {
@@ -66,7 +64,13 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
   /** @internal */
   readonly dispatcher: Dispatcher;
   /** @internal */
-  readonly queuePairs = new Map<number, WeakRef<AnyQueuePair>>();
+  readonly ring: CompletionRing;
+  /**
+   * For `pollOrSleep`. It is called straight from the event loop.
+   * @internal
+   */
+  onWake: (() => void) | undefined = undefined;
+  private readonly words: Int32Array;
   private readonly completions: Completions;
   private readonly readiness: Readiness;
   private readonly capacity: number;
@@ -76,24 +80,24 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
   private reserved = 0;
 
   /** @internal */
-  constructor(device: Device, options: CompletionQueueOptions) {
+  constructor(device: Device, given: CompletionQueueOptions) {
     super();
-    knownOptions(options, ['depth', 'mode', 'busyPoll']);
+    const options = knownOptions(given, ['depth', 'mode', 'busyPoll']);
     const maxDepth = device.limits.maxCompletionQueueDepth;
     this.device = device;
     this.mode = oneOf('mode', options.mode ?? 'promise', ['promise', 'manual']);
     this.size = integer('depth', options.depth ?? Math.min(DEFAULT_DEPTH, maxDepth), 1, maxDepth);
     this.capacity = Math.min(this.size, MAX_PER_POLL);
-    const words = new Int32Array(new ArrayBuffer((CompletionHeader.Words + Completion.Words * this.capacity) * 4));
-    words[CompletionHeader.Limit] = this.capacity;
+    this.ring = new CompletionRing(this.capacity);
+    const words = (this.words = this.ring.words);
     words[CompletionHeader.SpinNanoseconds] =
       duration('busyPoll', options.busyPoll ?? DEFAULT_BUSY_POLL, MAX_BUSY_POLL) * 1e6;
 
     const handle = pinning(this.size * QUEUE_ENTRY_BYTES, () =>
       addon().createCompletionQueue(device.lifetime.handle, this.size, words, this.capacity, followUp),
     );
-    this.completions = new Completions(words, this.queuePairs);
-    this.dispatcher = new Dispatcher(handle, this.completions);
+    this.completions = new Completions(this.ring);
+    this.dispatcher = new Dispatcher(handle, this.ring);
     this.readiness = new Readiness(handle, words, this);
     this.nativePoll = this.mode === 'manual' ? handle.poll : undefined;
     this.lifetime = new Lifetime('completion queue', handle, {
@@ -114,24 +118,37 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
 
   /** Takes what has completed, up to `limit` and at most 256, without waiting or allocating. Manual mode only. */
   poll(limit?: number): Completions {
-    const { completions, nativePoll } = this;
+    const { completions, nativePoll, words } = this;
     if (nativePoll === undefined) throw this.notManualError();
-    completions.words[CompletionHeader.Limit] =
+    words[CompletionHeader.Limit] =
       limit === undefined ? this.capacity : Math.min(integer('limit', limit, 1), this.capacity);
     nativePoll();
-    completions.count = completions.words[CompletionHeader.Count];
+    completions.count = words[CompletionHeader.Count];
+    return completions;
+  }
+
+  /**
+   * Like `poll`, but if there is nothing, `onWake` is called once there is. That does not keep the process alive.
+   * @internal
+   */
+  pollOrSleep(): Completions {
+    const { completions, words } = this;
+    words[CompletionHeader.Limit] = this.capacity;
+    words[CompletionHeader.WaitFlags] = 0;
+    this.lifetime.handle.wait();
+    completions.count = words[CompletionHeader.Count];
     return completions;
   }
 
   /** Sleeps on the event loop until there is something to poll. Manual mode only. */
   ready(options?: ReadyOptions): Promise<void> {
     try {
-      if (this.nativePoll === undefined) throw this.notManualError();
-      if (options === undefined) return this.readiness.wait(false, undefined);
-      knownOptions(options, ['signal', 'solicitedOnly']);
-      // Soft-iWARP would never wake: it forgets that a message was solicited.
-      const solicitedOnly = flag('solicitedOnly', options.solicitedOnly) && this.device.transport !== 'iwarp';
-      return this.readiness.wait(solicitedOnly, optionalSignal(options.signal));
+      if (options === undefined) return this.wait(false, undefined);
+      const given = knownOptions(options, ['signal', 'solicitedOnly']);
+      const solicitedOnly = flag('solicitedOnly', given.solicitedOnly) && !this.device.quirks.forgetsSolicited;
+      const signal = optionalSignal(given.signal);
+      if (signal?.aborted) throw abortError(signal);
+      return this.wait(solicitedOnly, signal);
     } catch (error) {
       return Promise.reject(error);
     }
@@ -174,6 +191,11 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
     this.reserved += count;
   }
 
+  private wait(solicitedOnly: boolean, signal: AbortSignal | undefined): Promise<void> {
+    if (this.nativePoll === undefined) throw this.notManualError();
+    return this.readiness.wait(solicitedOnly, signal);
+  }
+
   private setReferenced(referenced: boolean): this {
     this.dispatcher.setReferenced(referenced);
     this.readiness.setReferenced(referenced);
@@ -186,7 +208,10 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
   }
 
   private onNotice(notice: Notice, resting: boolean): void {
-    if (notice === Notice.Wake) return this.mode === 'manual' ? this.readiness.wake() : this.dispatcher.wake(resting);
+    if (notice === Notice.Wake) {
+      if (this.mode === 'promise') return this.dispatcher.wake(resting);
+      return this.onWake === undefined ? this.readiness.wake() : this.onWake();
+    }
     const error = new RdmaError(
       'ERR_RDMA_DEVICE_LOST',
       `${this.device.name} has given up on a completion queue. See the kernel log.`,

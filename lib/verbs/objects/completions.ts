@@ -1,9 +1,9 @@
 import { Completion, CompletionHeader, Control, Outcome } from '../../binding';
-import { rangeError, type RdmaError } from '../../support';
-import { formatGid } from '../address/gid';
-import { completionError } from '../completion/errors';
-import { type CompletionStatus, type OperationName, OPERATIONS, statusOf } from '../completion/status';
-import type { Sender } from './address-handle';
+import { rangeError } from '../../support';
+import type { Sender } from '../address';
+import { type CompletionRing, type CompletionStatus, statusOf } from '../completion';
+import { type OperationName, operationOf } from '../requests';
+import type { RdmaError } from './error';
 import type { AnyQueuePair } from './queue-pair';
 
 /** What a receive brought. */
@@ -24,34 +24,17 @@ export interface Received {
   readonly sender: Sender | undefined;
 }
 
-const ROUTE_HEADER_BYTES = 40;
-
-/** RoCE v2 over IPv4 puts the IP header in the last 20 bytes, and leaves the first 20 undefined. */
-function isIpv4Header(header: Buffer): boolean {
-  if (header[0] >> 4 !== 6) return true;
-  let sum = 0;
-  for (let at = 20; at < ROUTE_HEADER_BYTES; at += 2) sum += header.readUInt16BE(at);
-  return header[20] === 0x45 && sum % 0xffff === 0;
-}
-
-function gidsIn(header: Buffer): { gid: string; destinationGid: string } {
-  return isIpv4Header(header)
-    ? { gid: `::ffff:${header.subarray(32, 36).join('.')}`, destinationGid: `::ffff:${header.subarray(36).join('.')}` }
-    : { gid: formatGid(header.subarray(8, 24)), destinationGid: formatGid(header.subarray(24)) };
-}
-
 /** The results of one poll, by index from 0 to `count - 1`. The next poll reuses this object. */
 export class Completions {
   /** How many there are. */
   count = 0;
-  /** @internal */
-  readonly words: Int32Array;
-  private readonly queuePairs: ReadonlyMap<number, WeakRef<AnyQueuePair>>;
+  private readonly words: Int32Array;
+  private readonly ring: CompletionRing;
 
   /** @internal */
-  constructor(words: Int32Array, queuePairs: ReadonlyMap<number, WeakRef<AnyQueuePair>>) {
-    this.words = words;
-    this.queuePairs = queuePairs;
+  constructor(ring: CompletionRing) {
+    this.words = ring.words;
+    this.ring = ring;
   }
 
   /** The ID that the request was given. */
@@ -71,7 +54,7 @@ export class Completions {
 
   /** What the request was. This holds for a failed one too. */
   operation(index: number): OperationName {
-    return OPERATIONS[this.field(index, Completion.Control) & Control.OperationMask];
+    return operationOf(this.field(index, Completion.Control)).name;
   }
 
   /** How many bytes it moved; 0 if it failed. */
@@ -96,43 +79,17 @@ export class Completions {
 
   /** The queue pair that it ran on, unless that has been closed. */
   queuePair(index: number): AnyQueuePair | undefined {
-    return this.queuePairs.get(this.field(index, Completion.QueuePairNumber))?.deref();
+    return this.ring.source(this.startOf(index))?.owner as AnyQueuePair | undefined;
   }
 
   /** {@inheritDoc Received.sender} */
   sender(index: number): Sender | undefined {
-    if (!this.has(index, Outcome.Datagram)) return undefined;
-    const start = (CompletionHeader.Words + index * Completion.Words + Completion.RouteHeader) * 4;
-    return {
-      queuePairNumber: this.field(index, Completion.SenderNumber),
-      queueKey: this.queuePair(index)?.queueKey ?? 0,
-      lid: this.field(index, Completion.SenderLid),
-      serviceLevel: this.field(index, Completion.SenderServiceLevel),
-      ...(this.has(index, Outcome.RouteHeader) && gidsIn(Buffer.from(this.words.buffer, start, ROUTE_HEADER_BYTES))),
-    };
+    return this.has(index, Outcome.Datagram) ? this.ring.sender(this.startOf(index)) : undefined;
   }
 
   /** For a failed one, the error that a promise would have been rejected with. */
   error(index: number): RdmaError | undefined {
-    if (this.ok(index)) return undefined;
-    const vendorError = this.field(index, Completion.Argument) >>> 0;
-    return completionError(this.status(index), this.operation(index), vendorError, this.queuePair(index));
-  }
-
-  /** @internal */
-  received(index: number, queuePair: AnyQueuePair | undefined): Received {
-    const { words } = this;
-    const at = CompletionHeader.Words + index * Completion.Words;
-    const control = words[at + Completion.Control];
-    return {
-      operation: 'receive',
-      queuePair: (queuePair ?? this.queuePair(index)) as AnyQueuePair,
-      byteLength: words[at + Completion.ByteLength] >>> 0,
-      immediate: control & Control.Immediate ? words[at + Completion.Argument] >>> 0 : undefined,
-      remoteWrite: (control & Outcome.RemoteWrite) !== 0,
-      invalidatedKey: control & Control.Invalidate ? words[at + Completion.Argument] >>> 0 : undefined,
-      sender: control & Outcome.Datagram ? this.sender(index) : undefined,
-    };
+    return this.ok(index) ? undefined : (this.ring.error(this.startOf(index)) as RdmaError);
   }
 
   private has(index: number, bit: number): boolean {
@@ -140,8 +97,13 @@ export class Completions {
   }
 
   private field(index: number, field: Completion): number {
-    if (index >>> 0 !== index || index >= this.count)
+    return this.words[(this.startOf(index) + field) | 0];
+  }
+
+  private startOf(index: number): number {
+    if (typeof index !== 'number' || index >>> 0 !== index || index >= this.count) {
       throw rangeError('index', `an integer below ${this.count}`, index);
-    return this.words[(Math.imul(index, Completion.Words) + (CompletionHeader.Words + field)) | 0];
+    }
+    return (Math.imul(index, Completion.Words) + CompletionHeader.Words) | 0;
   }
 }

@@ -1,60 +1,19 @@
-import { addon, type NativeIdentity } from '../../binding';
-import { RdmaError } from '../../support';
-import { type Port, readPorts } from '../address/port';
-import { DeviceEvent } from '../device/events';
-import { FeatureSupport } from '../device/feature-support';
-import { Lifetime } from '../resource/lifetime';
-import { EventResource } from '../resource/resource';
+import { addon } from '../../binding';
+import { type Port, readPorts } from '../address';
+import {
+  DeviceEvent,
+  type DeviceInfo,
+  deviceInfoOf,
+  type DeviceLimits,
+  deviceLostError,
+  FeatureSupport,
+  type Quirks,
+  quirksOf,
+} from '../device';
+import { EventResource, Lifetime } from '../resource';
 import { CompletionQueue, type CompletionQueueOptions } from './completion-queue';
+import type { RdmaError } from './error';
 import { ProtectionDomain } from './protection-domain';
-
-/** What identifies a device. */
-export interface DeviceInfo {
-  /** The kernel's name for it, such as `mlx5_0`. */
-  readonly name: string;
-  /** Its node GUID, written as `ibv_devinfo` does. */
-  readonly guid: string;
-  /** The protocol that it speaks. RoCE is `infiniband` on an Ethernet port. */
-  readonly transport: 'infiniband' | 'iwarp' | 'other';
-}
-
-/** The most that a device offers. */
-export interface DeviceLimits {
-  /** The size of a region. */
-  readonly maxRegionBytes: bigint;
-  /** Regions. */
-  readonly maxRegions: number;
-  /** Memory windows. */
-  readonly maxWindows: number;
-  /** Protection domains. */
-  readonly maxProtectionDomains: number;
-  /** Queue pairs. */
-  readonly maxQueuePairs: number;
-  /** A queue pair's `sendDepth` or `receiveDepth`. */
-  readonly maxQueueDepth: number;
-  /** The segments of an operation. */
-  readonly maxSegments: number;
-  /** The segments of a read. */
-  readonly maxReadSegments: number;
-  /** Reads and atomics that a queue pair has under way. */
-  readonly maxReadDepth: number;
-  /** Reads and atomics that a queue pair serves at once. */
-  readonly maxResponderDepth: number;
-  /** Completion queues. */
-  readonly maxCompletionQueues: number;
-  /** The depth of a completion queue. */
-  readonly maxCompletionQueueDepth: number;
-  /** Shared receive queues. */
-  readonly maxSharedReceiveQueues: number;
-  /** The depth of a shared receive queue. */
-  readonly maxSharedReceiveQueueDepth: number;
-  /** The segments of a receive on a shared queue. */
-  readonly maxSharedReceiveQueueSegments: number;
-  /** Address handles. */
-  readonly maxAddressHandles: number;
-  /** Multicast groups. */
-  readonly maxMulticastGroups: number;
-}
 
 /** The events of a {@link Device}. */
 export interface DeviceEvents {
@@ -88,20 +47,6 @@ const PORT_EVENTS: Record<number, Exclude<keyof DeviceEvents, 'failure' | 'close
   [DeviceEvent.ClientReregister]: 'clientReregister',
 };
 
-export function deviceInfoOf({ name, guid, transport }: NativeIdentity): DeviceInfo {
-  const transports = ['infiniband', 'iwarp'] as const;
-  return {
-    name,
-    guid: guid.toString('hex').replace(/(.{4})(?!$)/g, '$1:'),
-    transport: transports[transport] ?? 'other',
-  };
-}
-
-export function deviceLostError(name: string | undefined): RdmaError {
-  const message = `${name ?? 'The device'} has failed or been removed. See the kernel log, and open it again when it is back.`;
-  return new RdmaError('ERR_RDMA_DEVICE_LOST', message);
-}
-
 /** A handle to an open device. Closing it closes what was created through this handle, and no other's. */
 export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
   /** {@inheritDoc DeviceInfo.name} */
@@ -123,6 +68,8 @@ export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
   /** @internal */
   readonly support: FeatureSupport;
   /** @internal */
+  readonly quirks: Quirks;
+  /** @internal */
   readonly lifetime: Lifetime;
 
   /** @internal */
@@ -132,14 +79,22 @@ export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
       onClosed: () => this.emitSoon('close'),
       onNotice: (_, event, port) => this.onDeviceEvent(event, port as number),
     });
-    const native = addon().queryDevice<DeviceLimits>(this.lifetime.handle);
-    ({ name: this.name, guid: this.guid, transport: this.transport } = deviceInfoOf(native));
-    this.firmwareVersion = native.firmwareVersion;
-    this.vendorId = native.vendorId;
-    this.partId = native.partId;
-    this.limits = Object.freeze({ ...native.limits });
-    this.portCount = native.portCount;
-    this.support = new FeatureSupport(this, native);
+    try {
+      const native = addon().queryDevice<DeviceLimits>(this.lifetime.handle);
+      ({ name: this.name, guid: this.guid, transport: this.transport } = deviceInfoOf(native));
+      this.firmwareVersion = native.firmwareVersion;
+      this.vendorId = native.vendorId;
+      this.partId = native.partId;
+      this.limits = Object.freeze({ ...native.limits });
+      this.portCount = native.portCount;
+      this.support = new FeatureSupport(this, native);
+      const { quirks, bits } = quirksOf(this.vendorId, this.transport);
+      this.quirks = quirks;
+      addon().setQuirks(this.lifetime.handle, bits);
+    } catch (error) {
+      this.lifetime.close();
+      throw error;
+    }
     // Someone may keep it only to hear of its ports.
     (this as NodeJS.EventEmitter).once('newListener', () => this.lifetime.pin());
   }
@@ -163,7 +118,7 @@ export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
     const name = PORT_EVENTS[event];
     if (name !== undefined) this.emit(name, port);
     if (event !== DeviceEvent.DeviceFatal) return;
-    const error = deviceLostError(this.name);
+    const error = deviceLostError(this.name) as RdmaError;
     this.emitSoon('failure', error);
     this.lifetime.close(error);
   }

@@ -1,8 +1,9 @@
 import { accessSync, constants, existsSync, readdirSync, readFileSync } from 'node:fs';
 import { addon } from '../../binding';
 import { RdmaError, text } from '../../support';
-import { portDownError } from '../address/port';
-import { Device, type DeviceInfo, deviceInfoOf } from './device';
+import { portDownError } from '../address';
+import { type DeviceInfo, deviceInfoOf } from '../device';
+import { Device } from './device';
 
 const entriesOf = (folder: string): string[] => (existsSync(folder) ? readdirSync(folder) : []);
 

@@ -4,6 +4,7 @@ export * from './completion-queue';
 export * from './completions';
 export * from './device';
 export * from './discovery';
+export * from './error';
 export * from './memory-region';
 export * from './memory-window';
 export * from './protection-domain';

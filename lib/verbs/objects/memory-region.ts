@@ -1,9 +1,7 @@
-import { addon, type RegionHandle } from '../../binding';
+import { addon } from '../../binding';
 import { flag, knownOptions, rangeError, RdmaError, stateError, typeError } from '../../support';
-import { ACCESS, REMOTE_RIGHTS } from '../memory/access';
-import { lengthOfRange, RemoteMemory } from '../memory/remote-memory';
-import { Lifetime } from '../resource/lifetime';
-import { Resource } from '../resource/resource';
+import { ACCESS, lengthOfRange, type Registration, type RemoteMemory } from '../memory';
+import { type Lifetime, Resource } from '../resource';
 import type { ProtectionDomain } from './protection-domain';
 
 /** The longest range that one scatter-gather entry covers. */
@@ -64,40 +62,31 @@ export class MemoryRegion extends Resource {
   /** Its length in bytes. */
   readonly length: number;
   /** @internal */
-  readonly lifetime: Lifetime<RegionHandle>;
+  readonly lifetime: Lifetime;
   /** @internal */
-  readonly ticket: number;
-  /** @internal */
-  readonly access: number;
-  /**
-   * The domain, until it is closed: one comparison checks both.
-   * @internal
-   */
-  usableIn: ProtectionDomain | null;
-  /**
-   * For a buffer that can be detached, a view that then becomes empty.
-   * @internal
-   */
-  readonly sentinel: Uint8Array | null;
-  /** @internal */
-  readonly inHostMemory: boolean;
-  private readonly memory: ArrayBufferLike | undefined;
-  private readonly start: number;
+  readonly registration: Registration;
   private whole: Buffer | undefined = undefined;
 
   /** @internal */
-  constructor(domain: ProtectionDomain, handle: RegionHandle, length: number, access: number, given?: GivenMemory) {
+  constructor(domain: ProtectionDomain, registration: Registration) {
     super();
-    this.protectionDomain = this.usableIn = domain;
-    this.length = length;
-    this.ticket = handle.ticket;
-    this.access = access;
-    this.memory = given?.buffer ?? handle.buffer;
-    this.start = given?.byteOffset ?? 0;
-    this.sentinel = given?.sentinel ?? null;
-    this.inHostMemory = this.memory !== undefined;
-    this.lifetime = new Lifetime('memory region', handle, { onClosed: () => (this.usableIn = null) });
-    if (access & ACCESS.windowBinding || REMOTE_RIGHTS.some((name) => access & ACCESS[name])) this.lifetime.pin();
+    this.protectionDomain = domain;
+    this.length = registration.length;
+    this.lifetime = registration.lifetime;
+    this.registration = registration;
+  }
+
+  /**
+   * With `offset`, lets a request read a region as the slice that covers it.
+   * @internal
+   */
+  get region(): this {
+    return this;
+  }
+
+  /** @internal */
+  get offset(): number {
+    return 0;
   }
 
   /** Its bytes. They stay readable and writable after it is closed. */
@@ -112,9 +101,7 @@ export class MemoryRegion extends Resource {
 
   /** What a peer needs to reach it, or a part of it. The key opens the whole region; a window opens less. */
   remote(start = 0, end = this.length): RemoteMemory {
-    const length = lengthOfRange(start, end, this.length);
-    const { address, key } = this.lifetime.handle;
-    return new RemoteMemory({ address: address + BigInt(start), key, length });
+    return this.registration.remote(start, lengthOfRange(start, end, this.length));
   }
 
   /** A typed array or DataView that shares its memory, or the part from `start` to `end` in bytes. */
@@ -123,7 +110,7 @@ export class MemoryRegion extends Resource {
     const size = type.BYTES_PER_ELEMENT ?? 1;
     const length = lengthOfRange(start, end, this.length);
     if (length % size !== 0) throw rangeError('the length', `a multiple of ${size} for ${type.name}`, length);
-    return new type(this.hostMemory() as ArrayBuffer, this.start + start, length / size);
+    return new type(this.registration.buffer as ArrayBuffer, this.registration.start + start, length / size);
   }
 
   /** Asks the device to fault in pages of an `onDemandPaging` region ahead of use. It is a hint, and does not wait. */
@@ -131,7 +118,7 @@ export class MemoryRegion extends Resource {
     lengthOfRange(start, end, this.length);
     const write = flag('write', knownOptions(options, ['write']).write);
     this.protectionDomain.device.support.require('onDemandPaging');
-    if (!(this.access & ACCESS.onDemandPaging))
+    if (!(this.registration.access & ACCESS.onDemandPaging))
       throw stateError('Only a region with { onDemandPaging: true } can prefetch.');
     for (let offset = start; offset < end; offset += MAX_SEGMENT_BYTES) {
       addon().prefetch(this.lifetime.handle, offset, Math.min(end - offset, MAX_SEGMENT_BYTES), write);
@@ -155,17 +142,6 @@ export class MemoryRegion extends Resource {
 
   /** @internal */
   bytes(offset: number, length: number): Buffer {
-    return Buffer.from(this.hostMemory(), this.start + offset, length);
+    return Buffer.from(this.registration.buffer, this.registration.start + offset, length);
   }
-
-  private hostMemory(): ArrayBufferLike {
-    if (this.memory === undefined) throw stateError('A dma-buf region is not in host memory, so it has no buffer.');
-    return this.memory;
-  }
-}
-
-export interface GivenMemory {
-  buffer: ArrayBufferLike;
-  byteOffset: number;
-  sentinel: Uint8Array | null;
 }

@@ -1,21 +1,23 @@
 import { addon } from '../../binding';
+import { type AddressHandleOptions, type DatagramAddress, Destination } from '../address';
+import type { QueuePairType } from '../device';
 import {
-  allocation,
-  createDmabufRegion,
-  createRegion,
-  createRegionAsync,
   type Dmabuf,
-  existingMemory,
+  type Plan,
+  planAllocation,
+  planRegistration,
   type RegionOptions,
-} from '../memory/registration';
-import type { QueuePairOptions, QueuePairType } from '../queue-pair/settings';
-import { Lifetime } from '../resource/lifetime';
-import { Resource } from '../resource/resource';
-import { AddressHandle, type AddressHandleOptions, type DatagramAddress } from './address-handle';
+  register,
+  registerAsync,
+  registerDmabuf,
+} from '../memory';
+import { Lifetime, Resource } from '../resource';
+import { AddressHandle } from './address-handle';
 import type { Device } from './device';
-import type { MemoryRegion } from './memory-region';
+import { MemoryRegion } from './memory-region';
 import { MemoryWindow, type MemoryWindowOptions } from './memory-window';
 import { QueuePair } from './queue-pair';
+import type { QueuePairOptions } from './queue-pair-base';
 import { SharedReceiveQueue, type SharedReceiveQueueOptions } from './shared-receive-queue';
 
 /** A set of regions and queue pairs that may be used together. */
@@ -34,12 +36,12 @@ export class ProtectionDomain extends Resource {
 
   /** Allocates and registers `length` zeroed, page-aligned bytes. */
   allocate(length: number, options: RegionOptions = {}): MemoryRegion {
-    return createRegion(this, allocation(length), options);
+    return this.region(planAllocation(this, length, options));
   }
 
   /** The same as `allocate`, but pins the pages off the event loop. */
-  async allocateAsync(length: number, options: RegionOptions = {}): Promise<MemoryRegion> {
-    return createRegionAsync(this, allocation(length), options);
+  allocateAsync(length: number, options: RegionOptions = {}): Promise<MemoryRegion> {
+    return this.regionAsync(() => planAllocation(this, length, options));
   }
 
   /**
@@ -47,22 +49,29 @@ export class ProtectionDomain extends Resource {
    * be detached all the same, so give peers access only to `allocate`d memory or a SharedArrayBuffer.
    */
   register(view: ArrayBufferView | ArrayBufferLike, options: RegionOptions = {}): MemoryRegion {
-    return createRegion(this, existingMemory(view), options);
+    return this.region(planRegistration(this, view, options));
   }
 
   /** The same as `register`, but pins the pages off the event loop. */
-  async registerAsync(view: ArrayBufferView | ArrayBufferLike, options: RegionOptions = {}): Promise<MemoryRegion> {
-    return createRegionAsync(this, existingMemory(view), options);
+  registerAsync(view: ArrayBufferView | ArrayBufferLike, options: RegionOptions = {}): Promise<MemoryRegion> {
+    return this.regionAsync(() => planRegistration(this, view, options));
   }
 
   /** Registers a dma-buf, such as GPU memory. The region has no `buffer`. */
   registerDmabuf(dmabuf: Dmabuf, options: RegionOptions = {}): MemoryRegion {
-    return createDmabufRegion(this, dmabuf, options);
+    return new MemoryRegion(this, registerDmabuf(this, dmabuf, options));
   }
 
   /** Creates a queue pair. It takes receives at once; a `ud` one can send at once too. */
   createQueuePair<Type extends QueuePairType = 'rc'>(options: QueuePairOptions<Type> = {}): QueuePair<Type> {
-    return QueuePair.create(this, options);
+    const queuePair = new QueuePair(this, options);
+    try {
+      queuePair.engine.initialize();
+    } catch (error) {
+      queuePair.close();
+      throw error;
+    }
+    return queuePair;
   }
 
   /** Creates a pool of receives for many queue pairs. */
@@ -77,6 +86,14 @@ export class ProtectionDomain extends Resource {
 
   /** Prepares the way to a datagram queue pair, from its endpoint or a received datagram's sender. */
   createAddressHandle(destination: DatagramAddress, options: AddressHandleOptions = {}): AddressHandle {
-    return AddressHandle.create(this, destination, options);
+    return new AddressHandle(this, Destination.to(this, destination, options));
+  }
+
+  private region(plan: Plan): MemoryRegion {
+    return new MemoryRegion(this, register(this, plan));
+  }
+
+  private regionAsync(makePlan: () => Plan): Promise<MemoryRegion> {
+    return registerAsync(this, makePlan, (registration) => new MemoryRegion(this, registration));
   }
 }

@@ -1,35 +1,73 @@
-import { randomInt } from 'node:crypto';
-import { addon, Health, Notice, QueueHeader, type QueuePairHandle } from '../../binding';
-import { closedError, RdmaError, stateError } from '../../support';
-import { type Endpoint, MAX_UINT24 } from '../address/endpoint';
-import { Reservation } from '../completion/reservation';
-import { DeviceEvent } from '../device/events';
-import { PromisedReceives } from '../promises/promised-receives';
-import { PromisedSends } from '../promises/promised-sends';
-import { postStaged } from '../promises/scheduler';
+import { knownOptions, stateError, typeError } from '../../support';
+import type { Endpoint, GidOptions, PkeyLike } from '../address';
+import type { QueuePairType } from '../device';
 import {
-  type Change,
   checkTransition,
   encodeAttributes,
-  queryAttributes,
+  endpointOf,
+  type ManagedQueuePair,
+  ownError,
+  QUEUE_OPTIONS,
   type QueuePairAttributes,
+  QueuePairEngine,
+  type QueuePairEvents,
   type QueuePairState,
-  STATES,
-} from '../queue-pair/attributes';
-import { endpointOf } from '../queue-pair/connect-plan';
-import { FATAL_EVENTS, PLAIN_EVENTS, type QueuePairEvents } from '../queue-pair/events';
-import { createQueuePairHandle } from '../queue-pair/handle';
-import type { QueuePairSettings, QueuePairType } from '../queue-pair/settings';
-import { SendQueue } from '../requests/send-queue';
-import { WorkQueue } from '../requests/work-queue';
-import { Lifetime } from '../resource/lifetime';
-import { EventResource } from '../resource/resource';
-import type { CompletionQueue } from './completion-queue';
+  readAttributes,
+  settingsFrom,
+} from '../queue-pair';
+import { EventResource, type Lifetime, wrongDomainError } from '../resource';
+import { CompletionQueue } from './completion-queue';
 import type { ProtectionDomain } from './protection-domain';
-import type { AnyQueuePair } from './queue-pair';
-import type { SharedReceiveQueue } from './shared-receive-queue';
+import { SharedReceiveQueue } from './shared-receive-queue';
 
-const ownError = (message: string): RdmaError => stateError(`${message} Close it, or reset and connect it again.`);
+/** The sizes of a queue pair, and what it shares with others. */
+export interface QueueOptions {
+  /** How many requests other than receives can be posted at once. The default is 64. */
+  sendDepth?: number;
+  /** How many receives can be posted at once. The default is 64. */
+  receiveDepth?: number;
+  /** How many segments a request may have. The default is 4. */
+  maxSegments?: number;
+  /** Sends and writes up to this size are copied as they are posted. The default is 64, where the device allows. */
+  maxInlineBytes?: number;
+  /** With promises, a run of writes asks for a completion at least this often. The default is 16. */
+  signalInterval?: number;
+  /** Where it reports. The default is a queue of its own, in promise mode. */
+  completionQueue?: CompletionQueue;
+  /** Where its receives come from, instead of a queue of its own. */
+  sharedReceiveQueue?: SharedReceiveQueue;
+}
+
+/** Options of `createQueuePair`. */
+export interface QueuePairOptions<Type extends QueuePairType = QueuePairType> extends QueueOptions, GidOptions {
+  /** The default is `rc`. */
+  type?: Type;
+  /** The default is the first active port. */
+  port?: number;
+  /** Its partition, with either membership bit. The default is the first entry of the port's table. */
+  pkey?: PkeyLike;
+  /** The Q_Key that a datagram must carry to reach it. The default is rdma_cm's, 0x01234567. */
+  queueKey?: number;
+}
+
+const OPTION_NAMES = [...QUEUE_OPTIONS, 'type', 'port', 'pkey', 'queueKey', 'gidIndex', 'sourceGid'];
+
+function checkShared(domain: ProtectionDomain, type: QueuePairType, options: QueueOptions): void {
+  const { completionQueue: completions, sharedReceiveQueue: shared, receiveDepth } = options;
+  if (completions !== undefined) {
+    if (!(completions instanceof CompletionQueue) || completions.device.name !== domain.device.name) {
+      throw typeError('completionQueue', `a completion queue of ${domain.device.name}`, completions);
+    }
+    completions.lifetime.assertOpen();
+  }
+  if (shared === undefined) return;
+  if (!(shared instanceof SharedReceiveQueue)) throw typeError('sharedReceiveQueue', 'a shared receive queue', shared);
+  shared.lifetime.assertOpen();
+  if (shared.protectionDomain !== domain) throw wrongDomainError('shared receive queue');
+  const served = shared.datagram ? 'ud' : 'rc';
+  if (type !== served) throw typeError('type', `'${served}', as the shared receive queue's datagram option says`, type);
+  if (receiveDepth !== undefined) throw typeError('receiveDepth', 'absent with sharedReceiveQueue', receiveDepth);
+}
 
 /** The state and lifetime of a queue pair; {@link QueuePair} adds the operations. */
 export abstract class QueuePairBase<Type extends QueuePairType> extends EventResource<QueuePairEvents> {
@@ -52,108 +90,75 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
   /** Sends and writes up to this size are copied as they are posted. */
   readonly maxInlineBytes: number;
   /** @internal */
-  readonly lifetime: Lifetime<QueuePairHandle>;
+  readonly lifetime: Lifetime;
   /** @internal */
-  readonly settings: QueuePairSettings;
-  /** @internal */
-  readonly sends: SendQueue;
-  /** @internal */
-  readonly receives: WorkQueue;
-  /** @internal */
-  readonly promisedSends: PromisedSends | undefined = undefined;
-  /** @internal */
-  readonly promisedReceives: PromisedReceives | undefined = undefined;
-  /** @internal */
-  failure: Error | undefined = undefined;
-  /** @internal */
-  routeSummary = '';
+  readonly engine: QueuePairEngine;
+
   /**
-   * For a connection's queue pair, what it means when the device stops it without saying why.
+   * It starts in the reset state.
    * @internal
    */
-  lostError: (() => Error) | undefined = undefined;
-  /** @internal */
-  protected sequenceNumber = randomInt(MAX_UINT24 + 1);
-  private entered: QueuePairState = 'reset';
-
-  /** @internal */
-  constructor(domain: ProtectionDomain, settings: QueuePairSettings) {
+  constructor(domain: ProtectionDomain, given: QueuePairOptions<Type>) {
     super();
+    const options = knownOptions(given, OPTION_NAMES);
+    const { completionQueue, sharedReceiveQueue: shared } = options;
+    domain.lifetime.assertOpen();
+    const settings = settingsFrom(domain.device, options, shared !== undefined);
+    checkShared(domain, settings.type, options);
     this.protectionDomain = domain;
-    this.settings = settings;
     this.type = settings.type as Type;
-    this.sharedReceiveQueue = settings.sharedReceiveQueue;
+    this.sharedReceiveQueue = shared?.self;
     this.sendDepth = settings.sendDepth;
     this.receiveDepth = settings.receiveDepth;
     this.maxSegments = settings.maxSegments;
     this.maxInlineBytes = settings.maxInlineBytes;
-    this.sends = new SendQueue(domain, settings);
-    this.receives = new WorkQueue(domain, this.receiveDepth, this.maxSegments);
-    const depth = this.sendDepth + this.receiveDepth + (this.sharedReceiveQueue?.depth ?? 0);
-    this.completionQueue = settings.completionQueue ?? domain.device.createCompletionQueue({ depth });
-
-    const reservation = new Reservation(
+    const depth = this.sendDepth + this.receiveDepth + (shared?.depth ?? 0);
+    this.completionQueue = completionQueue?.self ?? domain.device.createCompletionQueue({ depth });
+    this.engine = new QueuePairEngine(
+      this,
+      domain,
+      settings,
       this.completionQueue,
-      this.sendDepth + this.receiveDepth,
+      !completionQueue,
       this.sharedReceiveQueue,
-      !settings.completionQueue,
     );
-    let handle: QueuePairHandle;
-    try {
-      handle = createQueuePairHandle(settings, this.completionQueue, this.sends, this.receives);
-    } catch (error) {
-      reservation.release();
-      throw error;
-    }
-    const self = this as unknown as AnyQueuePair;
-    this.number = handle.number;
-    this.sends.link(handle.sendSlot, handle.postSends);
-    this.receives.link(handle.receiveSlot, handle.postReceives);
-    reservation.assign(self);
-    if (this.completionQueue.mode === 'promise') {
-      this.promisedSends = new PromisedSends(this.sends, self, settings.signalInterval);
-      this.promisedReceives = new PromisedReceives(this.receives, self);
-      this.promisedSends.attach(this.completionQueue.dispatcher);
-      this.promisedReceives.attach(this.completionQueue.dispatcher);
-    }
-    this.lifetime = new Lifetime('queue pair', handle, {
-      onClosed: (reason) => this.onClosed(reason, reservation),
-      onNotice: (notice, event) => this.onNotice(notice, event),
-    });
-    this.enter('reset');
+    this.number = this.engine.number;
+    this.lifetime = this.engine.lifetime;
   }
 
   /** Its state, as far as the library has seen; `query` asks the device. */
   get state(): QueuePairState {
-    return this.sends.words[QueueHeader.Health] === Health.Good ? this.entered : 'error';
+    return this.engine.state;
   }
 
   /** What a peer needs to connect or send to it. It survives JSON. */
   get endpoint(): Endpoint {
+    const { device, settings, sequenceNumber } = this.engine;
     this.lifetime.assertOpen();
-    return endpointOf(this.protectionDomain.device, this.settings, this.number, this.sequenceNumber);
+    return endpointOf(device, settings, this.number, sequenceNumber);
   }
 
   /** @internal */
-  get queueKey(): number {
-    return this.settings.queueKey;
+  get managed(): ManagedQueuePair {
+    return this.engine;
   }
 
   /** Changes its state or attributes. An attribute that is missing, or not allowed in that change, is named. */
   modify(attributes: QueuePairAttributes): void {
+    const { engine } = this;
+    const given = readAttributes(attributes);
+    const change = encodeAttributes(this.type, given);
     this.lifetime.assertOpen();
-    const state = checkTransition(this.type, this.state, attributes);
-    const change = encodeAttributes(this.type, { ...attributes, state });
-    if (state === 'error') return this.fail(ownError('The queue pair was put in the error state.'));
-    if (state === 'reset') this.stop(stateError('The queue pair was reset.'));
-    this.apply(change);
+    const state = checkTransition(this.type, this.state, given);
+    if (state === 'error') return engine.fail(ownError('The queue pair was put in the error state.'));
+    if (state === 'reset') engine.stop(stateError('The queue pair was reset.'));
+    const { attributes: target, mask } = encodeAttributes(this.type, { state });
+    engine.apply({ attributes: { ...change.attributes, ...target }, mask: change.mask | mask });
   }
 
   /** Asks the device for its attributes. */
   query(): QueuePairAttributes {
-    const attributes = queryAttributes(this.type, (mask) => addon().queryQueuePair(this.lifetime.handle, mask));
-    // A failed queue pair may have been reset behind the scenes, to make sure that the device has let go.
-    return this.state === 'error' ? { ...attributes, state: 'error' } : attributes;
+    return this.engine.query();
   }
 
   /** Lets its pending promises keep the process alive, as they do by default. */
@@ -168,130 +173,12 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
 
   /** Closes it. Pending promises are rejected, and pending batch requests get no completion. */
   override close(): void {
-    this.closeBecause(undefined);
-  }
-
-  /** @internal */
-  closeBecause(reason: Error | undefined): void {
-    if (!this.closed) this.completionQueue.dispatcher.reapEverything();
-    this.lifetime.close(reason);
-  }
-
-  /** @internal */
-  apply({ attributes, mask }: Change): void {
-    this.postAllStaged();
-    addon().modifyQueuePair(this.lifetime.handle, attributes, mask);
-    if (attributes.readDepth !== undefined) this.sends.mayRead = attributes.readDepth > 0;
-    if (this.type === 'ud') this.settings.queueKey = attributes.queueKey ?? this.queueKey;
-    this.enter(STATES[attributes.state as number]);
-  }
-
-  /** @internal */
-  enter(state: QueuePairState): void {
-    const wrongState = (what: string) => (): Error =>
-      stateError(`The queue pair cannot ${what} in the ${state} state. Connect it first.`);
-    if (state === 'reset' && this.entered !== 'reset') this.sequenceNumber = randomInt(MAX_UINT24 + 1);
-    if (state === 'reset') this.failure = undefined;
-    this.entered = state;
-    if (this.sharedReceiveQueue)
-      this.receives.refuse(() =>
-        stateError('This queue pair takes its receives from a shared queue. Post them there.'),
-      );
-    else if (state === 'reset') this.receives.refuse(wrongState('receive'));
-    else this.receives.admit();
-    if (state === 'readyToSend' || state === 'sendQueueDrained') this.sends.admit();
-    else this.sends.refuse(wrongState('send'));
-    this.promisedSends?.resume();
-    // A datagram queue pair can be reached only through its receives, and promises of its own hold it.
-    const heldByWork = this.type === 'ud' && !this.sharedReceiveQueue && this.promisedReceives;
-    if (state === 'readyToReceive' && !heldByWork) this.lifetime.pin();
-  }
-
-  /**
-   * Puts it in the error state.
-   * @internal
-   */
-  fail(cause: Error): void {
-    if (this.closed) return;
-    // What has really failed comes first, and says more.
-    this.completionQueue.dispatcher.reapEverything();
-    this.noteFailure(cause);
-    this.postAllStaged();
-    const { attributes, mask } = encodeAttributes(this.type, { state: 'error' });
-    addon().modifyQueuePair(this.lifetime.handle, attributes, mask);
-  }
-
-  /**
-   * Keeps the first reason for its failure, and returns it.
-   * @internal
-   */
-  noteFailure(cause: Error | undefined): Error {
-    if (this.sends.words[QueueHeader.Health] === Health.Revoked) {
-      this.failure ??= ownError('A region or window was closed while the queue pair had work on it.');
-    }
-    return (this.failure ??=
-      cause ?? this.lostError?.() ?? ownError('The device put the queue pair in the error state.'));
-  }
-
-  /** Settles all that is pending, so that nothing from before a reset is left for after it. */
-  private stop(cause: Error): void {
-    this.fail(cause);
-    this.completionQueue.dispatcher.reapEverything();
-    this.promisedSends?.rejectAll(cause);
-    this.promisedReceives?.rejectAll(cause);
-  }
-
-  /** @internal */
-  postAllStaged(): void {
-    postStaged();
-    this.receives.post();
-    this.sends.post();
+    this.engine.close(undefined);
   }
 
   private setReferenced(referenced: boolean): this {
-    this.promisedSends?.setReferenced(referenced);
-    this.promisedReceives?.setReferenced(referenced);
+    this.engine.promisedSends?.setReferenced(referenced);
+    this.engine.promisedReceives?.setReferenced(referenced);
     return this;
-  }
-
-  private onNotice(notice: Notice, event: DeviceEvent): void {
-    if (notice === Notice.Failed) {
-      if (this.state !== 'error') return;
-      this.completionQueue.dispatcher.reapEverything();
-      this.emitSoon('failure', this.noteFailure(undefined));
-      return;
-    }
-    const [name, fatal] = [PLAIN_EVENTS[event], FATAL_EVENTS[event]];
-    if (name !== undefined) this.emit(name);
-    else if (fatal !== undefined && !this.hasRecovered()) {
-      this.fail(
-        this.lostError && event === DeviceEvent.QueuePairFatal
-          ? this.lostError()
-          : ownError(`The queue pair has failed. ${fatal}`),
-      );
-    }
-  }
-
-  /** An event can come after the reset, and even the new connection, that its failure led to. */
-  private hasRecovered(): boolean {
-    if (this.entered === 'reset' || this.entered === 'init') return true;
-    try {
-      // On iWARP there is no way back, and the state can lag behind the event.
-      return this.protectionDomain.device.transport !== 'iwarp' && this.query().state === this.entered;
-    } catch {
-      return false;
-    }
-  }
-
-  private onClosed(reason: Error | undefined, reservation: Reservation): void {
-    const refusal = (): Error => Object.assign(closedError('queue pair'), reason && { cause: reason });
-    this.sends.refuse(refusal);
-    this.receives.refuse(refusal);
-    this.promisedSends?.rejectAll(reason ?? refusal());
-    this.promisedReceives?.rejectAll(reason ?? refusal());
-    this.promisedSends?.releaseResults();
-    this.sends.closeAddressHandles();
-    reservation.release();
-    this.emitSoon('close');
   }
 }

@@ -1,17 +1,14 @@
 import { addon, type SharedReceiveQueueHandle } from '../../binding';
-import { closedError, flag, integer, knownOptions, RdmaError, stateError } from '../../support';
-import { DeviceEvent } from '../device/events';
-import { pinning, QUEUE_ENTRY_BYTES } from '../device/locked-memory';
-import { PromisedReceives } from '../promises/promised-receives';
-import { postStaged } from '../promises/scheduler';
-import { segmentsFrom } from '../queue-pair/settings';
-import type { Abortable } from '../requests/options';
-import { WorkQueue } from '../requests/work-queue';
-import { Lifetime } from '../resource/lifetime';
-import { EventResource } from '../resource/resource';
+import { closedError, flag, integer, knownOptions, stateError } from '../../support';
+import { DeviceEvent, pinning, QUEUE_ENTRY_BYTES } from '../device';
+import { PromisedReceives } from '../promises';
+import { type CompletionSink, segmentsFrom } from '../queue-pair';
+import { type Abortable, WorkQueue } from '../requests';
+import { EventResource, Lifetime } from '../resource';
+import { postStaged } from '../scheduler';
 import { ReceiveBatch } from './batch';
-import type { CompletionQueue } from './completion-queue';
 import type { Received } from './completions';
+import { RdmaError } from './error';
 import type { LocalMemory } from './memory-region';
 import type { ProtectionDomain } from './protection-domain';
 
@@ -51,13 +48,13 @@ export class SharedReceiveQueue extends EventResource<SharedReceiveQueueEvents> 
   private readonly promises: PromisedReceives;
   private readonly receiveBatch: ReceiveBatch;
   /** How many of its queue pairs report to each completion queue. */
-  private readonly served = new Map<CompletionQueue, number>();
-  private mode: CompletionQueue['mode'] | undefined = undefined;
+  private readonly served = new Map<CompletionSink, number>();
+  private mode: CompletionSink['mode'] | undefined = undefined;
 
   /** @internal */
-  constructor(domain: ProtectionDomain, options: SharedReceiveQueueOptions) {
+  constructor(domain: ProtectionDomain, given: SharedReceiveQueueOptions) {
     super();
-    knownOptions(options, ['depth', 'maxSegments', 'datagram']);
+    const options = knownOptions(given, ['depth', 'maxSegments', 'datagram']);
     const domainHandle = domain.lifetime.handle;
     const { limits, support } = domain.device;
     support.require('sharedReceiveQueue');
@@ -83,15 +80,18 @@ export class SharedReceiveQueue extends EventResource<SharedReceiveQueueEvents> 
 
   /** Stages receives for queue pairs whose completion queues are in manual mode. */
   get batch(): ReceiveBatch {
-    this.useMode('manual');
+    this.assertMode('manual');
+    this.mode = 'manual';
     return this.receiveBatch;
   }
 
   /** Waits for a message on any of its queue pairs. Once posted, a receive can no longer be aborted. */
   receive(local?: LocalMemory, options?: Abortable): Promise<Received> {
     try {
-      this.useMode('promise');
-      return this.promises.receive(local, options);
+      this.assertMode('promise');
+      const receiving = this.promises.receive<Received>(local, options);
+      this.mode ??= 'promise';
+      return receiving;
     } catch (error) {
       return Promise.reject(error);
     }
@@ -117,18 +117,19 @@ export class SharedReceiveQueue extends EventResource<SharedReceiveQueueEvents> 
   }
 
   /** @internal */
-  attach(completions: CompletionQueue): void {
-    this.useMode(completions.mode);
+  attach(completions: CompletionSink): void {
+    this.assertMode(completions.mode);
     const count = this.served.get(completions) ?? 0;
     if (count === 0) {
       completions.reserve(this.depth);
       this.promises.attach(completions.dispatcher);
     }
     this.served.set(completions, count + 1);
+    this.mode = completions.mode;
   }
 
   /** @internal */
-  detach(completions: CompletionQueue): void {
+  detach(completions: CompletionSink): void {
     const count = (this.served.get(completions) ?? 0) - 1;
     if (count > 0) return void this.served.set(completions, count);
     this.served.delete(completions);
@@ -138,8 +139,8 @@ export class SharedReceiveQueue extends EventResource<SharedReceiveQueueEvents> 
     this.promises.detach(completions.dispatcher);
   }
 
-  private useMode(mode: CompletionQueue['mode']): void {
-    if ((this.mode ??= mode) !== mode) {
+  private assertMode(mode: CompletionSink['mode']): void {
+    if ((this.mode ?? mode) !== mode) {
       throw stateError(`This shared receive queue is in ${this.mode} mode, and so must be all that it is used with.`);
     }
   }
@@ -153,7 +154,7 @@ export class SharedReceiveQueue extends EventResource<SharedReceiveQueueEvents> 
   }
 
   private onClosed(reason: Error | undefined): void {
-    this.queue.refuse(() => closedError('shared receive queue'));
+    this.queue.close(() => closedError('shared receive queue'));
     this.promises.rejectAll(reason ?? closedError('shared receive queue'));
     this.emitSoon('close');
   }

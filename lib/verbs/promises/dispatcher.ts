@@ -1,9 +1,9 @@
 import { Completion, CompletionHeader, type CompletionQueueHandle, Wait } from '../../binding';
-import type { Completions } from '../objects/completions';
-import { postStaged, type Reaper, reapNow, scheduleReap } from './scheduler';
+import type { CompletionRing } from '../completion';
+import { postStaged, type Reaper, reapNow, scheduleReap } from '../scheduler';
 
 export interface Settler {
-  settle(completions: Completions, index: number): void;
+  settle(ring: CompletionRing, at: number): void;
 }
 
 /** The queues that have promises pending, by slot. Being here also keeps them from the garbage collector. */
@@ -21,7 +21,7 @@ export class Dispatcher implements Reaper {
 
   constructor(
     private readonly handle: CompletionQueueHandle,
-    private readonly completions: Completions,
+    private readonly ring: CompletionRing,
   ) {}
 
   get needsReaping(): boolean {
@@ -48,26 +48,24 @@ export class Dispatcher implements Reaper {
 
   reap(sleep: boolean): boolean {
     if (this.busy === 0 || this.stopped) return false;
-    const { completions, handle } = this;
-    const { words } = completions;
+    const { ring, handle } = this;
+    const { words } = ring;
     if (sleep) {
       words[CompletionHeader.WaitFlags] = this.referenced && this.keepingAlive > 0 ? Wait.KeepAlive : 0;
       handle.wait();
     } else {
       handle.poll();
     }
-    const count = (completions.count = words[CompletionHeader.Count]);
+    const count = words[CompletionHeader.Count];
     if (count === 0) {
       this.asleep ||= sleep;
       return false;
     }
     if (this.asleep) handle.rest();
     this.asleep = false;
-    for (let index = 0; index < count; index++) {
-      busyQueues[words[CompletionHeader.Words + index * Completion.Words + Completion.Queue]]?.settle(
-        completions,
-        index,
-      );
+    const end = CompletionHeader.Words + count * Completion.Words;
+    for (let at: number = CompletionHeader.Words; at < end; at += Completion.Words) {
+      busyQueues[words[at + Completion.Queue]]?.settle(ring, at);
     }
     return true;
   }

@@ -1,61 +1,31 @@
-import { Control } from '../../binding';
-import { abortError, closedError, onAbort, optionalSignal, RdmaError } from '../../support';
-import { resetAdvice } from '../completion/errors';
-import { type OperationName, OPERATIONS } from '../completion/status';
-import type { Completions } from '../objects/completions';
-import { type LocalMemory, MemoryRegion, RegionSlice } from '../objects/memory-region';
-import type { AnyQueuePair } from '../objects/queue-pair';
-import { detachedError, type WorkQueue } from '../requests/work-queue';
-import type { Resource } from '../resource/resource';
+import { Completion } from '../../binding';
+import { abortError, abortOf, markHandled, onAbort, queueMicrotask, RdmaError } from '../../support';
+import { type CompletionRing, resetAdvice, type Source, statusOf } from '../completion';
+import { operationOf, Request, type WorkQueue } from '../requests';
+import { noteSettled, schedulePost, scheduleReap, type Stager } from '../scheduler';
 import { busyQueues, type Dispatcher, type Settler } from './dispatcher';
-import { noteSettled, schedulePost, scheduleReap, type Stager } from './scheduler';
-
-type Resolve = (value: unknown) => void;
-type Reject = (error: Error) => void;
-
-/** The promise of a request. */
-interface Entry {
-  control: number;
-  promise: Promise<unknown>;
-  resolve: Resolve;
-  reject: Reject;
-}
+import { createEntry, type Entry } from './entry';
+import { type Listed, WaitingList } from './waiting-list';
 
 /** A request that waits outside the ring, for room or so that it can still be aborted. */
-interface Deferred extends Entry {
-  length: number;
-  /** Absent once it has been aborted. */
-  descriptor: Int32Array | undefined;
-  uses: Resource[];
-  posted: boolean;
-  next: Deferred | undefined;
-}
-
-const ignore = (): void => {};
-
-/** Storing a new object in an old one is costly to the garbage collector, so all of a request's are bundled in one. */
-function createEntry(control: number): Entry {
-  let resolve!: Resolve;
-  let reject!: Reject;
-  const promise = new Promise((onResult, onError) => {
-    resolve = onResult;
-    reject = onError;
-  });
-  return { control, promise, resolve, reject };
+interface Deferred extends Listed<Deferred> {
+  entry: Entry;
+  request: Request;
+  stage: 'unlisted' | 'waiting' | 'posted' | 'settled';
 }
 
 /** The promises of one work queue. */
 export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, Settler {
   /** Where its completions arrive: one, or for a shared receive queue any number. */
   private readonly dispatchers: Dispatcher[] = [];
+  private readonly places = new Map<Dispatcher, number>();
   /** The requests in the ring, by their IDs. */
   private readonly entries: (Entry | undefined)[];
   protected readonly capacity: number;
   private pending = 0;
   private referenced = true;
   private scheduled = false;
-  private first: Deferred | undefined = undefined;
-  private last: Deferred | undefined = undefined;
+  protected readonly waiting = new WaitingList<Deferred>();
   /** While set, requests wait although the queue refuses them: a connection is on its way. */
   patient = false;
   /** Called when the last pending promise has settled. */
@@ -63,16 +33,16 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
 
   constructor(
     protected readonly queue: Queue,
-    protected readonly queuePair: AnyQueuePair | undefined,
+    protected readonly queuePair: Source | undefined,
     private readonly receives: boolean,
   ) {
     this.capacity = 1 << Math.ceil(Math.log2(Math.max(queue.depth, 1)));
     this.entries = Array.from({ length: this.capacity });
   }
 
-  abstract settle(completions: Completions, index: number): void;
-  /** Commits the descriptor that has been written, and returns the ID it was given, which is below `capacity`. */
-  protected abstract commit(control: number, length: number): number;
+  abstract settle(ring: CompletionRing, at: number): void;
+  /** Stages a request, and returns the ID it was given, which is below `capacity`. */
+  protected abstract stage(request: Request): number;
   /** The ID of the oldest request in the ring, as far as order is known. */
   protected abstract get oldest(): number;
   protected beforePost(): void {}
@@ -81,26 +51,23 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     return this.pending === 0;
   }
 
-  /** Takes the request that has just been written into the ring. */
-  add<Result>(
-    control: number,
-    length: number,
-    signal: unknown,
-    local?: LocalMemory,
-    target?: Resource,
-  ): Promise<Result> {
-    if (signal !== undefined || this.first !== undefined || !this.queue.hasRoom) {
-      return this.defer(control, length, optionalSignal(signal), local, target) as Promise<Result>;
+  /** The long way. It throws for a request that cannot be taken. */
+  add<Result>(request: Request, signal: AbortSignal | undefined): Promise<Result> {
+    if (
+      signal !== undefined ||
+      request.window !== undefined ||
+      this.waiting.first !== undefined ||
+      !this.queue.hasRoom
+    ) {
+      return this.defer(request, signal) as Promise<Result>;
     }
-    return this.promiseFor(this.commit(control, length), control);
+    this.queue.check(request);
+    const promise = this.promiseFor<Result>(this.stage(request), request.control);
+    Request.release(request);
+    return promise;
   }
 
-  /** Whether a new request has to wait behind others. */
-  protected get hasDeferred(): boolean {
-    return this.first !== undefined;
-  }
-
-  /** The promise of a request that has been committed. */
+  /** The promise of a request that has been staged. */
   protected promiseFor<Result>(id: number, control: number): Promise<Result> {
     const entry = (this.entries[id] = createEntry(control));
     this.begin();
@@ -109,12 +76,7 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
 
   postStaged(): void {
     this.scheduled = false;
-    while (this.first !== undefined && (this.first.descriptor === undefined || this.queue.hasRoom)) {
-      const deferred: Deferred = this.first;
-      this.first = deferred.next;
-      if (deferred.descriptor !== undefined) this.stage(deferred, deferred.descriptor);
-    }
-    if (this.first === undefined) this.last = undefined;
+    while (this.waiting.first !== undefined && this.queue.hasRoom) this.stageDeferred(this.waiting.first);
     this.beforePost();
     this.queue.post();
     // A shared receive queue can have thousands of these, and those that sleep will be woken.
@@ -126,18 +88,21 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
 
   /** Looks again at requests that wait, since there may be room for them. */
   resume(): void {
-    if (this.first !== undefined) this.schedule();
+    if (this.waiting.first !== undefined) this.schedule();
   }
 
   attach(dispatcher: Dispatcher): void {
-    this.dispatchers.push(dispatcher);
+    this.places.set(dispatcher, this.dispatchers.push(dispatcher) - 1);
     if (this.pending === 0) return;
     dispatcher.count(1, this.referenced);
     scheduleReap(dispatcher);
   }
 
   detach(dispatcher: Dispatcher): void {
-    this.dispatchers.splice(this.dispatchers.indexOf(dispatcher), 1);
+    const { dispatchers, places } = this;
+    const [place, last] = [places.get(dispatcher) as number, dispatchers.pop() as Dispatcher];
+    if (last !== dispatcher) places.set((dispatchers[place] = last), place);
+    places.delete(dispatcher);
     if (this.pending > 0) dispatcher.count(-1, this.referenced);
   }
 
@@ -152,50 +117,41 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
   /** Rejects everything. The device must be done with the queue. */
   rejectAll(reason: Error): void {
     this.patient = false;
-    const errorFor = (control: number): Error => this.errorAbout(reason, OPERATIONS[control & Control.OperationMask]);
     for (let step = 0, { oldest } = this; step < this.capacity && this.pending > 0; step++) {
       const id = (oldest + step) % this.capacity;
       const entry = this.entries[id];
-      if (entry !== undefined) this.reject(id, errorFor(entry.control), true);
+      if (entry !== undefined) this.reject(id, this.errorAbout(reason, entry.control), true);
     }
-    this.rejectDeferred(errorFor);
-  }
-
-  /** Rejects the requests that wait outside the ring. */
-  rejectDeferred(errorFor: (control: number) => Error): void {
-    for (; this.first !== undefined; this.first = this.first.next) {
-      if (this.first.descriptor === undefined) continue;
-      this.first.promise.catch(ignore);
-      this.drop(this.first, errorFor(this.first.control));
+    for (let deferred; (deferred = this.waiting.first) !== undefined;) {
+      this.drop(deferred, this.errorAbout(reason, deferred.entry.control), true);
     }
-    this.last = undefined;
   }
 
   protected resolve(id: number, value: unknown): void {
     this.leave(id).resolve(value);
   }
 
-  protected fail(id: number, completions: Completions, index: number): void {
-    const queuePair = this.queuePair ?? completions.queuePair(index);
-    const flushed = completions.status(index) === 'flushed';
+  protected fail(id: number, ring: CompletionRing, at: number): void {
+    const queuePair = this.queuePair ?? ring.source(at);
+    const flushed = statusOf(ring.words[at + Completion.Status]) === 'flushed';
     const cause = flushed ? queuePair?.noteFailure(undefined) : undefined;
-    const error = completions.error(index) as RdmaError;
-    if (!flushed) queuePair?.noteFailure(error);
     const lostConnection = cause instanceof RdmaError && cause.code === 'ECONNRESET';
-    this.reject(id, lostConnection ? this.errorAbout(cause, completions.operation(index)) : error, flushed);
+    const error = lostConnection ? this.errorAbout(cause, ring.words[at + Completion.Control]) : ring.error(at);
+    if (!flushed) queuePair?.noteFailure(error);
+    this.reject(id, error, flushed);
   }
 
-  private errorAbout(reason: Error, operation: OperationName): Error {
+  private errorAbout(reason: Error, control: number): Error {
+    const operation = operationOf(control).name;
     const code = reason instanceof RdmaError && reason.code !== 'ERR_RDMA_COMPLETION' ? reason.code : 'ERR_RDMA_CLOSED';
     const advice = code === 'ECONNRESET' ? resetAdvice(operation, this.queuePair) : '';
     const message = `The ${operation} did not complete. ${reason.message}${advice}`;
-    return new RdmaError(code, message, { operation, queuePair: this.queuePair, cause: reason });
+    return new RdmaError(code, message, { operation, queuePair: this.queuePair?.owner, cause: reason });
   }
 
-  /** A rejection that only follows from another event does not end the process if nobody awaits it. */
   private reject(id: number, error: Error, consequence: boolean): void {
     const { promise, reject } = this.leave(id);
-    if (consequence) promise.catch(ignore);
+    if (consequence) markHandled(promise);
     reject(error);
   }
 
@@ -237,69 +193,64 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     schedulePost(this, this.receives);
   }
 
-  private defer(
-    control: number,
-    length: number,
-    signal?: AbortSignal,
-    local: LocalMemory = [],
-    target?: Resource,
-  ): Promise<unknown> {
+  private defer(request: Request, signal: AbortSignal | undefined): Promise<unknown> {
     const { queue } = this;
-    if (queue.refusal !== undefined && !this.patient) throw queue.refusal();
-    if (signal?.aborted) throw abortError(signal);
-    const uses: Resource[] = [local].flat().map((part) => (part instanceof RegionSlice ? part.region : part));
-    if (target !== undefined) uses.push(target);
-    const descriptor = queue.words.slice(queue.at, queue.at + queue.stride);
-    const { promise, resolve, reject } = createEntry(control);
-    const deferred: Deferred = {
-      control,
-      promise,
-      resolve,
-      reject,
-      length,
-      descriptor,
-      uses,
-      posted: false,
-      next: undefined,
-    };
-    if (signal !== undefined) this.watch(deferred, signal);
-    if (this.last === undefined) this.first = deferred;
-    else this.last.next = deferred;
-    this.last = deferred;
+    const { window, row } = request;
+    const entry = createEntry(request.control);
+    const deferred: Deferred = { entry, request, stage: 'unlisted', previous: undefined, next: undefined };
+    // A signal can run the user's code, so it comes before any look at the queue.
+    const stopListening = signal && onAbort(signal, () => this.abort(deferred, abortError(abortOf(signal)!)));
+    try {
+      if (signal?.aborted) throw abortError(signal);
+      queue.check(request);
+      if (queue.refusal !== undefined && !this.patient) throw queue.refusal();
+    } catch (error) {
+      stopListening?.();
+      throw error;
+    }
+    if (signal !== undefined || window !== undefined) {
+      const { resolve, reject } = entry;
+      const finish = (): void => {
+        deferred.stage = 'settled';
+        if (window?.promised === row.name) window.promised = undefined;
+        if (stopListening !== undefined) queueMicrotask(stopListening);
+      };
+      entry.resolve = (value) => (finish(), resolve(value));
+      entry.reject = (error) => {
+        const abort = signal && abortOf(signal);
+        finish();
+        reject(abort ? abortError(abort) : error);
+      };
+      if (window !== undefined) window.promised = row.name;
+    }
+    deferred.stage = 'waiting';
+    this.waiting.add(deferred);
     this.begin();
-    return promise;
+    return entry.promise;
   }
 
-  private watch(deferred: Deferred, signal: AbortSignal): void {
-    const { resolve, reject } = deferred;
-    const stopListening = onAbort(signal, () => {
-      // A posted request cannot be recalled alone, and one on a shared receive queue not at all.
-      if (deferred.posted) this.queuePair?.fail(abortError(signal));
-      else this.drop(deferred, abortError(signal));
-    });
-    deferred.resolve = (value) => (stopListening(), resolve(value));
-    deferred.reject = (error) => (stopListening(), reject(signal.aborted ? abortError(signal) : error));
+  private abort(deferred: Deferred, error: Error): void {
+    // A posted request cannot be recalled alone, and one on a shared receive queue not at all.
+    if (deferred.stage === 'posted') this.queuePair?.fail(error);
+    else if (deferred.stage === 'waiting') this.drop(deferred, error, false);
   }
 
-  private drop(deferred: Deferred, error: Error): void {
-    deferred.descriptor = undefined;
-    deferred.uses = [];
-    deferred.reject(error);
+  private drop(deferred: Deferred, error: Error, consequence: boolean): void {
+    this.waiting.remove(deferred);
+    if (consequence) markHandled(deferred.entry.promise);
+    deferred.entry.reject(error);
     noteSettled();
     this.end();
   }
 
-  private stage(deferred: Deferred, descriptor: Int32Array): void {
-    const { queue } = this;
-    for (const item of deferred.uses) {
-      if (item.closed)
-        return this.drop(deferred, closedError('memory or address that the operation was waiting to use'));
-      if (item instanceof MemoryRegion && item.sentinel?.length === 0) return this.drop(deferred, detachedError());
-      queue.hold(item);
+  private stageDeferred(deferred: Deferred): void {
+    try {
+      this.queue.checkHeld(deferred.request);
+    } catch (error) {
+      return this.drop(deferred, error as Error, (error as RdmaError).code === 'ERR_RDMA_CLOSED');
     }
-    queue.words.set(descriptor, queue.at);
-    deferred.posted = true;
-    deferred.next = undefined;
-    this.entries[this.commit(deferred.control, deferred.length)] = deferred;
+    this.waiting.remove(deferred);
+    deferred.stage = 'posted';
+    this.entries[this.stage(deferred.request)] = deferred.entry;
   }
 }

@@ -1,10 +1,6 @@
-import { Operation } from '../../binding';
-import { object } from '../../support';
-import type { Completions, Received } from '../objects/completions';
-import { type LocalMemory, type MemoryRegion, RegionSlice } from '../objects/memory-region';
-import type { AnyQueuePair } from '../objects/queue-pair';
-import type { Abortable } from '../requests/options';
-import { NO_MEMORY, type WorkQueue } from '../requests/work-queue';
+import { Completion, Operation } from '../../binding';
+import type { CompletionRing, Source } from '../completion';
+import { OPERATIONS, type Part, Request, signalOf, type WorkQueue } from '../requests';
 import { PromiseQueue } from './promise-queue';
 
 /** The promises of a receive queue. Each has its own completion, and on a shared queue they come in any order. */
@@ -14,39 +10,37 @@ export class PromisedReceives extends PromiseQueue<WorkQueue> {
   private taken = 0;
   private returned = 0;
 
-  constructor(queue: WorkQueue, queuePair: AnyQueuePair | undefined) {
+  constructor(queue: WorkQueue, queuePair: Source | undefined) {
     super(queue, queuePair, true);
     this.vacant = Int32Array.from({ length: this.capacity }, (_, id) => id);
   }
 
-  receive(local: LocalMemory = NO_MEMORY, options?: Abortable): Promise<Received> {
-    if (options !== undefined || this.hasDeferred) return this.addAny(local, options);
-    const isSlice = local instanceof RegionSlice;
-    const region = isSlice ? local.region : (local as MemoryRegion);
+  receive<Result>(local: unknown, options: unknown): Promise<Result> {
+    if (options !== undefined || local === undefined || local === null) return this.addAny(local, options);
+    const { region, offset, length } = local as Part;
+    const registration = region?.registration;
     const id = this.vacant[this.taken];
-    if (!this.queue.stagePlain(Operation.Receive, id, region, isSlice ? local.offset : 0, local?.length, 0)) {
+    if (
+      this.waiting.first !== undefined ||
+      !this.queue.stagePlain(Operation.Receive, id, registration, offset, length, 0)
+    ) {
       return this.addAny(local, options);
     }
     this.taken = (this.taken + 1) & (this.capacity - 1);
     return this.promiseFor(id, Operation.Receive);
   }
 
-  private addAny(local: LocalMemory, options: Abortable | undefined): Promise<Received> {
-    const length = this.queue.local(local);
-    return this.add(
-      this.queue.receive(),
-      length,
-      options === undefined ? undefined : object('options', options).signal,
-      local,
-    );
+  private addAny<Result>(local: unknown, options: unknown): Promise<Result> {
+    const request = Request.of(OPERATIONS.receive);
+    return this.add(local === undefined ? request : request.addLocal(local), signalOf(options));
   }
 
-  settle(completions: Completions, index: number): void {
-    const id = completions.id(index);
+  settle(ring: CompletionRing, at: number): void {
+    const id = ring.words[at + Completion.Id];
     this.vacant[this.returned] = id;
     this.returned = (this.returned + 1) & (this.capacity - 1);
-    if (completions.ok(index)) this.resolve(id, completions.received(index, this.queuePair));
-    else this.fail(id, completions, index);
+    if (ring.words[at + Completion.Status] === 0) this.resolve(id, ring.received(at, this.queuePair));
+    else this.fail(id, ring, at);
     this.resume();
   }
 
@@ -54,10 +48,10 @@ export class PromisedReceives extends PromiseQueue<WorkQueue> {
     return this.returned;
   }
 
-  protected commit(control: number): number {
+  protected stage(request: Request): number {
     const id = this.vacant[this.taken];
     this.taken = (this.taken + 1) & (this.capacity - 1);
-    this.queue.commit(control, id);
+    this.queue.stage(request, id);
     return id;
   }
 }

@@ -1,9 +1,7 @@
-import { Completion, CompletionHeader, Control, Descriptor, Operation } from '../../binding';
-import type { RemoteMemory } from '../memory/remote-memory';
-import type { Completions } from '../objects/completions';
-import { type LocalMemory, type MemoryRegion, RegionSlice } from '../objects/memory-region';
-import type { AnyQueuePair } from '../objects/queue-pair';
-import { ATOMIC_BYTES, type SendQueue } from '../requests/send-queue';
+import { Completion, Control, Descriptor, Operation } from '../../binding';
+import type { CompletionRing, Source } from '../completion';
+import { planAllocation, register, type Registration } from '../memory';
+import { ATOMIC_BYTES, operationOf, type Part, type Request, type SendQueue } from '../requests';
 import { PromiseQueue } from './promise-queue';
 
 /** So many bytes take long enough that their promises should not wait for the rest of the post. */
@@ -14,57 +12,55 @@ export class PromisedSends extends PromiseQueue<SendQueue> {
   private settled = 0;
   private unsignaled = 0;
   private unsignaledBytes = 0;
-  private results: { region: MemoryRegion; values: BigUint64Array } | undefined = undefined;
+  private results: { registration: Registration; values: BigUint64Array } | undefined = undefined;
 
   constructor(
     queue: SendQueue,
-    queuePair: AnyQueuePair,
+    queuePair: Source,
     private readonly signalInterval: number,
   ) {
     super(queue, queuePair, false);
   }
 
-  /** Makes sure of the registered memory that the results of atomics land in. */
-  withResults(): this {
-    if (this.results === undefined && !this.queuePair?.closed) {
-      const region = this.queue.domain.allocate(this.capacity * ATOMIC_BYTES);
-      this.results = { region, values: region.view(BigUint64Array) };
+  override add<Result>(request: Request, signal: AbortSignal | undefined): Promise<Result> {
+    const { queue } = this;
+    if (request.row.local === 'result' && this.results === undefined && !queue.closed) {
+      const registration = register(queue.domain, planAllocation(queue.domain, this.capacity * ATOMIC_BYTES, {}));
+      this.results = { registration, values: new BigUint64Array(registration.buffer) };
     }
-    return this;
+    return super.add(queue.address(request), signal);
   }
 
   releaseResults(): void {
-    this.results?.region.close();
+    this.results?.registration.lifetime.close();
   }
 
   /** The short way for a send, write or read without options. It gives nothing if the request is not plain. */
-  addPlain(operation: Operation, local: LocalMemory, remote: RemoteMemory | undefined): Promise<void> | undefined {
-    if (this.hasDeferred) return undefined;
+  addPlain(operation: Operation, local: unknown, remote: unknown): Promise<void> | undefined {
+    if (local === undefined || local === null) return undefined;
+    const { region, offset, length } = local as Part;
+    const registration = region?.registration;
+    if (this.waiting.first !== undefined) return undefined;
     const { queue } = this;
-    const isSlice = local instanceof RegionSlice;
-    const region = isSlice ? local.region : (local as MemoryRegion);
-    const length = local?.length;
     const id = queue.issued & (this.capacity - 1);
-    const offset = isSlice ? local.offset : 0;
     if (operation === Operation.Send) {
       this.signalPrevious();
-      if (!queue.stagePlainSend(operation, id, region, offset, length)) return undefined;
-    } else if (!queue.stagePlainAccess(operation, id, region, offset, length, remote as RemoteMemory, 0)) {
+      if (!queue.stagePlainSend(operation, id, registration, offset, length)) return undefined;
+    } else if (!queue.stagePlainAccess(operation, id, registration, offset, length, remote, 0)) {
       return undefined;
     }
-    this.signalIfDue(operation, length);
+    this.signalIfDue(operation === Operation.Read, length);
     return this.promiseFor(id, operation);
   }
 
-  settle(completions: Completions, index: number): void {
-    const { words } = completions;
-    const at = CompletionHeader.Words + index * Completion.Words;
+  settle(ring: CompletionRing, at: number): void {
+    const { words } = ring;
     const id = words[at + Completion.Id];
     const mask = this.capacity - 1;
     for (let earlier = this.settled; earlier !== id; earlier = (earlier + 1) & mask) this.resolve(earlier, undefined);
     this.settled = (id + 1) & mask;
-    if (words[at + Completion.Status] !== 0) this.fail(id, completions, index);
-    else this.resolve(id, isAtomic(words[at + Completion.Control]) ? this.results?.values[id] : undefined);
+    if (words[at + Completion.Status] !== 0) this.fail(id, ring, at);
+    else this.resolve(id, this.results === undefined ? undefined : this.resultOf(words[at + Completion.Control], id));
     this.resume();
   }
 
@@ -72,25 +68,27 @@ export class PromisedSends extends PromiseQueue<SendQueue> {
     return this.settled;
   }
 
-  protected commit(control: number, length: number): number {
+  protected stage(request: Request): number {
     const { queue } = this;
+    const { row, length } = request;
     const id = queue.issued & (this.capacity - 1);
-    const operation = control & Control.OperationMask;
     // What needs a receive at the peer can stall, and would hold up the promises of unsignaled requests before it.
-    if (operation === Operation.Send || (control & Control.Immediate) !== 0) this.signalPrevious();
-    if (isAtomic(control)) queue.resultInto(this.results?.region as MemoryRegion, id * ATOMIC_BYTES);
-    queue.commit(control, id);
-    this.signalIfDue(operation, length);
+    if (row.needsReceive || (request.control & Control.Immediate) !== 0) this.signalPrevious();
+    if (row.local === 'result') request.addSegment(this.results!.registration, id * ATOMIC_BYTES, ATOMIC_BYTES);
+    queue.stage(request, id);
+    this.signalIfDue(row.local !== 'source', length);
     return id;
   }
 
-  private signalIfDue(operation: Operation, length: number): void {
+  private resultOf(control: number, id: number): bigint | undefined {
+    return operationOf(control).local === 'result' ? this.results!.values[id] : undefined;
+  }
+
+  /** Only what merely gives bytes away may go unsignaled. */
+  private signalIfDue(always: boolean, length: number): void {
     const bytes = this.unsignaledBytes + length;
-    if (operation > Operation.Write || ++this.unsignaled >= this.signalInterval || bytes >= MAX_UNSIGNALED_BYTES) {
-      this.signalPrevious();
-    } else {
-      this.unsignaledBytes = bytes;
-    }
+    if (always || ++this.unsignaled >= this.signalInterval || bytes >= MAX_UNSIGNALED_BYTES) this.signalPrevious();
+    else this.unsignaledBytes = bytes;
   }
 
   protected override beforePost(): void {
@@ -102,9 +100,4 @@ export class PromisedSends extends PromiseQueue<SendQueue> {
     if (queue.staged > 0) queue.words[queue.at - queue.stride + Descriptor.Control] |= Control.Signaled;
     this.unsignaled = this.unsignaledBytes = 0;
   }
-}
-
-function isAtomic(control: number): boolean {
-  const operation = control & Control.OperationMask;
-  return operation === Operation.FetchAdd || operation === Operation.CompareSwap;
 }

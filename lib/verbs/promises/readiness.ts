@@ -1,12 +1,13 @@
 import { CompletionHeader, type CompletionQueueHandle, Wait } from '../../binding';
-import { abortError, onAbort } from '../../support';
-import { budgetSpent, renewBudget } from './scheduler';
+import { abortError, markHandled, nextTurn, onAbort } from '../../support';
+import { budgetSpent, renewBudget } from '../scheduler';
+import { type Entry, createEntry } from './entry';
+import { type Listed, WaitingList } from './waiting-list';
 
-interface Waiter {
-  resolve(): void;
-  reject(error: Error): void;
-  stopListening?(): void;
+interface Waiter extends Listed<Waiter> {
+  entry: Entry;
   solicitedOnly: boolean;
+  stopListening: (() => void) | undefined;
 }
 
 const resolved = Promise.resolve();
@@ -15,7 +16,9 @@ const awaited = new Set<object>();
 
 /** The callers of a manual completion queue's `ready`. */
 export class Readiness {
-  private waiters: Waiter[] = [];
+  private readonly waiters = new WaitingList<Waiter>();
+  /** How many of them any completion wakes. */
+  private eager = 0;
   private referenced = true;
 
   constructor(
@@ -25,18 +28,18 @@ export class Readiness {
   ) {}
 
   wait(solicitedOnly: boolean, signal: AbortSignal | undefined): Promise<void> {
-    if (signal?.aborted) throw abortError(signal);
-    if (this.isReady(solicitedOnly)) {
+    if (this.isReady(solicitedOnly && this.eager === 0)) {
       this.finish(undefined);
       // A loop that always finds something must still let timers run.
-      return budgetSpent() ? new Promise<void>((resolve) => setImmediate(resolve)).then(renewBudget) : resolved;
+      return budgetSpent() ? nextTurn().then(renewBudget) : resolved;
     }
     awaited.add(this.owner);
-    return new Promise((resolve, reject) => {
-      const waiter: Waiter = { resolve, reject, solicitedOnly };
-      this.waiters.push(waiter);
-      if (signal !== undefined) waiter.stopListening = onAbort(signal, () => this.abort(waiter, signal));
-    });
+    const entry = createEntry(0);
+    const waiter: Waiter = { entry, solicitedOnly, stopListening: undefined, previous: undefined, next: undefined };
+    if (signal !== undefined) waiter.stopListening = onAbort(signal, () => this.abort(waiter, abortError(signal)));
+    this.waiters.add(waiter);
+    if (!solicitedOnly) this.eager++;
+    return entry.promise as Promise<void>;
   }
 
   /** An event can come with nothing to poll, so this looks first. */
@@ -55,7 +58,7 @@ export class Readiness {
   }
 
   private look(): void {
-    if (this.waiters.length > 0 && this.isReady(this.waiters.every(isSolicitedOnly))) this.finish(undefined);
+    if (this.waiters.first !== undefined && this.isReady(this.eager === 0)) this.finish(undefined);
   }
 
   private isReady(solicitedOnly: boolean): boolean {
@@ -65,24 +68,30 @@ export class Readiness {
     return this.words[CompletionHeader.Count] > 0;
   }
 
-  private abort(waiter: Waiter, signal: AbortSignal): void {
-    waiter.reject(abortError(signal));
-    if (this.waiters.length === 1) this.finish(undefined);
-    else this.waiters = this.waiters.filter((other) => other !== waiter);
+  private abort(waiter: Waiter, error: Error): void {
+    waiter.entry.reject(error);
+    this.remove(waiter);
   }
 
   private finish(error: Error | undefined): void {
-    if (this.waiters.length === 0) return;
-    this.handle.rest();
-    awaited.delete(this.owner);
-    for (const waiter of this.waiters.splice(0)) {
-      waiter.stopListening?.();
-      if (error === undefined) waiter.resolve();
-      else waiter.reject(error);
+    for (let waiter; (waiter = this.waiters.first) !== undefined; this.remove(waiter)) {
+      const { promise, resolve, reject } = waiter.entry;
+      if (error === undefined) {
+        resolve(undefined);
+      } else {
+        markHandled(promise);
+        reject(error);
+      }
     }
   }
-}
 
-function isSolicitedOnly(waiter: Waiter): boolean {
-  return waiter.solicitedOnly;
+  private remove(waiter: Waiter): void {
+    this.waiters.remove(waiter);
+    if (!waiter.solicitedOnly) this.eager--;
+    if (this.waiters.first === undefined) {
+      this.handle.rest();
+      awaited.delete(this.owner);
+    }
+    waiter.stopListening?.();
+  }
 }

@@ -1,10 +1,19 @@
 import type { NativeAttributes } from '../../binding';
 import { flag, integer, knownOptions, MAX_UINT32, object, oneOf, stateError } from '../../support';
-import { MAX_UINT24 } from '../address/endpoint';
-import { type AddressVector, fromNativeAddress, toNativeAddress } from '../address/routing';
-import { accessBitsOf, REMOTE_RIGHTS, type RemoteAccess, remoteAccessOf } from '../memory/access';
-import type { QueuePairType } from './settings';
-import * as units from '../address/units';
+import {
+  ackTimeoutCodeOf,
+  type AddressVector,
+  fromNativeAddress,
+  MAX_UINT24,
+  mtuBytesOf,
+  mtuCodeOf,
+  receiverNotReadyCodeOf,
+  receiverNotReadyDelayOf,
+  timeOf,
+  toNativeAddress,
+} from '../address';
+import { type QueuePairType, TRANSPORTS } from '../device';
+import { accessBitsOf, REMOTE_RIGHTS, type RemoteAccess, remoteAccessOf } from '../memory';
 
 /** The state of a queue pair. */
 export type QueuePairState =
@@ -86,7 +95,7 @@ function count(name: Name & keyof NativeAttributes, bit: number, maximum: number
   };
 }
 
-const ackTimeoutOf = (code: number): number => (code === 0 ? Infinity : units.timeOf(code));
+const ackTimeoutOf = (code: number): number => (code === 0 ? Infinity : timeOf(code));
 
 const CODECS: { [Each in Name]-?: Codec<Given[Each]> } = {
   state: {
@@ -114,12 +123,12 @@ const CODECS: { [Each in Name]-?: Codec<Given[Each]> } = {
   },
   mtuBytes: {
     bit: 8,
-    encode: (bytes) => ({ mtu: units.mtuCodeOf('mtuBytes', bytes) }),
-    decode: ({ mtu }) => units.mtuBytesOf(mtu),
+    encode: (bytes) => ({ mtu: mtuCodeOf('mtuBytes', bytes) }),
+    decode: ({ mtu }) => mtuBytesOf(mtu),
   },
   ackTimeout: {
     bit: 9,
-    encode: (time) => ({ ackTimeout: units.ackTimeoutCodeOf(time) }),
+    encode: (time) => ({ ackTimeout: ackTimeoutCodeOf(time) }),
     decode: ({ ackTimeout }) => ackTimeoutOf(ackTimeout),
   },
   retryCount: count('retryCount', 10, 7),
@@ -132,7 +141,7 @@ const CODECS: { [Each in Name]-?: Codec<Given[Each]> } = {
       alternateAddress: toNativeAddress(object('alternatePath', path).address),
       alternatePort: path.address.port,
       alternatePkeyIndex: integer('alternatePath.pkeyIndex', path.pkeyIndex, 0, 0xffff),
-      alternateAckTimeout: units.ackTimeoutCodeOf(path.ackTimeout),
+      alternateAckTimeout: ackTimeoutCodeOf(path.ackTimeout),
     }),
     decode: ({ alternatePort, alternateAddress, alternatePkeyIndex: pkeyIndex, alternateAckTimeout }) =>
       alternatePort === 0
@@ -141,8 +150,8 @@ const CODECS: { [Each in Name]-?: Codec<Given[Each]> } = {
   },
   receiverNotReadyDelay: {
     bit: 15,
-    encode: (time) => ({ receiverNotReadyDelay: units.receiverNotReadyCodeOf(time) }),
-    decode: (native) => units.receiverNotReadyDelayOf(native.receiverNotReadyDelay),
+    encode: (time) => ({ receiverNotReadyDelay: receiverNotReadyCodeOf(time) }),
+    decode: (native) => receiverNotReadyDelayOf(native.receiverNotReadyDelay),
   },
   sendSequenceNumber: count('sendSequenceNumber', 16, MAX_UINT24),
   responderDepth: count('responderDepth', 17, 255),
@@ -174,8 +183,9 @@ const RELIABLE_ONLY: Name[] = [
 ];
 
 function appliesTo(type: QueuePairType, name: Name): boolean {
-  if (RELIABLE_ONLY.includes(name)) return type === 'rc';
-  return CONNECTED_ONLY.includes(name) ? type !== 'ud' : name !== 'queueKey' || type === 'ud';
+  const { connected, reliable } = TRANSPORTS[type];
+  if (RELIABLE_ONLY.includes(name)) return reliable;
+  return CONNECTED_ONLY.includes(name) ? connected : name !== 'queueKey' || !connected;
 }
 
 const BASICS: Name[] = ['pkeyIndex', 'port', 'access', 'queueKey'];
@@ -208,13 +218,17 @@ const TRANSITIONS: Record<string, { required?: Name[]; optional?: Name[] } | und
 
 const givenNames = (attributes: QueuePairAttributes): Name[] => NAMES.filter((name) => attributes[name] !== undefined);
 
+export function readAttributes(given: QueuePairAttributes): QueuePairAttributes {
+  return knownOptions(given, NAMES);
+}
+
 /** The kernel answers every mistake here with a bare EINVAL. Returns the state that the change leads to. */
 export function checkTransition(
   type: QueuePairType,
   from: QueuePairState,
   attributes: QueuePairAttributes,
 ): QueuePairState {
-  const to = oneOf('state', knownOptions(attributes, NAMES).state ?? from, STATES);
+  const to = oneOf('state', attributes.state ?? from, STATES);
   const rule = to === 'reset' || (to === 'error' && from !== 'reset') ? {} : TRANSITIONS[`${from} ${to}`];
   if (rule === undefined) throw stateError(`A queue pair cannot go from ${from} to ${to}. Every state leads to reset.`);
 

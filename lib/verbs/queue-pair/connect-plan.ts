@@ -1,11 +1,21 @@
 import { integer, knownOptions, typeError } from '../../support';
-import { type Endpoint, MAX_ENDPOINT_GIDS, type PeerEndpoint, readEndpoint } from '../address/endpoint';
-import { choosePort, pkeyIndexOf, portDownError } from '../address/port';
-import { ROUTE_OPTIONS, type RouteOptions, routeTo, summarizeRoute, usableGids } from '../address/routing';
-import { mtuCodeOf } from '../address/units';
-import { unsupportedError } from '../device/feature-support';
-import type { RemoteAccess } from '../memory/access';
-import type { Device } from '../objects/device';
+import {
+  choosePort,
+  type Endpoint,
+  MAX_ENDPOINT_GIDS,
+  mtuCodeOf,
+  type PeerEndpoint,
+  pkeyIndexOf,
+  portDownError,
+  readEndpoint,
+  ROUTE_OPTIONS,
+  type RouteOptions,
+  routeTo,
+  summarizeRoute,
+  usableGids,
+} from '../address';
+import { type OpenDevice, TRANSPORTS, unsupportedError } from '../device';
+import type { RemoteAccess } from '../memory';
 import { type Change, encodeAttributes, type QueuePairAttributes, type RetryOptions } from './attributes';
 import type { QueuePairSettings } from './settings';
 
@@ -34,7 +44,7 @@ export const MAX_READ_DEPTH = 128;
 const SAFE_READ_DEPTH = 1;
 
 /** The queue pair allows all that the device can do: access is granted region by region. */
-export function fullAccess(device: Device): RemoteAccess {
+export function fullAccess(device: OpenDevice): RemoteAccess {
   const { support } = device;
   return {
     remoteRead: true,
@@ -45,26 +55,28 @@ export function fullAccess(device: Device): RemoteAccess {
   };
 }
 
-function responderDepthOf({ limits }: Device): number {
+function responderDepthOf({ limits }: OpenDevice): number {
   return Math.min(limits.maxResponderDepth, MAX_READ_DEPTH);
 }
 
-export function initialSteps(device: Device, { type, port, pkeyIndex, queueKey }: QueuePairSettings): Change[] {
+export function initialSteps(device: OpenDevice, { type, port, pkey, queueKey }: QueuePairSettings): Change[] {
+  const pkeyIndex = pkey === undefined ? 0 : pkeyIndexOf(device, port.number, pkey);
   const steps: QueuePairAttributes[] = [
     { state: 'init', port: port.number, pkeyIndex, queueKey, access: fullAccess(device) },
   ];
-  if (type === 'ud') steps.push({ state: 'readyToReceive' }, { state: 'readyToSend', sendSequenceNumber: 0 });
+  if (!TRANSPORTS[type].connected)
+    steps.push({ state: 'readyToReceive' }, { state: 'readyToSend', sendSequenceNumber: 0 });
   return steps.map((step) => encodeAttributes(type, step));
 }
 
 export function endpointOf(
-  device: Device,
+  device: OpenDevice,
   settings: QueuePairSettings,
   queuePairNumber: number,
   sequenceNumber: number,
 ): Endpoint {
   const port = choosePort(device, settings.port.number);
-  const gids = usableGids(port, settings.gidOptions).slice(0, MAX_ENDPOINT_GIDS);
+  const gids = usableGids(port, settings.source.on(port)).slice(0, MAX_ENDPOINT_GIDS);
   return {
     version: 1,
     type: settings.type,
@@ -74,21 +86,21 @@ export function endpointOf(
     gid: gids[0]?.gid ?? '::',
     gids: gids.map(({ gid, type }) => ({ gid, type })),
     mtuBytes: port.mtuBytes,
-    responderDepth: settings.type === 'rc' ? responderDepthOf(device) : 0,
-    ...(settings.type === 'ud' && { queueKey: settings.queueKey }),
+    responderDepth: TRANSPORTS[settings.type].reliable ? responderDepthOf(device) : 0,
+    ...(!TRANSPORTS[settings.type].connected && { queueKey: settings.queueKey }),
   };
 }
 
 /** Checks everything first, so that a bad argument leaves the queue pair as it was. */
 export function planConnection(
-  device: Device,
+  device: OpenDevice,
   settings: QueuePairSettings,
   sendSequenceNumber: number,
   endpoint: PeerEndpoint,
-  options: QueuePairConnectOptions,
+  given: QueuePairConnectOptions,
 ): { steps: Change[]; routeSummary: string } {
   const { type } = settings;
-  if (type === 'ud')
+  if (!TRANSPORTS[type].connected)
     throw unsupportedError('connect', 'A queue pair of type ud has no connection. Give each send a `to`.');
   if (device.transport === 'iwarp') {
     throw unsupportedError(
@@ -98,12 +110,12 @@ export function planConnection(
   }
   const peer = readEndpoint(endpoint);
   if ((peer.type ?? type) !== type) throw typeError('endpoint.type', `'${type}', like this queue pair`, peer.type);
-  knownOptions(options, [...ROUTE_OPTIONS, ...RETRY_OPTIONS, 'mtuBytes']);
+  const options = knownOptions(given, [...ROUTE_OPTIONS, ...RETRY_OPTIONS, 'mtuBytes']);
   const port = choosePort(device, settings.port.number);
   if (port.state !== 'active') throw portDownError(device.name, port);
 
   const overridesGid = (options.gidIndex ?? options.sourceGid) !== undefined;
-  const address = routeTo(port, peer, overridesGid ? options : { ...options, ...settings.gidOptions });
+  const address = routeTo(port, peer, overridesGid ? options : { ...options, ...settings.source.on(port) });
   const largestMtu = Math.min(port.mtuBytes, peer.mtuBytes ?? Infinity, options.path?.mtuBytes ?? Infinity);
   mtuCodeOf('mtuBytes', options.mtuBytes ?? largestMtu);
   const mtuBytes = integer('mtuBytes', options.mtuBytes ?? largestMtu, 256, port.mtuBytes);

@@ -1,4 +1,4 @@
-import { DeviceEvent } from '../device/events';
+import { DeviceEvent } from '../device';
 
 /** The events of a queue pair. */
 export interface QueuePairEvents {

@@ -1,4 +1,5 @@
+export * from './operations';
 export * from './options';
-export * from './plain-send-queue';
+export * from './request';
 export * from './send-queue';
 export * from './work-queue';

@@ -1,6 +1,4 @@
-import type { RemoteAccess } from '../memory/access';
-import type { AddressHandle, DatagramAddress } from '../objects/address-handle';
-import type { LocalMemory } from '../objects/memory-region';
+import type { RemoteAccess } from '../memory';
 
 /** What every request on a send queue takes. */
 export interface RequestOptions {
@@ -16,14 +14,6 @@ export interface WriteOptions extends RequestOptions {
   inline?: boolean;
   /** Wakes a peer that waits with `solicitedOnly`. */
   solicited?: boolean;
-}
-
-/** Options of a send. */
-export interface SendOptions extends WriteOptions {
-  /** The key of a type 2 window of the peer's, which this revokes. It cannot go with `immediate`. */
-  invalidate?: number;
-  /** Where a datagram goes. The handles of the last 256 plain addresses are kept. */
-  to?: AddressHandle | DatagramAddress;
 }
 
 /** Options of a flush. */
@@ -47,10 +37,4 @@ export interface Abortable {
 export interface Signaling {
   /** With `false`, only a failure completes; a later completion frees the request's place. */
   signaled?: boolean;
-}
-
-/** Scatter and gather in a batch. */
-export interface Segments {
-  /** Memory that follows the request's first range. */
-  extraSegments?: LocalMemory;
 }

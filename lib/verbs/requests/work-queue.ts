@@ -1,36 +1,20 @@
-import { Control, Descriptor, Operation, QueueHeader, type QueueShape, Segment } from '../../binding';
-import { closedError, integer, MAX_UINT32, rangeError, RdmaError, stateError, typeError } from '../../support';
-import { unsupportedError } from '../device/feature-support';
-import { type LocalMemory, MemoryRegion, RegionSlice } from '../objects/memory-region';
-import type { ProtectionDomain } from '../objects/protection-domain';
-
-/** The longest message that InfiniBand allows. */
-export const MAX_MESSAGE_BYTES = 2 ** 31;
-export const NO_MEMORY: LocalMemory = [];
+import { Control, createRing, Descriptor, QueueHeader, type QueueShape, Segment } from '../../binding';
+import { integer, MAX_UINT32, rangeError, RdmaError } from '../../support';
+import { type Domain, unsupportedError } from '../device';
+import type { Registration } from '../memory';
+import type { Request } from './request';
 
 /** Every index of a ring fits this. Masking with it tells the compiler so, which spares an overflow check per word. */
 const enum Ring {
   IndexMask = 0x3fff_ffff,
 }
 
-export function checkDomain(
-  what: string,
-  item: { protectionDomain: ProtectionDomain; closed: boolean },
-  domain: ProtectionDomain,
-): void {
-  if (item.closed) throw closedError(what);
-  if (item.protectionDomain !== domain) {
-    throw new TypeError(`Expected the ${what} to be in this queue's protection domain, but received one from another`);
-  }
-}
-
 /**
- * Writes descriptors into a ring for the addon. A request is written in place, checked as it goes, and counts only
- * once it is committed, so a bad argument leaves nothing behind.
+ * Writes descriptors into a ring for the addon. There is a short path for plain requests, which only says yes or no,
+ * and a long one, which checks a Request and names its faults before it writes anything. Neither runs the user's code.
  */
 export class WorkQueue {
   readonly words: Int32Array;
-  readonly doubles: Float64Array;
   readonly stride: number;
   staged = 0;
   /** How many requests were ever posted, modulo 2^32. */
@@ -41,11 +25,12 @@ export class WorkQueue {
   private room = 0;
   /** Why it takes none. */
   refusal: (() => Error) | undefined = undefined;
-  /** The control bits that the local memory of the request being written contributes. */
-  localControl = 0;
   slot = 0;
+  closed = false;
   /** The remote memory that the staged plain requests last gave: see Control.NewRemote. */
   protected givenRemote: object | null = null;
+  private readonly doubles: Float64Array;
+  private readonly operands: BigUint64Array;
   private nativePost: () => void = () => {};
   /** Staged descriptors name things by number, so this keeps the garbage collector off them until they are posted. */
   private lastHeld: object | undefined = undefined;
@@ -53,15 +38,15 @@ export class WorkQueue {
   private heldCount = 0;
 
   constructor(
-    readonly domain: ProtectionDomain,
+    readonly domain: Domain,
     readonly depth: number,
     readonly segments: number,
   ) {
     this.stride = Descriptor.Words + Segment.Words * segments;
-    // One descriptor more than the depth, so that a request can be written before it is known to fit.
-    const ring = new ArrayBuffer((QueueHeader.Words + this.stride * (depth + 1)) * Int32Array.BYTES_PER_ELEMENT);
-    this.words = new Int32Array(ring);
-    this.doubles = new Float64Array(ring);
+    // One descriptor more than the depth, so that a remote address can be written before the request is known to fit.
+    this.words = createRing(QueueHeader.Words + this.stride * (depth + 1));
+    this.doubles = new Float64Array(this.words.buffer);
+    this.operands = new BigUint64Array(this.words.buffer);
   }
 
   get shape(): QueueShape {
@@ -102,12 +87,17 @@ export class WorkQueue {
     this.refusal = refusal;
   }
 
+  close(refusal: () => Error): void {
+    this.closed = true;
+    this.refuse(refusal);
+  }
+
   noRoomError(): Error {
     const message = `The queue already has its ${this.depth} requests. Post them and poll their completions, or create it deeper.`;
     return this.refusal?.() ?? new RdmaError('ERR_RDMA_QUEUE_FULL', message, { limit: this.depth });
   }
 
-  hold(item: object): void {
+  private hold(item: object): void {
     const { lastHeld } = this;
     if (item === lastHeld) return;
     if (lastHeld !== undefined) this.held[this.heldCount++] = lastHeld;
@@ -121,7 +111,7 @@ export class WorkQueue {
   stagePlain(
     control: number,
     id: number,
-    region: MemoryRegion,
+    region: Registration | undefined,
     offset: number,
     length: number,
     remoteOffset: number,
@@ -132,11 +122,10 @@ export class WorkQueue {
       !(typeof id === 'number' && id >>> 0 === id) ||
       !(typeof offset === 'number' && offset >>> 0 === offset) ||
       !(typeof length === 'number' && length >>> 0 === length) ||
-      region?.usableIn !== this.domain ||
+      region?.plainIn !== this.domain ||
       length === 0 ||
       offset + length > region.length ||
-      (region.sentinel !== null && region.sentinel.length === 0) ||
-      region.inHostMemory === false
+      (region.sentinel !== null && region.sentinel.length === 0)
     ) {
       return false;
     }
@@ -157,90 +146,66 @@ export class WorkQueue {
     return this.staged < this.credit;
   }
 
-  /** Writes the request's only segment, and returns its length. */
-  range(region: MemoryRegion, offset: number, length: number): number {
-    this.localControl = (1 << Control.SegmentShift) | Control.Inline;
-    this.segment(this.at + Descriptor.Words, region, offset, length);
-    return length;
-  }
-
-  /** Writes the request's segments, and returns their length. */
-  local(local: LocalMemory): number {
-    if (local instanceof RegionSlice) return this.range(local.region, local.offset, local.length);
-    if (local instanceof MemoryRegion) return this.range(local, 0, local.length);
-    this.localControl = Control.Inline;
-    return this.append(local, 0);
-  }
-
-  /** Adds segments to those that make up `length` bytes, and returns the new length. */
-  append(more: LocalMemory, length: number): number {
-    const parts: readonly unknown[] = Array.isArray(more) ? more : [more];
-    const count = (this.localControl >> Control.SegmentShift) + parts.length;
+  /** Throws unless the queue could take the request, room and state apart. */
+  check(request: Request): void {
+    const { count, lengths, row } = request;
     if (count > this.segments)
       throw rangeError('the number of segments', `at most ${this.segments} (maxSegments)`, count);
-    let at = this.at + Descriptor.Words + (count - parts.length) * Segment.Words;
-    for (let index = 0; index < parts.length; index++, at += Segment.Words) {
-      const part = parts[index];
-      if (part instanceof RegionSlice) this.segment(at, part.region, part.offset, part.length);
-      else if (part instanceof MemoryRegion) this.segment(at, part, 0, part.length);
-      else
-        throw typeError(
-          'the local memory',
-          'a region from allocate() or register(), a slice, or an array of them',
-          part,
-        );
-      length += part.length;
+    this.checkHeld(request);
+    for (let index = 0; index < count; index++) {
+      if (lengths[index] > MAX_UINT32) integer('length', lengths[index], 0, MAX_UINT32);
+      if (row.local === 'sink' || row.local === 'result') this.checkSink(request.registrations[index]!);
     }
-    this.localControl += parts.length << Control.SegmentShift;
-    return length;
   }
 
-  private segment(at: number, region: MemoryRegion, offset: number, length: number): void {
-    if (
-      region?.usableIn !== this.domain ||
-      typeof length !== 'number' ||
-      length >>> 0 !== length ||
-      !Number.isInteger(offset) ||
-      offset < 0 ||
-      offset + length > region.length
-    ) {
-      this.checkRange(region, offset, length, MAX_UINT32);
+  /** The part of `check` that can stop being true while a request waits. */
+  checkHeld({ count, registrations }: Request): void {
+    for (let index = 0; index < count; index++) {
+      const registration = registrations[index]!;
+      if (this.refusal !== undefined && registration.lifetime.closed) throw this.refusal();
+      registration.assertUsableIn(this.domain);
     }
-    if (region.sentinel !== null && region.sentinel.length === 0) throw detachedError();
-    if (!region.inHostMemory) this.localControl &= ~Control.Inline;
-    this.words[at + Segment.Region] = region.ticket;
-    this.words[at + Segment.Length] = length;
-    this.doubles[(at + Segment.Offset) >> 1] = offset;
-    this.hold(region);
   }
 
-  /** The slow way, which names what is wrong. */
-  checkRange(region: MemoryRegion, offset: number, length: number, maxLength: number): void {
-    if (!(region instanceof MemoryRegion)) throw typeError('region', 'a region from allocate() or register()', region);
-    if (this.refusal !== undefined && region.closed) throw this.refusal();
-    checkDomain('memory region', region, this.domain);
-    integer('length', length, 0, Math.min(region.length - integer('offset', offset, 0, region.length), maxLength));
+  private checkSink({ inHostMemory }: Registration): void {
+    const { name, quirks, support } = this.domain.device;
+    if (inHostMemory || !quirks.copiesPayloads || !support.advertised.scattersToCompletions) return;
+    throw unsupportedError(
+      'dmabuf',
+      `${name} copies small payloads with the processor, which cannot reach a dma-buf. Start the process with MLX5_SCATTER_TO_CQE=0.`,
+    );
   }
 
-  /** The control bits of a request that fills the segments just written. */
-  sink(): number {
-    if (!(this.localControl & Control.Inline) && this.domain.device.support.advertised.copiesPayloads) {
-      throw unsupportedError(
-        'dmabuf',
-        `${this.domain.device.name} copies small payloads with the processor, which cannot reach a dma-buf. Start the process with MLX5_SCATTER_TO_CQE=0.`,
-      );
+  /** Stages a request that has been checked, and that there is room for. */
+  stage(request: Request, id: number): void {
+    const { at, doubles, words } = this;
+    const { count, remote, destination, firstOperand, secondOperand } = request;
+    words[at + Descriptor.Control] = request.control | (count << Control.SegmentShift);
+    words[at + Descriptor.Id] = id;
+    words[at + Descriptor.Argument] = request.argument;
+    doubles[(at + Descriptor.RemoteOffset) >> 1] = request.remoteOffset;
+    if (remote !== undefined) {
+      words[at + Descriptor.RemoteKey] = remote.key;
+      words[at + Descriptor.RemoteAddress] = remote.low;
+      words[at + Descriptor.RemoteAddress + 1] = remote.high;
+    } else if (destination !== undefined) {
+      words[at + Descriptor.RemoteKey] = destination.queueKey;
+      words[at + Descriptor.RemoteAddress] = destination.queuePairNumber;
     }
-    return this.localControl & ~Control.Inline;
-  }
-
-  /** The control word of a receive into the segments just written. */
-  receive(): number {
-    return this.sink() | Operation.Receive;
-  }
-
-  commit(control: number, id: number): void {
-    this.words[this.at + Descriptor.Control] = control;
-    this.words[this.at + Descriptor.Id] = id;
+    if (firstOperand !== undefined) this.operands[(at + Descriptor.FirstOperand) >> 1] = firstOperand;
+    if (secondOperand !== undefined) this.operands[(at + Descriptor.SecondOperand) >> 1] = secondOperand;
+    const target = request.window ?? destination?.held;
+    if (target !== undefined) {
+      words[at + Descriptor.Target] = target.ticket;
+      this.hold(target);
+    }
+    for (let index = 0, segment = at + Descriptor.Words; index < count; index++, segment += Segment.Words) {
+      const registration = request.registrations[index]!;
+      words[segment + Segment.Region] = registration.ticket;
+      words[segment + Segment.Length] = request.lengths[index];
+      doubles[(segment + Segment.Offset) >> 1] = request.offsets[index];
+      this.hold(registration);
+    }
     this.staged++;
   }
 
@@ -257,10 +222,4 @@ export class WorkQueue {
     this.lastHeld = undefined;
     this.givenRemote = null;
   }
-}
-
-export function detachedError(): Error {
-  return stateError(
-    "The region's buffer has been detached. Close the region; allocate() gives memory that is safe from this.",
-  );
 }

@@ -1,2 +1,3 @@
+export * from './held';
 export * from './lifetime';
 export * from './resource';

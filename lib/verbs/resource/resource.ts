@@ -1,5 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { inspect, type InspectOptions } from 'node:util';
+import { nextTick, queueMicrotask } from '../../support';
 import type { Lifetime } from './lifetime';
 
 /** Shows an object's plain values and leaves out its rings and links, which would fill a screen. */
@@ -44,6 +45,12 @@ export abstract class EventResource<Events extends Record<keyof Events, unknown[
   /** @internal */
   abstract readonly lifetime: Lifetime;
 
+  /**
+   * The object itself, even when it is reached through a proxy. The library keeps that, and so never runs a trap.
+   * @internal
+   */
+  readonly self: this = this;
+
   /** Only the library creates one. */
   protected constructor() {
     super();
@@ -69,7 +76,7 @@ export abstract class EventResource<Events extends Record<keyof Events, unknown[
    * @internal
    */
   emitSoon<Name extends keyof Events & string>(name: Name, ...values: Events[Name]): void {
-    queueMicrotask(() => process.nextTick(() => (this as EventEmitter).emit(name, ...values)));
+    queueMicrotask(() => nextTick(() => (this as EventEmitter).emit(name, ...values)));
   }
 
   /** @internal */

@@ -1,6 +1,8 @@
 // Gathers the promise operations of one tick into one post for each queue, and then looks for their completions.
+// It is one file, so that the hot path calls it directly, and not through the getters of a re-export.
 
-import { type FollowUp, FollowUpState } from '../../binding';
+import { createRing, type FollowUp, FollowUpState } from '../../binding';
+import * as support from '../../support';
 
 export interface Stager {
   postStaged(): void;
@@ -37,12 +39,11 @@ const receivers = new Agenda<Stager>();
 const senders = new Agenda<Stager>();
 const reapers = new Agenda<Reaper>();
 const resolved = Promise.resolve();
-// The global `process` is a getter, too slow to call each round.
-const { nextTick } = process;
+const { nextTick, nextTurn } = support;
 const state = { scheduled: false, rounds: 0, settled: false };
 
 export const followUp: FollowUp = {
-  state: new Int32Array(new ArrayBuffer(Int32Array.BYTES_PER_ELEMENT)),
+  state: createRing(1),
   round() {
     state.settled = false;
     round();
@@ -112,7 +113,7 @@ export function renewBudget(): void {
 }
 
 function scheduleRound(): void {
-  if (budgetSpent()) setImmediate(roundInNewTurn);
+  if (budgetSpent()) void nextTurn().then(roundInNewTurn);
   else if (followUp.state[0] === FollowUpState.Offered) followUp.state[0] = FollowUpState.Wanted;
   else nextTick(round);
 }

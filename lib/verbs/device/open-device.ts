@@ -1,0 +1,19 @@
+import type { Lifetime } from '../resource';
+import type { FeatureSupport } from './feature-support';
+import type { DeviceInfo, DeviceLimits } from './identity';
+import type { Quirks } from './quirks';
+
+/** As much of a Device as the folders below it need. */
+export interface OpenDevice extends DeviceInfo {
+  readonly limits: DeviceLimits;
+  readonly portCount: number;
+  readonly support: FeatureSupport;
+  readonly quirks: Quirks;
+  readonly lifetime: Lifetime;
+}
+
+/** The same for a ProtectionDomain. */
+export interface Domain {
+  readonly device: OpenDevice;
+  readonly lifetime: Lifetime;
+}
