@@ -1,3 +1,5 @@
+import { performance } from 'node:perf_hooks';
+import { now } from '../support';
 import { CEILINGS, type Counters, sourcesIn } from './counter-names';
 
 /** A port's counters at one moment. */
@@ -32,7 +34,7 @@ export function sampleOf(identity: PortIdentity, raw: Record<string, bigint>): C
   const stuckCommon = sources.filter(([, { terms }]) => terms.some((term) => stuck.includes(term)));
   return {
     ...identity,
-    timeMilliseconds: performance.timeOrigin + performance.now(),
+    timeMilliseconds: performance.timeOrigin + now(),
     counters: Object.fromEntries(counters),
     raw,
     saturated: [...stuckCommon.map(([name]) => name), ...stuck],

@@ -3,6 +3,7 @@ import { findPkeyIndex, formatGid, formatPkey, isFullMember, parseGid, parsePkey
 import { decodePathReply, encodePathQuery, gidNumberOf, PATH_REPLY_BYTES, type SubnetPath } from './path-record';
 import { unsigned } from './ports';
 import { lidOf, patienceOf, QUERY_OPTIONS, type QueryOptions, statusError, type Subnet, subnetOf } from './subnet';
+import type { Request } from './transactions';
 import { ATTRIBUTE, STATUS, SUBNET_ADMINISTRATION } from './wire';
 
 /** A destination, by either `lid` or `gid`, and what the subnet's QoS policy may match on. */
@@ -20,6 +21,10 @@ export interface PathQuery extends QueryOptions {
 }
 
 export const MAX_QOS_CLASS = 0xfff;
+
+function administratorOf({ managerLid, managerServiceLevel, pkeyIndex }: Subnet): Request['destination'] {
+  return { ...SUBNET_ADMINISTRATION, lid: managerLid, serviceLevel: managerServiceLevel, pkeyIndex };
+}
 
 function partitionCause({ pkeys, device, port }: Subnet, pkey: number | undefined): string {
   if (pkey === undefined) return 'the two ports share no partition in which one is a full member';
@@ -41,7 +46,7 @@ function noPathError(subnet: Subnet, destination: string, pkey: number | undefin
  * Rejects with `ERR_RDMA_NO_PATH` if there is none, and at once with `ERR_RDMA_UNSUPPORTED` on RoCE and iWARP.
  */
 export async function queryPath(query: PathQuery): Promise<SubnetPath> {
-  knownOptions(query, ['lid', 'gid', 'pkey', 'qosClass', 'serviceId', ...QUERY_OPTIONS]);
+  query = knownOptions(query, ['lid', 'gid', 'pkey', 'qosClass', 'serviceId', ...QUERY_OPTIONS]);
   if ((query.lid === undefined) === (query.gid === undefined)) {
     throw typeError('the destination', 'either lid or gid', { lid: query.lid, gid: query.gid });
   }
@@ -57,14 +62,16 @@ export async function queryPath(query: PathQuery): Promise<SubnetPath> {
   const patience = patienceOf(query);
 
   const subnet = await subnetOf(query);
-  const { managerLid, managerServiceLevel, pkeyIndex } = subnet;
+  const { device, port, managerLid } = subnet;
   const ends = gid
     ? { sourceGid: gidNumberOf(subnet.gid), destinationGid: gidNumberOf(gid) }
     : { sourceLid: subnet.lid, destinationLid: lid };
   const peer = `the subnet administrator at LID ${managerLid}`;
   const { status, datagram } = await subnet.transactions.get(
     {
-      destination: { ...SUBNET_ADMINISTRATION, lid: managerLid, serviceLevel: managerServiceLevel, pkeyIndex },
+      destination: administratorOf(subnet),
+      // Another subnet manager may have taken over.
+      locate: () => subnetOf({ device, port }).then(administratorOf),
       attribute: ATTRIBUTE.pathRecord,
       datagram: encodePathQuery({ ...ends, ...conditions }),
       replyBytes: PATH_REPLY_BYTES,

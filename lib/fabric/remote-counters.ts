@@ -47,7 +47,7 @@ export async function readAgentCounters(get: GetAttribute): Promise<Record<strin
 
 /** Reads an InfiniBand port's PortCounters and PortCountersExtended over the subnet, without clearing them. */
 export async function readRemoteCounters(query: RemoteCounterQuery): Promise<CounterSample> {
-  knownOptions(query, ['lid', 'remotePort', ...QUERY_OPTIONS]);
+  query = knownOptions(query, ['lid', 'remotePort', ...QUERY_OPTIONS]);
   const lid = lidOf(query.lid);
   const remotePort = query.remotePort === undefined ? 1 : unsigned('remotePort', query.remotePort, 0, MAX_REMOTE_PORT);
   const patience = patienceOf(query);

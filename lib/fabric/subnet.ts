@@ -1,5 +1,5 @@
 import { describeManagementPort, type ManagementPortDescription, openManagementPort } from '../binding';
-import { abortError, optionalSignal, positiveDuration, RdmaError, systemError } from '../support';
+import { abortError, now, optionalSignal, positiveDuration, RdmaError, systemError } from '../support';
 import { findPkeyIndex } from '../verbs';
 import { findPorts, noPortError, type PortOptions, type Selection, selectionOf, unsigned } from './ports';
 import { type Patience, Transactions } from './transactions';
@@ -40,7 +40,7 @@ export function lidOf(value: unknown): number {
 export function patienceOf({ timeout = 10_000, retryInterval = 500, signal }: QueryOptions): Patience {
   const patience = {
     timeout,
-    deadline: performance.now() + positiveDuration('timeout', timeout),
+    deadline: now() + positiveDuration('timeout', timeout),
     retryInterval: positiveDuration('retryInterval', retryInterval),
     signal: optionalSignal(signal),
   };
@@ -118,12 +118,12 @@ export function subnetOf(options: PortOptions): Promise<Subnet> {
   const selection = selectionOf(options);
   const key = `${selection.device ?? ''}/${selection.port ?? ''}`;
   const known = subnets.get(key);
-  if (known !== undefined && performance.now() < known.expires) return known.subnet;
+  if (known !== undefined && now() < known.expires) return known.subnet;
 
   const entry = { subnet: open(selection), expires: Infinity };
   subnets.set(key, entry);
   entry.subnet.then(
-    () => (entry.expires = performance.now() + DESCRIPTION_LIFETIME),
+    () => (entry.expires = now() + DESCRIPTION_LIFETIME),
     () => subnets.delete(key),
   );
   return entry.subnet;

@@ -1,5 +1,5 @@
 import type { DatagramListener, Envelope, ManagementPort } from '../binding';
-import { abortError, onAbort, RdmaError } from '../support';
+import { abortError, clearTimeout, now, onAbort, RdmaError, setTimeout } from '../support';
 import { byteLengthOf, decode, encode } from './layout';
 import { HEADER, METHOD_GET, METHOD_GET_RESPONSE, STATUS } from './wire';
 
@@ -12,7 +12,7 @@ const HEADER_BYTES = byteLengthOf(HEADER);
 /** When a query gives up. One query's requests share it. */
 export interface Patience {
   readonly timeout: number;
-  /** On the clock of `performance.now()`. */
+  /** On the clock of `now()`. */
   readonly deadline: number;
   readonly retryInterval: number;
   readonly signal?: AbortSignal;
@@ -21,6 +21,8 @@ export interface Patience {
 /** A Get of one attribute. */
 export interface Request {
   readonly destination: Omit<Envelope, 'lifetimeMilliseconds'>;
+  /** Where the peer is by now, if it can move. It is asked once an attempt has gone unanswered. */
+  locate?(): Promise<Request['destination']>;
   readonly attribute: number;
   /** The whole datagram, with room for the common header. */
   readonly datagram: Buffer;
@@ -44,6 +46,7 @@ interface Transaction {
   readonly ids: number[];
   readonly expiry: NodeJS.Timeout;
   readonly stopListening: () => void;
+  destination: Request['destination'];
   retry?: NodeJS.Timeout;
   attempts: number;
   busy: boolean;
@@ -73,7 +76,7 @@ export class Transactions {
       const { signal } = patience;
       if (signal?.aborted) throw abortError(signal);
       const expire = (): void => this.fail(transaction, timeoutError(transaction));
-      const expiry = setTimeout(expire, Math.max(1, Math.ceil(patience.deadline - performance.now())));
+      const expiry = setTimeout(expire, Math.max(1, Math.ceil(patience.deadline - now())));
       const transaction: Transaction = {
         request,
         patience,
@@ -81,6 +84,7 @@ export class Transactions {
         reject,
         expiry,
         stopListening: onAbort(signal, () => this.fail(transaction, abortError(signal as AbortSignal))),
+        destination: request.destination,
         ids: [],
         attempts: 0,
         busy: false,
@@ -109,9 +113,16 @@ export class Transactions {
   }
 
   private attempt(transaction: Transaction): void {
-    const { destination, attribute, datagram } = transaction.request;
+    const { destination, request, attempts } = transaction;
+    const { attribute, datagram } = request;
+    // While the port cannot be described, the old place is the best guess.
+    if (attempts > 0)
+      request.locate?.().then(
+        (found) => (transaction.destination = found),
+        () => {},
+      );
     const { deadline, retryInterval } = transaction.patience;
-    const lifetime = Math.min(deadline - performance.now(), retryInterval * REMEMBERED_ATTEMPTS);
+    const lifetime = Math.min(deadline - now(), retryInterval * REMEMBERED_ATTEMPTS);
     try {
       this.port ??= this.open((reply, status) => this.onDatagram(reply, status));
       // The kernel refuses an ID that it is still waiting on, so each attempt takes a new one.

@@ -52,7 +52,7 @@ if (driver.name === 'siw') {
 
 // A card need not count loopback traffic, and its partitions and its subnet are its owner's.
 if (driver.software && !driver.iwarp) {
-  test('packet counts rise with traffic, and there are no byte counts', async () => {
+  test('packet counts rise with traffic, and so do byte counts where the driver has them', async () => {
     const before = await readCounters();
     await makeTraffic();
     const after = await readCounters();
@@ -61,9 +61,16 @@ if (driver.software && !driver.iwarp) {
       expect(after.counters[name] - before.counters[name]).toBeGreaterThanOrEqual(BigInt(PINGS * 6));
       expect(counterRates(before, after).perSecond[name]).toBeGreaterThan(0);
     }
-    expect(after.counters.packetsSent).toBe(after.raw['hw_counters/sent_pkts']);
-    expect(after.counters.packetsReceived).toBe(after.raw['hw_counters/rcvd_pkts']);
-    expect(Object.keys(after.counters)).not.toContain('bytesSent');
+    // Newer kernels add InfiniBand's own counters, which count data in words of 4 bytes.
+    const { raw, counters } = after;
+    expect(counters.packetsSent).toBe(raw['counters/port_xmit_packets'] ?? raw['hw_counters/sent_pkts']);
+    expect(counters.packetsReceived).toBe(raw['counters/port_rcv_packets'] ?? raw['hw_counters/rcvd_pkts']);
+    if (!('hw_counters/sent_bytes' in raw)) return expect(Object.keys(counters)).not.toContain('bytesSent');
+    const rises = [
+      counters.bytesSent - before.counters.bytesSent,
+      raw['hw_counters/sent_bytes'] - before.raw['hw_counters/sent_bytes'],
+    ];
+    expect(Number(rises[0]) / Number(rises[1])).toBeCloseTo(1, 1);
   });
 
   test('the P_Key table holds the default key', async () => {

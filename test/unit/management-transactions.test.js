@@ -1,5 +1,12 @@
 const { getEventListeners } = require('node:events');
 const fc = require('fast-check');
+
+// The library keeps the real clocks from fake timers, so this test hands it the fake ones.
+jest.mock('../../dist/support/timers', () => ({
+  setTimeout: (...parameters) => setTimeout(...parameters),
+  clearTimeout: (timer) => clearTimeout(timer),
+  now: () => performance.now(),
+}));
 const { Transactions } = require('../../dist/fabric/transactions');
 
 const TIMED_OUT = 110;
@@ -10,22 +17,31 @@ afterEach(() => jest.useRealTimers());
 /** A port on which the test plays the peer. Byte 100 of a request is its tag, which a reply echoes. */
 function scriptedPort() {
   let lastId = 0;
-  const port = { sent: [], open: false };
+  const port = { sent: [], lids: [], open: false };
   const transactions = new Transactions((listener) => {
     Object.assign(port, { open: true, deliver: (datagram, status = 0) => listener(datagram, status) });
     return {
       nextTransactionId: () => ++lastId,
-      send(_, datagram) {
+      send({ lid }, datagram) {
         if (port.failure) throw port.failure;
+        port.lids.push(lid);
         port.sent.push(Buffer.from(datagram));
       },
       close: () => (port.open = false),
     };
   });
-  port.ask = (tag, { timeout = 1000, signal } = {}) => {
+  port.ask = (tag, { timeout = 1000, signal, locate } = {}) => {
     const datagram = Buffer.alloc(256).fill(tag, 100, 101);
-    const destination = { managementClass: 3, classVersion: 2 };
-    const request = { destination, attribute: 0x35, datagram, replyBytes: 120, peer: 'the peer', advice: 'Look.' };
+    const destination = { managementClass: 3, classVersion: 2, lid: 1 };
+    const request = {
+      destination,
+      locate,
+      attribute: 0x35,
+      datagram,
+      replyBytes: 120,
+      peer: 'the peer',
+      advice: 'Look.',
+    };
     return transactions
       .get(request, { timeout, deadline: performance.now() + timeout, retryInterval: 100, signal })
       .then(
@@ -143,4 +159,12 @@ test('a port that fails rejects a long queue, and is opened again afterwards', a
   const answer = port.ask(5);
   port.deliver(replyTo(port.sent.at(-1)));
   expect(await answer).toBe(5);
+});
+
+test('retries follow a subnet administrator that has moved', async () => {
+  const port = scriptedPort();
+  const answer = port.ask(7, { locate: async () => ({ managementClass: 3, classVersion: 2, lid: 9 }) });
+  await jest.advanceTimersByTimeAsync(250);
+  port.deliver(replyTo(port.sent.at(-1)));
+  expect([await answer, port.lids]).toEqual([7, [1, 1, 9]]);
 });
