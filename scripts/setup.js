@@ -20,6 +20,8 @@ const GROUPS = {
   start,
   hardware: [...build, ...peers, 'iproute2', 'openssl'],
   test: [...start, ...peers, ...subnet, ...siwBuild, 'openssl', 'git', 'kmod', 'procps', 'cmake'],
+  check: [...build, ...subnet, 'openssl', 'procps', 'cmake'],
+  coverage: [...build, 'cmake', 'gcovr'],
   lint: [...build, 'clang-format', 'clang-tidy', 'cmake'],
   bench: [...start, 'cmake', 'python3-pyverbs', 'perftest', 'rdmacm-utils'],
 };

@@ -36,8 +36,20 @@ const PROFILES = {
   'irdma-roce': irdma,
   'irdma-39': irdma,
   'irdma-iwarp': { ...iwarp, device: 'irdma0', maxInlineBytes: 101, supported: IRDMA },
-  'irdma-x722': { ...iwarp, device: 'irdma0', maxInlineBytes: 48, supported: [...RELIABLE, 'memoryWindowType1'] },
-  erdma: { ...iwarp, device: 'erdma_0', maxInlineBytes: 96, supported: [...RELIABLE, ...IMMEDIATES, ...ATOMICS] },
+  'irdma-x722': {
+    ...iwarp,
+    device: 'irdma0',
+    maxInlineBytes: 48,
+    maxSegments: 3,
+    supported: [...RELIABLE, 'memoryWindowType1'],
+  },
+  erdma: {
+    ...iwarp,
+    device: 'erdma_0',
+    maxSegments: 1,
+    maxInlineBytes: 96,
+    supported: [...RELIABLE, ...IMMEDIATES, ...ATOMICS],
+  },
   efa,
   'efa-no-events': efa,
   bnxt_re: {
@@ -61,6 +73,23 @@ const PROFILES = {
   },
 };
 
+/** Patterns for the names of ordinary tests that take for granted what this card lacks. */
+function testsThatCannotHold({ address, supported, maxInlineBytes, maxSegments = 4, cannotReconnect, hasNoQuery }) {
+  const reconnecting = ['modify takes a queue pair through', 'can be reset and connected again'];
+  return [
+    // The host does not have a card's address. The other only waits for timers.
+    address !== plain.address && ['node:net', 'a listener bounds its unanswered requests'],
+    !supported.includes('sharedReceiveQueue') && ['shared receive queue', 'shared queue'],
+    maxInlineBytes === 0 && 'inline data works',
+    maxSegments < 4 && 'segments of unequal size',
+    maxSegments < 2 && 'a batch writes, reads and sends',
+    cannotReconnect && reconnecting,
+    hasNoQuery && [reconnecting[0], 'options of connect reach', 'addresses, the route and', 'a wrong key rejects'],
+  ]
+    .flat()
+    .filter(Boolean);
+}
+
 /** The variables of a process whose devices have these profiles, with commas between them. Tests use the last. */
 function variablesFor(profiles) {
   const { standInEnvironment } = require('../../scripts/bench/build');
@@ -79,4 +108,4 @@ function variablesFor(profiles) {
   };
 }
 
-module.exports = { PROFILES, variablesFor };
+module.exports = { PROFILES, testsThatCannotHold, variablesFor };

@@ -15,6 +15,7 @@ const rxe = { software: true, iwarp: false, maxInlineBytes: 512, unknown: [] };
 const DRIVERS = {
   'rxe-6.1': { ...rxe, supported: RXE },
   rxe: { ...rxe, supported: [...RXE, 'atomicWrite'] },
+  'rxe-newest': { ...rxe, supported: [...RXE, 'atomicWrite'], misadvertised: ['onDemandPaging'] },
   'rxe-new-library': { ...rxe, supported: [...RXE, 'atomicWrite', 'flush'], unknown: ['flushPersistent'] },
   siw: { software: true, iwarp: true, maxInlineBytes: 80, unknown: [], supported: EVERYWHERE },
 };
@@ -40,4 +41,7 @@ function findDriver() {
 const driver = findDriver();
 const has = (...features) => features.every((feature) => driver.supported.includes(feature));
 
-module.exports = { ADDRESS, DEVICE, driver, has };
+/** For a slow test that no driver decides: `npm test` runs it on the stand-in, and `--all` on the others too. */
+const testLogic = driver.software && !process.env.RDMA_VERBS_WHOLE ? () => {} : globalThis.test;
+
+module.exports = { ADDRESS, DEVICE, driver, has, testLogic };

@@ -1,0 +1,77 @@
+// Each function prepares something for a suite or a soak, and returns the variables that make a process use it.
+const { execFileSync } = require('node:child_process');
+const { existsSync, rmSync, writeFileSync } = require('node:fs');
+const { delimiter, join } = require('node:path');
+
+const NEW_LIBRARY = 'rdma-core=65';
+const NEWER_NODES = [22, 24];
+
+/** Installs a conda-forge package into the cache, and returns its prefix. */
+function fromConda(specification) {
+  const root = join(require('../dist/vm/cache').cacheFolder(), 'conda');
+  // rdma-core has its providers' path compiled in, so a package is made in place and then marked as whole.
+  const prefix = join(root, specification.replace('=', '-'));
+  const mark = join(prefix, 'complete');
+  if (!existsSync(mark)) {
+    rmSync(prefix, { recursive: true, force: true });
+    const source = ['--override-channels', '--channel', 'conda-forge', specification];
+    try {
+      execFileSync('micromamba', ['create', '--yes', '--quiet', '--root-prefix', root, '--prefix', prefix, ...source]);
+    } catch (error) {
+      if (error.code !== 'ENOENT') throw error;
+      throw new Error(`This suite takes ${specification} from conda-forge. Install micromamba and put it on the PATH.`);
+    }
+    writeFileSync(mark, '');
+  }
+  return prefix;
+}
+
+function newLibrary() {
+  return { LD_LIBRARY_PATH: join(fromConda(NEW_LIBRARY), 'lib') };
+}
+
+function newerNodes() {
+  return {
+    RDMA_VERBS_NODES: NEWER_NODES.map((major) => join(fromConda(`nodejs=${major}`), 'bin/node')).join(delimiter),
+  };
+}
+
+function sanitizers() {
+  const output = require('./cmake').cmake('build', 'native', 'sanitized', { SANITIZE: 'ON' });
+  return {
+    RDMA_VERBS_ADDON: join(output, 'Release/rdma_verbs.node'),
+    LD_PRELOAD: execFileSync('g++', ['-print-file-name=libasan.so'], { encoding: 'utf8' }).trim(),
+    // Node itself leaks at exit; the soaks watch for leaks. The rest keeps an emulated guest fast enough.
+    ASAN_OPTIONS: 'detect_leaks=0:malloc_context_size=0:quarantine_size_mb=32:verify_asan_link_order=0',
+  };
+}
+
+/** For a test that starts its own guests, since QEMU must not get these. */
+function guestSanitizers() {
+  return { RDMA_VERBS_GUEST_VARIABLES: JSON.stringify(sanitizers()) };
+}
+
+let standInIsBuilt = false;
+
+/** For tests that start their own processes on the stand-in. */
+function standInBuild() {
+  standInIsBuilt ||= Boolean(require('./bench/build').buildBench());
+  return {};
+}
+
+/** `others` may preload a sanitizer's runtime, which stays first. */
+function standIn(profile, others = {}) {
+  standInBuild();
+  const variables = require('../test/stand-in/profiles').variablesFor(profile);
+  return { ...others, ...variables, LD_PRELOAD: [others.LD_PRELOAD, variables.LD_PRELOAD].filter(Boolean).join(':') };
+}
+
+function ownDevice() {
+  const { RDMA_VERBS_DEVICE: device, RDMA_VERBS_ADDRESS: address } = process.env;
+  if (!device?.trim() || !address?.trim()) {
+    throw new Error('Set RDMA_VERBS_DEVICE to a device of this host, and RDMA_VERBS_ADDRESS to its IP address.');
+  }
+  return { RDMA_VERBS_DEVICE: device.trim(), RDMA_VERBS_ADDRESS: address.trim() };
+}
+
+module.exports = { guestSanitizers, newerNodes, newLibrary, ownDevice, sanitizers, standIn, standInBuild };

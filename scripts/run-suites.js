@@ -1,0 +1,145 @@
+// Runs suites of suites.js, each in a jest of its own, and sums them up.
+const { spawn } = require('node:child_process');
+const { once } = require('node:events');
+const { existsSync, mkdirSync, readFileSync, rmSync } = require('node:fs');
+const { join } = require('node:path');
+const { createInterface } = require('node:readline');
+const { OFFLINE, ROOT } = require('./setup');
+const SUITES = require('./suites');
+const { filesOf } = require('./test-files');
+
+const CONCURRENT_SUITES = 2;
+const SUITE_LIMIT_MINUTES = 30;
+const STAND_IN_TEST_LIMIT = 30_000;
+const REPORTS = join(ROOT, 'build/reports');
+
+const stopping = new AbortController();
+
+/** Node's arguments for one suite. */
+function commandOf(suite, variables, reportFile, { whole, jestArguments = [], coverage }) {
+  const { guest, except } = suite;
+  const choosesNames = jestArguments.some((word) => /^(-t|--testNamePattern)/.test(word));
+  const jest = [
+    require.resolve('jest/bin/jest'),
+    ...filesOf(suite, whole).map((file) => `--testMatch=**/${file}`),
+    ...(except?.length && !choosesNames ? [`--testNamePattern=^(?!.*(${except.join('|')}))`] : []),
+    // A failed test can leave a connection open, which would keep jest running.
+    ...['--runInBand', '--no-watchman', '--forceExit', '--json', `--outputFile=${reportFile}`],
+    ...(suite.driver === 'stand-in' ? [`--testTimeout=${STAND_IN_TEST_LIMIT}`] : []),
+    ...(guest ? ['--cacheDirectory=/dev/shm/jest'] : []),
+    ...(jestArguments.length > 0 ? ['--passWithNoTests'] : []),
+    ...jestArguments,
+  ];
+  if (!guest) return jest;
+  // A suite's variables are for its tests, not for QEMU.
+  const env = ['env', ...Object.entries(variables).map((entry) => entry.join('='))];
+  const writable = [REPORTS, ...(coverage ? [coverage.folder] : [])].flatMap((folder) => ['--writable', folder]);
+  // One emulated CPU does about twice the work of each of two.
+  return ['dist/cli/main.js', 'vm', '--cpus', '1', ...guest, ...writable, '--', ...env, process.execPath, ...jest];
+}
+
+async function runJest(name, options, print) {
+  const reportFile = join(REPORTS, `jest-${name}.json`);
+  rmSync(reportFile, { force: true });
+  const suite = SUITES[name];
+  const online = suite.needs === 'registry';
+  const measuring = online ? {} : options.coverage?.variablesFor(name);
+  const variables = {
+    ...measuring,
+    ...suite.environment?.(),
+    RDMA_VERBS_PROFILE: name,
+    ...(options.whole && { RDMA_VERBS_WHOLE: '1' }),
+  };
+  const child = spawn(process.execPath, commandOf(suite, variables, reportFile, options), {
+    cwd: ROOT,
+    env: { ...(online ? process.env : OFFLINE), ...(suite.guest ? measuring : variables) },
+    stdio: ['ignore', 'pipe', 'pipe'],
+    signal: stopping.signal,
+    timeout: SUITE_LIMIT_MINUTES * 60_000,
+  });
+  for (const stream of [child.stdout, child.stderr]) {
+    createInterface(stream).on('line', (line) => line.startsWith('Force exiting Jest') || print(line));
+  }
+  const [status, signal] = await once(child, 'close');
+  if (child.killed) throw new Error(`Stopped after ${SUITE_LIMIT_MINUTES} minutes.`);
+  if (!existsSync(reportFile)) throw new Error(`Ended with ${signal ?? `status ${status}`} and no results.`);
+
+  const report = JSON.parse(readFileSync(reportFile, 'utf8'));
+  const counts = { passed: report.numPassedTests, failed: report.numFailedTests + report.numRuntimeErrorTestSuites };
+  const failures = report.testResults.filter(({ status }) => status === 'failed').map(({ message }) => message);
+  if (counts.passed + counts.failed === 0 && !options.jestArguments?.length) throw new Error('No test ran.');
+  if (status !== 0 && counts.failed === 0) throw new Error(`Ended with ${signal ?? `status ${status}`}.`);
+  return { ...counts, failures };
+}
+
+/** A suite that could not run counts as one failure. */
+async function runSuite(name, options, label) {
+  const print = (line) => console.log(`${label}${line}`);
+  const began = performance.now();
+  const counts = await runJest(name, options, print).catch((error) => {
+    print(error.message);
+    return { passed: 0, failed: 1, problem: error.message };
+  });
+  return { name, ...counts, seconds: Math.round((performance.now() - began) / 1000) };
+}
+
+function sumUp(results, width) {
+  // Again, because they are easily lost among the suites' output.
+  for (const { name, failures = [] } of results)
+    for (const failure of failures) console.log(`\nIn ${name}:\n${failure}`);
+  console.log();
+  for (const { name, passed, failed, seconds, problem } of results) {
+    const outcome = problem ?? (failed > 0 ? `${failed} of ${passed + failed} tests failed` : `${passed} tests`);
+    console.log(`${failed > 0 ? 'FAIL' : 'ok  '}  ${name.padEnd(width)}  ${String(seconds).padStart(4)} s  ${outcome}`);
+  }
+  const total = (key) => results.reduce((sum, result) => sum + result[key], 0);
+  console.log(`\n${total('passed')} passed, ${total('failed')} failed`);
+  return total('failed') === 0 && total('passed') > 0;
+}
+
+/** Returns whether tests ran and all passed. The options are `whole` for test-files.js, `jestArguments` and `coverage`. */
+async function runSuites(names, options = {}) {
+  mkdirSync(REPORTS, { recursive: true });
+  process.on('SIGTERM', () => stopping.abort());
+  const waiting = [...names];
+  const width = Math.max(...names.map((name) => name.length));
+  const results = [];
+  const work = async () => {
+    for (let name; (name = waiting.shift());) {
+      results.push(await runSuite(name, options, names.length > 1 ? `${name.padEnd(width)} | ` : ''));
+    }
+  };
+  await Promise.all(Array.from({ length: CONCURRENT_SUITES }, work));
+  return sumUp(results, width);
+}
+
+const namesWhere = (fits) => Object.keys(SUITES).filter((name) => fits({ runs: 'always', ...SUITES[name] }, name));
+
+const GROUPS = {
+  usual: namesWhere(({ runs }) => runs === 'always'),
+  host: namesWhere(({ runs, guest }) => runs === 'always' && !guest),
+  quick: namesWhere(({ runs, guest, needs, slowBuild }) => runs === 'always' && !guest && !needs && !slowBuild),
+  cards: namesWhere((_, name) => name.startsWith('as-')),
+  '--all': namesWhere(({ runs }) => runs !== 'when named'),
+};
+
+/** Reads `[--all] [SUITE...] [-- JEST_ARGUMENT...]`, and gives the suites, their set-up and the options for running. */
+function readChoice(words) {
+  const divider = words.includes('--') ? words.indexOf('--') : words.length;
+  const chosen = (divider > 0 ? words.slice(0, divider) : ['usual']).flatMap((written) => {
+    const word = written.trim().toLowerCase();
+    if (Object.hasOwn(GROUPS, word)) return GROUPS[word];
+    if (Object.hasOwn(SUITES, word)) return word;
+    const choices = [...Object.keys(SUITES), ...Object.keys(GROUPS)].join(', ');
+    throw new Error(`There is no suite '${written}'. Choose from: ${choices}. Arguments for jest go after another --.`);
+  });
+  const names = namesWhere((_, name) => chosen.includes(name));
+  const jestArguments = words.slice(divider + 1);
+  return {
+    names,
+    packages: names.map((name) => SUITES[name].packages ?? 'test'),
+    options: { jestArguments, whole: jestArguments.length > 0 || words.includes('--all') },
+  };
+}
+
+module.exports = { readChoice, runSuites };
