@@ -52,6 +52,7 @@ export {
   type AddressHandleOptions,
   type AddressVector,
   type AnyQueuePair,
+  type AvailabilityOptions,
   type Batch,
   type BindOptions,
   CompletionQueue,

@@ -1,7 +1,6 @@
 import { randomBytes } from 'node:crypto';
-import { addressesOf, connect, listen } from '../cm';
-import { RdmaError } from '../support';
-import type { ProtectionDomain, QueueOptions, QueuePair } from '../verbs';
+import { connect, listen } from '../cm';
+import { assess, type ProtectionDomain, type QueueOptions, type QueuePair } from '../verbs';
 
 export type Pair = [initiator: QueuePair, target: QueuePair];
 
@@ -14,13 +13,9 @@ export async function connectByAddress(
   signal?: AbortSignal,
   initiatorOptions: QueueOptions = {},
 ): Promise<Pair> {
-  const [host] = addressesOf(domain.device);
-  if (host === undefined) {
-    throw new RdmaError(
-      'ERR_RDMA_NO_ROUTE',
-      `${domain.device.name} has no IP address to connect to itself by. Give its interface one.`,
-    );
-  }
+  const { addresses, problem } = assess(domain.device);
+  if (problem !== undefined) throw problem;
+  const [host] = addresses;
   const token = randomBytes(TOKEN_BYTES);
   const listener = await listen({ host });
   const accept = async (): Promise<QueuePair> => {

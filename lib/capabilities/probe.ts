@@ -1,4 +1,16 @@
-import { abortError, duration, flag, knownOptions, onAbort, optionalSignal, RdmaError, typeError } from '../support';
+import {
+  abortError,
+  clearTimeout,
+  duration,
+  flag,
+  knownOptions,
+  now,
+  onAbort,
+  optionalSignal,
+  RdmaError,
+  setTimeout,
+  typeError,
+} from '../support';
 import {
   Device,
   type FeatureName,
@@ -94,7 +106,7 @@ export async function examine(
   const verifying = flag('verify', options.verify);
   const timeout = duration('timeout', options.timeout ?? DEFAULT_TIMEOUT);
   const signal = optionalSignal(options.signal);
-  const deadline = performance.now() + timeout;
+  const deadline = now() + timeout;
 
   // A handle of its own, so that closing it leaves nothing behind and touches nothing of the caller's.
   const own = openDevice(device.name);
@@ -103,7 +115,7 @@ export async function examine(
     for (const name of names) {
       let report = own.support.refresh(name);
       if (verifying && report.status !== 'unsupported' && name in EXERCISES && !signal?.aborted) {
-        report = await verify(own, name, Math.max(Math.min(timeout / 4, deadline - performance.now()), 0), signal);
+        report = await verify(own, name, Math.max(Math.min(timeout / 4, deadline - now()), 0), signal);
         if (report.status !== 'unknown') own.support.learn(name, report);
       }
       if (signal?.aborted) throw abortError(signal);

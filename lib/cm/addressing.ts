@@ -1,8 +1,8 @@
 import { lookup } from 'node:dns/promises';
 import { isIP } from 'node:net';
-import { MAX_UINT64, parseUnsigned, text, typeError } from '../support';
+import { MAX_UINT64, parseUnsigned, RdmaError, text, typeError } from '../support';
 import { normalizeGid, parsePkey, type PkeyLike, unsupportedError } from '../verbs';
-import { addressesOf, surveyDevices } from './devices';
+import { addressAdvice, localAddress, requireConnectionManager, survey } from './devices';
 import { type Address, infinibandAddress, type InfinibandAddress, ipAddress, type IpAddress } from './socket-address';
 
 /** Where to connect or listen: by `host` and `port`, or on InfiniBand by `gid` and `serviceId`. */
@@ -54,7 +54,11 @@ export function nativeAddressFrom(options: AddressOptions): InfinibandAddress | 
     parsePkey(options.pkey ?? 0xffff),
     serviceId,
   );
-  if (surveyDevices(({ ports }) => ports.filter(({ linkLayer }) => linkLayer === 'infiniband')).length === 0) {
+  const linkLayers = survey(({ transport, ports }) =>
+    transport === 'other' ? [] : ports.map((port) => port.linkLayer),
+  );
+  if (!linkLayers.includes('infiniband')) {
+    requireConnectionManager();
     const message =
       'Native InfiniBand addressing (AF_IB) needs an InfiniBand port, and cannot work on RoCE or iWARP. Use host and port.';
     throw unsupportedError('infinibandAddressing', message);
@@ -65,11 +69,22 @@ export function nativeAddressFrom(options: AddressOptions): InfinibandAddress | 
 export async function lookUpHost(name: string, host: unknown, port: number): Promise<IpAddress[]> {
   const written = text(name, host).replace(/^\[(.*)\]$/, '$1');
   if (isIP(written)) return [ipAddress(written, port)];
+  if (written.toLowerCase() === 'localhost') return [ipAddress('127.0.0.1', port)];
   return (await lookup(written, { all: true })).map(({ address }) => ipAddress(address, port));
 }
 
-/** rdma_cm cannot route the loopback addresses on Ethernet, so an address of a local device stands in for them. */
-export function localStandIn(address: IpAddress): IpAddress {
-  const [local] = surveyDevices(addressesOf);
-  return local === undefined ? address : ipAddress(local, address.port);
+/** rdma_cm cannot connect through the loopback addresses, so an address of a local device stands in for them. */
+export function localStandIn({ port }: IpAddress, code: 'ERR_RDMA_NO_ROUTE' | 'EADDRNOTAVAIL'): IpAddress {
+  const local = localAddress();
+  if (local !== undefined) return ipAddress(local, port);
+  requireConnectionManager();
+  throw new RdmaError(
+    code,
+    `localhost stands for the address of an RDMA device, and there is none. ${addressAdvice()}`,
+  );
+}
+
+/** The peer as the caller named it, for messages. */
+export function nameOf({ gid, host }: AddressOptions): string {
+  return text(gid === undefined ? 'host' : 'gid', gid ?? host ?? 'localhost');
 }

@@ -1,4 +1,5 @@
-import { abortError, closedError, duration, onAbort, optionalSignal } from '../support';
+import { abortError, clearTimeout, closedError, duration, onAbort, optionalSignal, setTimeout } from '../support';
+import type { QueuePair } from '../verbs';
 import { timeoutError } from './failures';
 import type { Identifier } from './identifier';
 
@@ -16,8 +17,10 @@ const DEFAULT_TIMEOUT = 30_000;
 /** One try at a handshake. Whichever way it fails, what it set up is closed. */
 export class Attempt {
   private readonly timeout: number;
-  private readonly signal: AbortSignal | undefined;
+  private signal: AbortSignal | undefined;
   private readonly cleanups: ((reason: Error) => void)[] = [];
+  private readonly releases: (() => void)[] = [];
+  private undoing = false;
   private readonly interrupted: Promise<never>;
   private rejectWait: (error: Error) => void = () => {};
   private failure: Error | undefined;
@@ -37,17 +40,23 @@ export class Attempt {
   }
 
   async run<Result>(what: string, steps: () => Promise<Result>): Promise<Result> {
-    const { signal, timeout } = this;
+    const { timeout } = this;
     const timer = timeout > 0 ? setTimeout(() => this.fail(timeoutError(what)), timeout) : undefined;
-    const stopListening = onAbort(signal, () => this.fail(abortError(signal as AbortSignal)));
+    const stopListening = onAbort(this.signal, () => this.fail(abortError(this.signal as AbortSignal)));
     try {
-      return await steps();
+      const running = steps();
+      // Reading the options may have run the caller's code.
+      if (this.signal?.aborted) this.fail(abortError(this.signal));
+      return await running;
     } catch (error) {
       this.fail(error as Error);
       throw this.failure;
     } finally {
       clearTimeout(timer);
       stopListening();
+      this.release();
+      // What was set up can outlive this, and must not hold the signal.
+      this.signal = undefined;
     }
   }
 
@@ -65,8 +74,26 @@ export class Attempt {
 
   adopt(identifier: Identifier): void {
     identifier.keepAlive(true);
-    identifier.onClosed = (reason) => this.fail(reason ?? closedError('queue pair of the connection being made'));
+    identifier.onClosed = (reason) => this.interrupt(reason);
     this.onFailure((reason) => identifier.lifetime.close(reason));
+  }
+
+  /** Fails if the queue pair is closed, even while a step waits for something else. */
+  dependOn(queuePair: QueuePair): void {
+    const onClose = (): void => this.interrupt(undefined);
+    queuePair.once('close', onClose);
+    this.releases.push(() => queuePair.off('close', onClose));
+  }
+
+  /** Closes all that was set up, without failing, so that the next address can be tried. */
+  undo(reason: Error): void {
+    this.undoing = true;
+    try {
+      this.release();
+      while (this.cleanups.length > 0) this.cleanups.pop()?.(reason);
+    } finally {
+      this.undoing = false;
+    }
   }
 
   /** Closes an identifier that has served its purpose, without failing. */
@@ -75,9 +102,17 @@ export class Attempt {
     identifier.lifetime.close();
   }
 
+  private interrupt(reason: Error | undefined): void {
+    if (!this.undoing) this.fail(reason ?? closedError('queue pair of the connection being made'));
+  }
+
   private fail(error: Error): void {
     this.failure ??= error;
     this.rejectWait(error);
-    while (this.cleanups.length > 0) this.cleanups.pop()?.(this.failure);
+    this.undo(this.failure);
+  }
+
+  private release(): void {
+    while (this.releases.length > 0) this.releases.pop()?.();
   }
 }

@@ -1,12 +1,13 @@
 import { addon } from '../binding';
-import { knownOptions } from '../support';
+import { knownOptions, type RdmaError } from '../support';
+import { nameOf } from './addressing';
 import { Attempt } from './attempt';
 import { Connection } from './connection';
 import { deviceFor } from './devices';
-import { connectError } from './failures';
+import { callError, unlessFinal } from './failures';
 import { EventType } from './identifier';
 import { checkPrivateData, privateDataFrom, privateDataLimits } from './private-data';
-import { DESTINATION_OPTIONS, type DestinationOptions, resolveRoute } from './resolve';
+import { DESTINATION_OPTIONS, type DestinationOptions, type Handshake, tryEachAddress } from './resolve';
 import { CONNECTION_OPTIONS, type ConnectionOptions, Setup } from './setup';
 
 /** Options of `connect`. */
@@ -17,31 +18,50 @@ export interface ConnectOptions extends DestinationOptions, ConnectionOptions {}
  * `ETIMEDOUT`, on every transport.
  */
 export async function connect(options: ConnectOptions): Promise<Connection> {
-  const attempt = new Attempt(knownOptions(options, [...DESTINATION_OPTIONS, ...CONNECTION_OPTIONS]));
+  options = knownOptions(options, [...DESTINATION_OPTIONS, ...CONNECTION_OPTIONS]);
+  const attempt = new Attempt(options);
   const { privateData } = options;
   const fixedData = privateDataFrom(typeof privateData === 'function' ? undefined : privateData);
 
-  return attempt.run(`Connecting to ${options.gid ?? options.host ?? 'localhost'}`, async () => {
-    const { identifier, destination } = await resolveRoute(attempt, options, false);
-    const device = deviceFor(identifier.query().device as string);
+  const handshake: Handshake<Connection> = async (identifier, destination) => {
+    const { device: name, port } = identifier.query();
+    const device = deviceFor(name as string);
     const limits = privateDataLimits(device, { addressing: destination.family === 'IB' ? 'infiniband' : 'ip' });
-    checkPrivateData(fixedData, limits, 'connect');
-
-    const setup = new Setup(identifier, device, options);
+    let setup: Setup;
+    try {
+      checkPrivateData(fixedData, limits, 'connect');
+      setup = new Setup(identifier, device, port, options);
+    } catch (error) {
+      // The options may suit the device that another address goes through.
+      return error as Error;
+    }
     attempt.onFailure((reason) => setup.close(reason));
-    setup.initialize();
-    await attempt.wait(setup.prepare());
+    attempt.dependOn(setup.queuePair);
+    const calling = (call: () => void): void => {
+      try {
+        call();
+      } catch (error) {
+        throw callError(error as RdmaError, destination);
+      }
+    };
+
+    calling(() => setup.initialize());
+    await attempt.wait(setup.prepare(options));
     const data = typeof privateData === 'function' ? privateDataFrom(privateData()) : fixedData;
+    checkPrivateData(data, limits, 'connect');
     setup.commit();
-    addon().connect(identifier.handle, setup.parameters, checkPrivateData(data, limits, 'connect'));
+    calling(() => addon().connect(identifier.handle, setup.parameters, data));
 
     const answer = await attempt.wait(identifier.next());
     if (answer.type === EventType.Response) {
-      setup.activate(false);
-      addon().establish(identifier.handle);
+      calling(() => {
+        setup.activate(false);
+        addon().establish(identifier.handle);
+      });
     } else if (answer.type !== EventType.Established) {
-      throw connectError(answer, destination);
+      return unlessFinal(answer, destination);
     }
-    return new Connection(identifier, setup, answer.privateData);
-  });
+    return { result: new Connection(identifier, setup, answer.privateData) };
+  };
+  return attempt.run(`Connecting to ${nameOf(options)}`, () => tryEachAddress(attempt, options, false, handshake));
 }

@@ -1,11 +1,11 @@
 import { addon } from '../binding';
-import { closedError, duration, knownOptions } from '../support';
+import { clearTimeout, closedError, duration, knownOptions, queueMicrotask, setTimeout } from '../support';
 import { type Device, EventResource, type Lifetime, type Path, type ProtectionDomain, type QueuePair } from '../verbs';
 import { resetError, timeoutError } from './failures';
 import { EventType, type Identifier } from './identifier';
 import { routeOf } from './resolve';
 import type { Setup } from './setup';
-import { type Address, decodeAddress } from './socket-address';
+import { type Address, decodeEnds } from './socket-address';
 
 /** The events of a {@link Connection}. */
 export interface ConnectionEvents {
@@ -57,8 +57,7 @@ export class Connection extends EventResource<ConnectionEvents> {
     this.queuePair = setup.queuePair;
     this.peerPrivateData = peerPrivateData;
     this.privateDataPadded = this.device.transport !== 'iwarp';
-    this.localAddress = decodeAddress(local);
-    this.remoteAddress = decodeAddress(remote);
+    [this.localAddress, this.remoteAddress] = decodeEnds({ local, remote }, this.device);
     this.route = routeOf(path);
 
     this.ended = new Promise((resolve) => {
@@ -74,6 +73,14 @@ export class Connection extends EventResource<ConnectionEvents> {
     setup.open();
     this.queuePair.on('failure', (error) => this.onFailure(error));
     identifier.listen(({ type }) => type === EventType.Disconnected && this.onDisconnected());
+  }
+
+  /**
+   * What to add to the message of a failure, where the two sides may differ in MTU. It is empty, or starts with a space.
+   * @internal
+   */
+  get mtuAdvice(): string {
+    return this.setup.mtuAdvice;
   }
 
   /**
@@ -143,7 +150,9 @@ export class Connection extends EventResource<ConnectionEvents> {
     this.disconnected = true;
     // The peer waits for an answer, and closing may take a moment yet.
     if (!this.disconnecting) this.tellPeer();
-    this.windDown(this.disconnecting ? closedError('connection') : resetError('The peer closed the connection.'));
+    this.windDown(
+      this.disconnecting ? closedError('connection') : resetError(`The peer closed the connection.${this.mtuAdvice}`),
+    );
   }
 
   /** Closing drops the completions of batch requests, so whoever polls gets a moment to take them. */

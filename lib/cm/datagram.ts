@@ -1,14 +1,15 @@
 import { addon, type ConnectionParameters } from '../binding';
 import { knownOptions, typeError } from '../support';
 import { DEFAULT_QUEUE_KEY, type Device, fromNativeAddress, QueuePair, type Sender } from '../verbs';
+import { nameOf } from './addressing';
 import { Attempt, WAIT_OPTIONS, type WaitOptions } from './attempt';
 import { deviceFor } from './devices';
-import { connectError } from './failures';
+import { unlessFinal } from './failures';
 import { EventType } from './identifier';
 import { createListener, type Listener, type ListenOptions } from './listener';
 import { checkPrivateData, privateDataFrom, privateDataLimits } from './private-data';
 import { PendingRequest } from './request';
-import { DESTINATION_OPTIONS, type DestinationOptions, resolveRoute, routeOf } from './resolve';
+import { DESTINATION_OPTIONS, type DestinationOptions, type Handshake, routeOf, tryEachAddress } from './resolve';
 
 /** Options of `lookupDatagram`. */
 export interface DatagramLookupOptions extends DestinationOptions, WaitOptions {
@@ -77,10 +78,10 @@ export async function listenDatagram(options: ListenOptions = {}): Promise<Liste
 
 /** Asks a host which datagram queue pair serves a port. It fails with the same codes as `connect`. */
 export async function lookupDatagram(options: DatagramLookupOptions): Promise<DatagramService> {
-  const attempt = new Attempt(knownOptions(options, [...DESTINATION_OPTIONS, ...WAIT_OPTIONS, 'privateData']));
+  options = knownOptions(options, [...DESTINATION_OPTIONS, ...WAIT_OPTIONS, 'privateData']);
+  const attempt = new Attempt(options);
   const data = privateDataFrom(options.privateData);
-  return attempt.run(`Looking up ${options.gid ?? options.host ?? 'localhost'}`, async () => {
-    const { identifier, destination } = await resolveRoute(attempt, options, true);
+  const ask: Handshake<DatagramService> = async (identifier, destination) => {
     const resolved = identifier.query();
     const device = deviceFor(resolved.device as string);
     device.support.require('unreliableDatagram');
@@ -91,11 +92,13 @@ export async function lookupDatagram(options: DatagramLookupOptions): Promise<Da
     addon().connect(identifier.handle, parametersFor(0), checkPrivateData(data, limits, 'connect'));
 
     const answer = await attempt.wait(identifier.next());
-    if (answer.type !== EventType.Established) throw connectError(answer, destination);
+    if (answer.type !== EventType.Established) return unlessFinal(answer, destination);
     attempt.finish(identifier);
     const { gid, lid = 0, serviceLevel = 0 } = fromNativeAddress(answer.address);
     const { queuePairNumber, queueKey, privateData } = answer;
     const destinationGid = gid && routeOf(resolved.path)?.sourceGid;
-    return { device, privateData, address: { queuePairNumber, queueKey, lid, gid, destinationGid, serviceLevel } };
-  });
+    const address = { queuePairNumber, queueKey, lid, gid, destinationGid, serviceLevel };
+    return { result: { device, privateData, address } };
+  };
+  return attempt.run(`Looking up ${nameOf(options)}`, () => tryEachAddress(attempt, options, true, ask));
 }

@@ -1,56 +1,66 @@
 import { networkInterfaces } from 'node:os';
 import { addon } from '../binding';
-import { type Device, ipv4Of, listDevices, openDevice } from '../verbs';
+import { now, type RdmaError } from '../support';
+import { assess, Device, isLinkLocal, listDevices, openDevice, surveyDevices } from '../verbs';
 
 /** librdmacm keeps a device open for the life of the process anyway, and this makes every later handle cheap. */
 const keptOpen = new Map<string, Device>();
+/** A device or a GID can appear without a change to the interfaces. */
+const SURVEY_LIFETIME = 1000;
+let lastSurvey: { interfaces: string; expires: number; address: string } | undefined;
+
+/** The handle that stays open until the device goes. */
+export function keptDevice(name: string): Device {
+  if (keptOpen.get(name)?.closed !== false) keptOpen.set(name, openDevice(name));
+  return keptOpen.get(name) as Device;
+}
 
 /** A new handle, so that closing one connection's device closes no other connection. */
 export function deviceFor(name: string): Device {
-  if (keptOpen.get(name)?.closed !== false) keptOpen.set(name, openDevice(name));
-  return openDevice(name);
+  return new Device(keptDevice(name).name);
 }
 
 export function forgetDevice(name: string | undefined): void {
   if (name !== undefined) keptOpen.get(name)?.close();
+  lastSurvey = undefined;
 }
 
-/** The IP addresses at which a device can be reached, IPv4 first. InfiniBand ports do not tell theirs. */
-export function addressesOf(device: Device): string[] {
-  const entries = device.ports.flatMap(({ state, linkLayer, gids }) =>
-    state === 'active' && linkLayer === 'ethernet' ? gids : [],
-  );
-  const addresses =
-    device.transport === 'iwarp'
-      ? entries
-          .flatMap(({ networkInterface = '' }) => networkInterfaces()[networkInterface] ?? [])
-          .map(({ address }) => address)
-      : entries.map(({ gid }) => ipv4Of(gid) ?? gid);
-  const routable = [...new Set(addresses)].filter((address) => !address.startsWith('fe80:'));
-  return routable.sort((first, second) => Number(first.includes(':')) - Number(second.includes(':')));
-}
-
-/** Looks at each device that this process can open. */
-export function surveyDevices<Finding>(look: (device: Device) => Finding[]): Finding[] {
+/** With no device at all, this throws the reason. */
+export function survey<Finding>(look: (device: Device) => Finding[]): Finding[] {
   addon();
-  // With no device at all, this says why.
   if (listDevices().length === 0) openDevice();
-  return listDevices().flatMap(({ name }) => {
-    let device: Device | undefined;
-    try {
-      device = openDevice(name);
-      return look(device);
-    } catch {
-      return [];
-    } finally {
-      device?.close();
-    }
-  });
+  return surveyDevices(look);
 }
 
+/** What `localhost` stands for: the best address of the first device that has one. */
+export function localAddress(): string | undefined {
+  const interfaces = JSON.stringify(networkInterfaces());
+  if (lastSurvey?.interfaces === interfaces && now() < lastSurvey.expires) return lastSurvey.address;
+  const addresses = survey((device) => assess(device).addresses);
+  const address = addresses.find((each) => !isLinkLocal(each)) ?? addresses.at(0);
+  lastSurvey = address && !isLinkLocal(address) ? { interfaces, expires: now() + SURVEY_LIFETIME, address } : undefined;
+  return address;
+}
+
+/** Throws on a machine whose devices all lack rdma_cm, where a listener would wait for ever. */
+export function requireConnectionManager(): void {
+  const devices = listDevices();
+  if (devices.some(({ transport }) => transport !== 'other')) return;
+  const [problem] = surveyDevices((device) => [assess(device).problem]);
+  if (problem?.code === 'ERR_RDMA_UNSUPPORTED') throw problem;
+}
+
+/** The addresses that this process could use, and what is wrong with each device that has none. */
 export function addressAdvice(): string {
-  const known = surveyDevices((device) => addressesOf(device).map((address) => `${address} (${device.name})`));
-  return known.length > 0
-    ? `This machine's RDMA addresses are ${known.join(', ')}.`
-    : 'No RDMA port here is known to have an IP address.';
+  const found = survey((device) => [{ name: device.name, ...assess(device) }]);
+  const known = found.flatMap(({ name, addresses }) => addresses.map((address) => `${address} (${name})`));
+  const problems = found.flatMap(({ problem }) => problem?.message ?? []);
+  if (known.length > 0) return [`This machine's RDMA addresses are ${known.join(', ')}.`, ...problems].join(' ');
+  if (problems.length > 0) return problems.join(' ');
+  try {
+    openDevice().close();
+    return 'No RDMA port here has an IP address.';
+  } catch (error) {
+    return (error as RdmaError).message;
+  }
 }

@@ -1,6 +1,6 @@
 import { addon, type EventDetail, type Handle, type NativeIdentifier, Notice } from '../binding';
 import { RdmaError } from '../support';
-import { deviceLostError, Lifetime, nodeProblem, openDevice } from '../verbs';
+import { asAdministrator, deviceLostError, Lifetime, nodeProblem, openDevice } from '../verbs';
 import { forgetDevice } from './devices';
 
 /** The values of rdma_cm_event_type, and one for a call that failed on a background thread. */
@@ -58,11 +58,16 @@ export class Identifier {
     try {
       return new Identifier(addon().createIdentifier(portSpace));
     } catch (cause) {
-      const { syscall, code } = cause as RdmaError;
+      const { syscall, code, errno } = cause as RdmaError;
+      if (syscall === 'rdma_create_id' && code === 'EACCES') {
+        const message =
+          'The kernel refuses rdma_cm to a process that has changed its user since it first used it. Call process.setuid() before the first connect or listen.';
+        throw new RdmaError(code, message, { syscall, errno, cause });
+      }
       if (syscall !== 'rdma_create_event_channel' || code === 'EMFILE') throw cause;
       openDevice().close();
       const problem = nodeProblem('/dev/infiniband/rdma_cm') ?? (cause as Error).message;
-      const message = `The connection manager is not available: ${problem} Its kernel module is rdma_ucm.`;
+      const message = `The connection manager is not available: ${problem} ${asAdministrator()}, \`modprobe rdma_ucm\` loads it.`;
       throw new RdmaError('ERR_RDMA_NO_DEVICE', message, { reason: 'noConnectionManager', cause });
     }
   }

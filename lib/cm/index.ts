@@ -17,5 +17,4 @@ export type { DestinationOptions } from './resolve';
 export type { ConnectionOptions, Preparation } from './setup';
 export type { Address, InfinibandAddress, IpAddress } from './socket-address';
 export { formatAddress } from './socket-address';
-export { addressesOf } from './devices';
 export { timeoutError } from './failures';

@@ -1,19 +1,30 @@
 import { addon } from '../binding';
-import { integer, knownOptions, positiveDuration, type RdmaError } from '../support';
+import {
+  clearInterval,
+  clearTimeout,
+  integer,
+  knownOptions,
+  positiveDuration,
+  type RdmaError,
+  setInterval,
+  setTimeout,
+} from '../support';
 import { EventResource, type Lifetime } from '../verbs';
 import {
   ADDRESS_OPTIONS,
   type AddressOptions,
   isLoopback,
+  isWildcard,
   localStandIn,
   lookUpHost,
   nativeAddressFrom,
   portFrom,
   portSpaceOf,
 } from './addressing';
+import { bind, explainBindFailure, setTypeOfService, typeOfServiceFrom } from './bind';
+import { keptDevice, localAddress, requireConnectionManager } from './devices';
 import { type ConnectionEvent, EventType, Identifier, IdentifierOption } from './identifier';
 import { ConnectionRequest, type PendingRequest, turnAway } from './request';
-import { bind, explainBindFailure, setTypeOfService } from './resolve';
 import { type Address, decodeAddress, ipAddress } from './socket-address';
 
 /** Options of `listen`. Without `host` it listens on every device, over IPv4 and IPv6. */
@@ -37,6 +48,8 @@ interface Settings {
   requestTimeout: number;
   /** For `localhost`: it listens on a device's address, but must serve only this machine. */
   localOnly: boolean;
+  datagram: boolean;
+  typeOfService: number | undefined;
 }
 
 type MakeRequest<Request> = (identifier: Identifier, event: ConnectionEvent) => Request;
@@ -45,6 +58,8 @@ const DEFAULT_BACKLOG = 511;
 const MAX_BACKLOG = 1024;
 const DEFAULT_REQUEST_TIMEOUT = 30_000;
 const PORT_TRIES = 8;
+/** Only RoCE has an event for a change of address, and no device has one for another's. */
+const LOCALHOST_INTERVAL = 1000;
 
 /** Gives requests to `for await`. Leaving the loop does not close it; closing it ends the loop. */
 export class Listener<Request extends PendingRequest = ConnectionRequest>
@@ -54,7 +69,12 @@ export class Listener<Request extends PendingRequest = ConnectionRequest>
   /** @internal */
   readonly lifetime: Lifetime;
   private readonly identifiers: Identifier[];
+  private readonly settings: Settings;
+  private readonly makeRequest: MakeRequest<Request>;
   private readonly bound: Address;
+  /** Where it also listens, since `localhost` has come to stand for another address. */
+  private moved: { address: Address; identifier: Identifier } | undefined;
+  private readonly localhostTimer: NodeJS.Timeout | undefined;
   private readonly undelivered = new Set<Request>();
   private readonly takers: (() => void)[] = [];
   private unanswered = 0;
@@ -64,18 +84,19 @@ export class Listener<Request extends PendingRequest = ConnectionRequest>
   constructor(identifiers: Identifier[], settings: Settings, makeRequest: MakeRequest<Request>) {
     super();
     this.identifiers = identifiers;
+    this.settings = settings;
+    this.makeRequest = makeRequest;
     this.lifetime = identifiers[0].lifetime;
     this.bound = decodeAddress(identifiers[0].query().local);
     identifiers[0].onClosed = (reason) => this.onClosed(reason);
-    for (const identifier of identifiers) {
-      identifier.listen((event) => event.type === EventType.Request && this.onRequest(event, settings, makeRequest));
-    }
+    for (const identifier of identifiers) this.serve(identifier);
+    if (settings.localOnly) this.localhostTimer = setInterval(() => this.followLocalhost(), LOCALHOST_INTERVAL).unref();
     this.ref();
   }
 
   /** Where it listens, with the port that was picked for 0. */
   address(): Address {
-    return this.bound;
+    return this.moved?.address ?? this.bound;
   }
 
   /** Lets it keep the process alive, as it does by default. */
@@ -100,7 +121,28 @@ export class Listener<Request extends PendingRequest = ConnectionRequest>
     if (this.failure !== undefined) throw this.failure;
   }
 
-  private onRequest(event: ConnectionEvent, settings: Settings, makeRequest: MakeRequest<Request>): void {
+  private serve(identifier: Identifier): void {
+    identifier.listen((event) => event.type === EventType.Request && this.onRequest(event));
+  }
+
+  private followLocalhost(): void {
+    try {
+      const host = localAddress();
+      if (host === undefined || (host === this.address().address && !this.moved?.identifier.lifetime.closed)) return;
+      this.moved?.identifier.lifetime.close();
+      this.moved = undefined;
+      if (host === this.bound.address) return;
+      const address = ipAddress(host, this.bound.port);
+      const [identifier] = listenOn([address], this.settings);
+      this.moved = { address, identifier };
+      this.serve(identifier);
+    } catch {
+      // The address may not be ready, or its port not free, until the next look.
+    }
+  }
+
+  private onRequest(event: ConnectionEvent): void {
+    const { settings, makeRequest } = this;
     const identifier = new Identifier(event.request);
     if (this.unanswered >= settings.backlog) return turnAway(identifier);
     let request: Request;
@@ -111,7 +153,7 @@ export class Listener<Request extends PendingRequest = ConnectionRequest>
       process.emitWarning(`A connection request was refused: ${(error as Error).message}`, 'RdmaWarning');
       return turnAway(identifier);
     }
-    if (settings.localOnly && request.remoteAddress.address !== this.bound.address) return request.reject();
+    if (settings.localOnly && request.remoteAddress.address !== request.localAddress.address) return request.reject();
 
     const timer = setTimeout(() => request.expire(), settings.requestTimeout).unref();
     this.unanswered++;
@@ -126,6 +168,8 @@ export class Listener<Request extends PendingRequest = ConnectionRequest>
 
   private onClosed(reason: Error | undefined): void {
     this.failure = reason;
+    clearInterval(this.localhostTimer);
+    this.moved?.identifier.lifetime.close();
     for (const { lifetime } of this.identifiers) lifetime.close();
     for (const request of this.undelivered) request.reject();
     for (const wake of this.takers.splice(0)) wake();
@@ -134,7 +178,7 @@ export class Listener<Request extends PendingRequest = ConnectionRequest>
 }
 
 /** Listens on each address with the port of the first. */
-function listenOn(addresses: Address[], datagram: boolean, typeOfService?: number): Identifier[] {
+function listenOn(addresses: Address[], { datagram, typeOfService }: Settings): Identifier[] {
   const identifiers: Identifier[] = [];
   for (const given of addresses) {
     const address =
@@ -145,6 +189,8 @@ function listenOn(addresses: Address[], datagram: boolean, typeOfService?: numbe
       setTypeOfService(identifier, typeOfService);
       addon().setIdentifierOption(identifier.handle, IdentifierOption.OneFamilyOnly, 1);
       bind(identifier, address);
+      const { device } = identifier.query();
+      if (datagram && device !== undefined) keptDevice(device).support.require('unreliableDatagram');
       addon().startListening(identifier.handle, MAX_BACKLOG);
       identifiers.push(identifier);
     } catch (error) {
@@ -163,21 +209,23 @@ export async function createListener<Request extends PendingRequest>(
   datagram: boolean,
   makeRequest: MakeRequest<Request>,
 ): Promise<Listener<Request>> {
-  knownOptions(options, [...ADDRESS_OPTIONS, 'backlog', 'requestTimeout', 'typeOfService']);
+  options = knownOptions(options, [...ADDRESS_OPTIONS, 'backlog', 'requestTimeout', 'typeOfService']);
   const backlog = integer('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
   const requestTimeout = positiveDuration('requestTimeout', options.requestTimeout ?? DEFAULT_REQUEST_TIMEOUT);
+  const typeOfService = typeOfServiceFrom(options.typeOfService);
   const wanted =
     nativeAddressFrom(options) ??
     (await lookUpHost('host', options.host ?? '::', portFrom('port', options.port ?? 0)))[0];
   const localOnly = wanted.family !== 'IB' && isLoopback(wanted);
-  const addresses = [localOnly ? localStandIn(wanted) : wanted];
+  const settings = { backlog, requestTimeout, localOnly, datagram, typeOfService };
+  const addresses = [localOnly ? localStandIn(wanted, 'EADDRNOTAVAIL') : wanted];
+  if (isWildcard(wanted)) requireConnectionManager();
   // Soft-iWARP does not serve both families from one identifier.
   if (wanted.family === 'IPv6' && wanted.address === '::') addresses.unshift(ipAddress('0.0.0.0', wanted.port));
 
   for (let tries = wanted.port === 0 ? PORT_TRIES : 1; ; tries--) {
     try {
-      const identifiers = listenOn(addresses, datagram, options.typeOfService);
-      return new Listener(identifiers, { backlog, requestTimeout, localOnly }, makeRequest);
+      return new Listener(listenOn(addresses, settings), settings, makeRequest);
     } catch (error) {
       // rdma_cm picks a port without asking TCP, whose ports iWARP shares.
       if (tries === 1 || (error as RdmaError).code !== 'EADDRINUSE') throw error;

@@ -1,12 +1,22 @@
-import { addon } from '../binding';
-import { flag, knownOptions, rangeError, systemError } from '../support';
-import { AddressHandle, Destination, EventResource, type Lifetime, type QueuePair } from '../verbs';
+import { addon, type NativeAddress } from '../binding';
+import { flag, knownOptions, rangeError, RdmaError, systemError, text } from '../support';
+import {
+  AddressHandle,
+  addressesOf,
+  Destination,
+  EventResource,
+  formatGid,
+  type Lifetime,
+  type Port,
+  type QueuePair,
+  routeTo,
+} from '../verbs';
 import { lookUpHost, portSpaceOf } from './addressing';
 import { Attempt, WAIT_OPTIONS, type WaitOptions } from './attempt';
 import { checkDatagramQueuePair } from './datagram';
-import { addressesOf } from './devices';
+import { bind } from './bind';
 import { type ConnectionEvent, EventType, Identifier } from './identifier';
-import { bind, resolveStep } from './resolve';
+import { resolveStep } from './resolve';
 import { encodeAddress, ipAddress } from './socket-address';
 
 /** Options of `joinMulticast`. */
@@ -27,8 +37,23 @@ export interface MulticastEvents {
   close: [error: Error | undefined];
 }
 
-const joinError = ({ status }: ConnectionEvent): Error =>
-  systemError('rdma_join_multicast', Math.abs(status), 'Check that the interface is up and has multicast turned on.');
+function joinError(group: string, device: string, cause: RdmaError): Error {
+  const { code, syscall, errno } = cause;
+  if (syscall === undefined) return cause;
+  const advice =
+    code === 'ENOMEM'
+      ? 'The device has no room for another group, or for another member of this one. Leave one first.'
+      : 'Check that the interface is up and has multicast turned on, and on InfiniBand that the subnet manager has the group.';
+  return new RdmaError(code, `${device} cannot be in the group ${group}. ${advice}`, { syscall, errno, cause });
+}
+
+const eventError = ({ status }: ConnectionEvent): RdmaError => systemError('rdma_join_multicast', Math.abs(status));
+
+/** The way to the group from whatever address the port has now. Any of the group's family will do. */
+function rerouted(address: NativeAddress, port: Port): NativeAddress {
+  const { gidIndex = 0 } = routeTo(port, { lid: address.lid, gids: [{ gid: formatGid(address.gid) }] }, {});
+  return { ...address, gidIndex };
+}
 
 /** A queue pair's place in a multicast group. Closing it, or the queue pair, leaves the group. */
 export class MulticastMembership extends EventResource<MulticastEvents> {
@@ -39,14 +64,27 @@ export class MulticastMembership extends EventResource<MulticastEvents> {
   private readonly detach: () => void;
 
   /** @internal */
-  constructor(identifier: Identifier, queuePair: QueuePair<'ud'>, joined: ConnectionEvent, receives: boolean) {
+  constructor(
+    identifier: Identifier,
+    queuePair: QueuePair<'ud'>,
+    joined: ConnectionEvent,
+    group: string,
+    receives: boolean,
+  ) {
     super();
     const { address, queuePairNumber, queueKey } = joined;
     const domain = queuePair.protectionDomain;
     this.lifetime = identifier.lifetime;
-    this.addressHandle = new AddressHandle(domain, new Destination(domain, address, queuePairNumber, queueKey));
+    const reroute = (port: Port): NativeAddress => rerouted(address, port);
+    const destination = new Destination(domain, address, queuePairNumber, queueKey, undefined, reroute);
+    this.addressHandle = new AddressHandle(domain, destination);
     queuePair.managed.postAllStaged();
-    if (receives) addon().attachMulticast(queuePair.lifetime.handle, address.gid, address.lid);
+    try {
+      if (receives) addon().attachMulticast(queuePair.lifetime.handle, address.gid, address.lid);
+    } catch (error) {
+      this.addressHandle.close();
+      throw error;
+    }
     queuePair.lifetime.pin();
     this.detach = () => receives && addon().detachMulticast(queuePair.lifetime.handle, address.gid, address.lid);
     identifier.keepAlive(false);
@@ -54,7 +92,10 @@ export class MulticastMembership extends EventResource<MulticastEvents> {
       this.addressHandle.close();
       this.emitSoon('close', reason);
     };
-    identifier.listen((event) => event.type === EventType.MulticastError && this.end(joinError(event)));
+    identifier.listen(
+      (event) =>
+        event.type === EventType.MulticastError && this.end(joinError(group, domain.device.name, eventError(event))),
+    );
   }
 
   /** Leaves the group. */
@@ -71,16 +112,15 @@ export class MulticastMembership extends EventResource<MulticastEvents> {
 
 /** Joins a datagram queue pair to a multicast group. */
 export async function joinMulticast(options: MulticastOptions): Promise<MulticastMembership> {
-  const attempt = new Attempt(
-    knownOptions(options, ['group', 'queuePair', 'localAddress', 'sendOnly', ...WAIT_OPTIONS]),
-  );
+  options = knownOptions(options, ['group', 'queuePair', 'localAddress', 'sendOnly', ...WAIT_OPTIONS]);
+  const attempt = new Attempt(options);
   const { queuePair } = options;
   const receives = !flag('sendOnly', options.sendOnly);
   checkDatagramQueuePair(queuePair);
   const { device } = queuePair.protectionDomain;
   device.support.require('multicast');
 
-  return attempt.run(`Joining ${options.group}`, async () => {
+  return attempt.run(`Joining ${text('group', options.group)}`, async () => {
     const [group] = await attempt.wait(lookUpHost('group', options.group, 0));
     if (!/^(22[4-9]\.|23\d\.|ff[\da-f]{2}:)/.test(group.address))
       throw rangeError('group', 'a multicast address', options.group);
@@ -94,16 +134,20 @@ export async function joinMulticast(options: MulticastOptions): Promise<Multicas
     const identifier = Identifier.create(portSpaceOf(group, true));
     attempt.adopt(identifier);
     if (source !== undefined) bind(identifier, source);
-    else
-      await resolveStep(attempt, identifier, group, () =>
-        addon().resolveAddress(identifier.handle, undefined, encoded, attempt.kernelTimeout),
-      );
+    else {
+      const resolve = (): void => addon().resolveAddress(identifier.handle, undefined, encoded, attempt.kernelTimeout);
+      const failure = await resolveStep(attempt, identifier, group, resolve);
+      if (failure !== undefined) throw failure;
+    }
     checkDatagramQueuePair(queuePair, identifier.query().device);
     addon().attachQueuePair(identifier.handle, queuePair.lifetime.handle);
-    addon().joinMulticast(identifier.handle, encoded);
-
-    const event = await attempt.wait(identifier.next());
-    if (event.type !== EventType.MulticastJoined) throw joinError(event);
-    return new MulticastMembership(identifier, queuePair, event, receives);
+    try {
+      addon().joinMulticast(identifier.handle, encoded);
+      const event = await attempt.wait(identifier.next());
+      if (event.type !== EventType.MulticastJoined) throw eventError(event);
+      return new MulticastMembership(identifier, queuePair, event, group.address, receives);
+    } catch (error) {
+      throw error instanceof RdmaError ? joinError(group.address, device.name, error) : error;
+    }
   });
 }

@@ -31,10 +31,8 @@ export function privateDataLimits(
   options: PrivateDataOptions = {},
 ): PrivateDataLimits {
   const transport = oneOf('device.transport', object('device', device).transport, ['infiniband', 'iwarp', 'other']);
-  const addressing = oneOf('addressing', knownOptions(options, ['addressing', 'datagram']).addressing ?? 'ip', [
-    'ip',
-    'infiniband',
-  ]);
+  options = knownOptions(options, ['addressing', 'datagram']);
+  const addressing = oneOf('addressing', options.addressing ?? 'ip', ['ip', 'infiniband']);
   const datagram = flag('datagram', options.datagram);
   if (transport === 'iwarp') {
     if (datagram) throw unsupportedError('unreliableDatagram', 'iWARP has no datagrams.');

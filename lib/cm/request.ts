@@ -1,6 +1,6 @@
 import { addon } from '../binding';
 import { knownOptions, RdmaError, stateError } from '../support';
-import type { Device, Path } from '../verbs';
+import type { Device, Path, QueuePair } from '../verbs';
 import { Attempt } from './attempt';
 import { Connection } from './connection';
 import { deviceFor } from './devices';
@@ -9,7 +9,7 @@ import { type ConnectionEvent, EventType, type Identifier } from './identifier';
 import { checkPrivateData, privateDataFrom, privateDataLimits, type PrivateDataLimits } from './private-data';
 import { routeOf } from './resolve';
 import { CONNECTION_OPTIONS, type ConnectionOptions, Setup } from './setup';
-import { type Address, decodeAddress, formatAddress } from './socket-address';
+import { type Address, decodeEnds, formatAddress } from './socket-address';
 
 /** A peer's request, which waits for an answer. */
 export abstract class PendingRequest {
@@ -33,17 +33,19 @@ export abstract class PendingRequest {
   protected readonly identifier: Identifier;
   /** @internal */
   protected readonly event: ConnectionEvent;
+  /** @internal */
+  protected readonly port: number;
   /** Why it can no longer be answered. */
   private gone: (() => Error) | undefined;
 
   /** @internal */
   constructor(identifier: Identifier, event: ConnectionEvent, datagram: boolean) {
-    const { local, remote, device, path } = identifier.query();
+    const { local, remote, device, path, port } = identifier.query();
+    this.port = port;
     this.identifier = identifier;
     this.event = event;
     this.device = deviceFor(device as string);
-    this.localAddress = decodeAddress(local);
-    this.remoteAddress = decodeAddress(remote);
+    [this.localAddress, this.remoteAddress] = decodeEnds({ local, remote }, this.device);
     this.route = routeOf(path);
     this.privateData = event.privateData;
     this.privateDataLimits = privateDataLimits(this.device, {
@@ -88,7 +90,7 @@ export abstract class PendingRequest {
       call();
     } catch (error) {
       const { syscall, code } = error as RdmaError;
-      throw syscall?.startsWith('rdma_') && code !== 'ENOMEM' ? this.vanishedError() : error;
+      throw syscall?.startsWith('rdma_') && code !== 'ENOMEM' && code !== 'EACCES' ? this.vanishedError() : error;
     }
   }
 
@@ -113,6 +115,11 @@ export function turnAway(identifier: Identifier, data: Buffer = Buffer.alloc(0))
   identifier.lifetime.close();
 }
 
+/** The confirmation can be lost or overtaken by data, which then stands in for it. */
+function confirmOnData(identifier: Identifier, queuePair: QueuePair): void {
+  queuePair.once('established', () => identifier.lifetime.closed || addon().notifyEstablished(identifier.handle));
+}
+
 /** A peer's request to connect. */
 export class ConnectionRequest extends PendingRequest {
   /**
@@ -120,7 +127,8 @@ export class ConnectionRequest extends PendingRequest {
    * be answered; any later failure refuses it.
    */
   async accept(options: ConnectionOptions = {}): Promise<Connection> {
-    const attempt = new Attempt(knownOptions(options, CONNECTION_OPTIONS));
+    options = knownOptions(options, CONNECTION_OPTIONS);
+    const attempt = new Attempt(options);
     const { identifier, device, event, privateDataLimits: limits } = this;
     const { privateData } = options;
     const fixedData = checkPrivateData(
@@ -134,18 +142,27 @@ export class ConnectionRequest extends PendingRequest {
     const setup = new Setup(
       identifier,
       device,
+      this.port,
       options,
       device.transport === 'iwarp' ? { readDepth: either, responderDepth: either } : event,
     );
+    try {
+      // A getter on one of the given objects may have answered it meanwhile.
+      this.assertUnanswered();
+    } catch (error) {
+      setup.close(undefined);
+      throw error;
+    }
     this.markAnswered();
 
     return attempt.run(`Accepting ${formatAddress(this.remoteAddress)}`, async () => {
       attempt.adopt(identifier);
       attempt.onFailure((reason) => setup.close(reason));
+      attempt.dependOn(setup.queuePair);
       let accepted = false;
       attempt.onFailure(() => accepted || turnAway(identifier));
       this.whileClientWaits(() => setup.initialize());
-      await attempt.wait(setup.prepare());
+      await attempt.wait(setup.prepare(options));
       const data =
         typeof privateData === 'function'
           ? checkPrivateData(privateDataFrom(privateData()), limits, 'accept')
@@ -156,11 +173,7 @@ export class ConnectionRequest extends PendingRequest {
         addon().accept(identifier.handle, setup.parameters, data);
       });
       accepted = true;
-      // The confirmation can be lost or overtaken by data, which then stands in for it.
-      setup.queuePair.once(
-        'established',
-        () => identifier.lifetime.closed || addon().notifyEstablished(identifier.handle),
-      );
+      confirmOnData(identifier, setup.queuePair);
 
       const { type } = await attempt.wait(identifier.next());
       if (type === EventType.Unreachable)

@@ -1,5 +1,5 @@
 import { addon, type NativePath } from '../binding';
-import { integer, rangeError, RdmaError, typeError } from '../support';
+import { rangeError, type RdmaError, typeError } from '../support';
 import { ackTimeoutCodeOf, formatGid, mtuBytesOf, type Path, rateOf, timeOf } from '../verbs';
 import {
   ADDRESS_OPTIONS,
@@ -13,10 +13,10 @@ import {
   portSpaceOf,
 } from './addressing';
 import type { Attempt } from './attempt';
-import { addressAdvice } from './devices';
-import { noRouteError, resolutionError } from './failures';
+import { bind, setTypeOfService, typeOfServiceFrom } from './bind';
+import { mostTelling, noRouteError, resolutionError, zoneError } from './failures';
 import { EventType, Identifier, IdentifierOption } from './identifier';
-import { type Address, encodeAddress, formatAddress } from './socket-address';
+import { type Address, encodeAddress, formatAddress, lacksZone } from './socket-address';
 
 /** Where to go, and from where. */
 export interface DestinationOptions extends AddressOptions {
@@ -28,40 +28,10 @@ export interface DestinationOptions extends AddressOptions {
   typeOfService?: number;
 }
 
+/** Long enough for a neighbour to be asked twice. */
+const NEIGHBOUR_TIMEOUT = 2000;
+
 export const DESTINATION_OPTIONS = [...ADDRESS_OPTIONS, 'localAddress', 'localPort', 'typeOfService'];
-
-export function setTypeOfService(identifier: Identifier, value: number | undefined): void {
-  if (value === undefined) return;
-  addon().setIdentifierOption(
-    identifier.handle,
-    IdentifierOption.TypeOfService,
-    integer('typeOfService', value, 0, 255),
-  );
-}
-
-export function bind(identifier: Identifier, address: Address): void {
-  try {
-    addon().bindAddress(identifier.handle, encodeAddress(address));
-  } catch (error) {
-    throw explainBindFailure(error as RdmaError, address);
-  }
-}
-
-export function explainBindFailure(error: RdmaError, address: Address): Error {
-  const { code, syscall, errno } = error;
-  const where = formatAddress(address);
-  if (code === 'EADDRINUSE') {
-    return new RdmaError(code, `${where} is in use. On iWARP, a TCP server on that port counts too.`, {
-      syscall,
-      errno,
-    });
-  }
-  if (code !== 'ENODEV' && code !== 'EADDRNOTAVAIL') return error;
-  return new RdmaError('EADDRNOTAVAIL', `${where} is not an address of an RDMA device. ${addressAdvice()}`, {
-    syscall,
-    errno,
-  });
-}
 
 export function routeOf(path: NativePath | undefined): Path | undefined {
   if (path === undefined) return undefined;
@@ -76,14 +46,25 @@ export function routeOf(path: NativePath | undefined): Path | undefined {
   };
 }
 
-async function candidatesFor(options: DestinationOptions): Promise<{ destination: Address; source?: Address }[]> {
+function distinct(addresses: Address[]): Address[] {
+  return [...new Map(addresses.map((address) => [formatAddress(address), address])).values()];
+}
+
+interface Candidate {
+  destination: Address;
+  source?: Address;
+}
+
+async function candidatesFor(options: DestinationOptions): Promise<Candidate[]> {
   const native = nativeAddressFrom(options);
   if (native !== undefined) return [{ destination: native }];
   const port = portFrom('port', options.port);
   if (port === 0) throw rangeError('port', 'from 1 to 65535', options.port);
   const found = await lookUpHost('host', options.host ?? 'localhost', port);
-  const destinations = found.map((address) =>
-    isLoopback(address) || isWildcard(address) ? localStandIn(address) : address,
+  const destinations = distinct(
+    found.map((address) =>
+      isLoopback(address) || isWildcard(address) ? localStandIn(address, 'ERR_RDMA_NO_ROUTE') : address,
+    ),
   );
   if ((options.localAddress ?? options.localPort) === undefined)
     return destinations.map((destination) => ({ destination }));
@@ -94,7 +75,9 @@ async function candidatesFor(options: DestinationOptions): Promise<{ destination
       lookUpHost('localAddress', host, localPort),
     ),
   );
-  const sources = local.flat().map((address) => (isLoopback(address) ? localStandIn(address) : address));
+  const sources = distinct(
+    local.flat().map((address) => (isLoopback(address) ? localStandIn(address, 'EADDRNOTAVAIL') : address)),
+  );
   const pairs = destinations.flatMap((destination) =>
     sources.filter(({ family }) => family === destination.family).map((source) => ({ destination, source })),
   );
@@ -103,52 +86,66 @@ async function candidatesFor(options: DestinationOptions): Promise<{ destination
   return pairs;
 }
 
-/** Starts a step whose outcome comes as an event. */
+/** Starts a step whose outcome comes as an event. Gives the error if there is no way to the destination. */
 export async function resolveStep(
   attempt: Attempt,
   identifier: Identifier,
   destination: Address,
   start: () => void,
-): Promise<void> {
+): Promise<Error | undefined> {
   try {
     start();
   } catch (error) {
-    const { syscall, errno } = error as RdmaError;
-    throw syscall === undefined ? error : noRouteError(destination, syscall, -(errno as number));
+    const { syscall, errno, code } = error as RdmaError;
+    if (!syscall?.startsWith('rdma_') || code === 'EACCES') throw error;
+    return noRouteError(destination, syscall, -(errno as number));
   }
   const event = await attempt.wait(identifier.next());
-  if (event.type !== EventType.AddressResolved && event.type !== EventType.RouteResolved)
-    throw resolutionError(event, destination);
+  const resolved = event.type === EventType.AddressResolved || event.type === EventType.RouteResolved;
+  return resolved ? undefined : resolutionError(event, destination);
 }
 
-/** Finds the device and the route for the first of the host's addresses that has one. */
-export async function resolveRoute(
+/** Makes the handshake on a resolved route. It returns an error that another address may not have, and throws any other. */
+export type Handshake<Result> = (identifier: Identifier, destination: Address) => Promise<{ result: Result } | Error>;
+
+/** Tries each of the host's addresses in turn, until one has a route and takes the handshake. */
+export async function tryEachAddress<Result>(
   attempt: Attempt,
   options: DestinationOptions & { ackTimeout?: number },
   datagram: boolean,
-): Promise<{ identifier: Identifier; destination: Address }> {
-  let failure: unknown;
-  for (const { destination, source } of await attempt.wait(candidatesFor(options))) {
+  handshake: Handshake<Result>,
+): Promise<Result> {
+  const typeOfService = typeOfServiceFrom(options.typeOfService);
+  // The request carries it to the peer. On RoCE the kernel subtracts 1, so 0 cannot be given.
+  const ackTimeout = options.ackTimeout === undefined ? undefined : ackTimeoutCodeOf(options.ackTimeout) || 31;
+  const candidates = await attempt.wait(candidatesFor(options));
+  const failures: Error[] = [];
+  for (const { destination, source } of candidates) {
+    if (lacksZone(destination) && !source?.address.includes('%')) {
+      failures.push(zoneError(destination, 'rdma_resolve_addr'));
+      continue;
+    }
     const identifier = Identifier.create(portSpaceOf(destination, datagram));
     attempt.adopt(identifier);
     const { handle } = identifier;
-    setTypeOfService(identifier, options.typeOfService);
-    if (options.ackTimeout !== undefined) {
-      // The request carries it to the peer. On RoCE the kernel subtracts 1, so 0 cannot be given.
-      addon().setIdentifierOption(handle, IdentifierOption.AckTimeout, ackTimeoutCodeOf(options.ackTimeout) || 31);
-    }
+    setTypeOfService(identifier, typeOfService);
+    if (ackTimeout !== undefined) addon().setIdentifierOption(handle, IdentifierOption.AckTimeout, ackTimeout);
     if (source !== undefined) bind(identifier, source);
-    try {
-      await resolveStep(attempt, identifier, destination, () =>
-        addon().resolveAddress(handle, undefined, encodeAddress(destination), attempt.kernelTimeout),
-      );
-      await resolveStep(attempt, identifier, destination, () => addon().resolveRoute(handle, attempt.kernelTimeout));
-      return { identifier, destination };
-    } catch (error) {
-      if ((error as RdmaError).code !== 'ERR_RDMA_NO_ROUTE') throw error;
-      failure ??= error;
-      attempt.finish(identifier);
-    }
+
+    // An address that is silent must leave time for the others.
+    const isLast = failures.length === candidates.length - 1;
+    const patience = isLast
+      ? attempt.kernelTimeout
+      : Math.min(Math.ceil(attempt.kernelTimeout / candidates.length), NEIGHBOUR_TIMEOUT);
+    const step = (start: () => void): Promise<Error | undefined> =>
+      resolveStep(attempt, identifier, destination, start);
+    const outcome =
+      (await step(() => addon().resolveAddress(handle, undefined, encodeAddress(destination), patience))) ??
+      (await step(() => addon().resolveRoute(handle, attempt.kernelTimeout))) ??
+      (await handshake(identifier, destination));
+    if ('result' in outcome) return outcome.result;
+    failures.push(outcome);
+    attempt.undo(outcome);
   }
-  throw failure;
+  throw mostTelling(failures);
 }

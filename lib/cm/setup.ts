@@ -1,7 +1,10 @@
-import { addon, type ConnectionParameters } from '../binding';
+import { addon, type ConnectionParameters, type NativeAddress } from '../binding';
 import { integer, typeError } from '../support';
 import {
+  type Change,
   choosePort,
+  type CompletionQueue,
+  currentPort,
   type Device,
   encodeAttributes,
   fromNativeAddress,
@@ -21,7 +24,8 @@ import {
   summarizeRoute,
 } from '../verbs';
 import { WAIT_OPTIONS, type WaitOptions } from './attempt';
-import { resetError } from './failures';
+import { keptDevice } from './devices';
+import { mtuAdvice, resetError } from './failures';
 import type { Identifier } from './identifier';
 
 /** What `prepare` gets. */
@@ -42,6 +46,11 @@ export interface ConnectionOptions extends QueueOptions, RetryOptions, WaitOptio
   protectionDomain?: ProtectionDomain;
   /** How many of the peer's reads and atomics this side serves at once. The default is as many as both allow. */
   responderDepth?: number;
+  /**
+   * Chooses the completion queue once the device is known. It gets the handle that stays open until the device goes.
+   * @internal
+   */
+  completionQueueFor?(device: Device): CompletionQueue;
 }
 
 export const CONNECTION_OPTIONS = [
@@ -52,6 +61,7 @@ export const CONNECTION_OPTIONS = [
   'prepare',
   'protectionDomain',
   'responderDepth',
+  'completionQueueFor',
 ];
 
 function givenDomain(device: Device, options: ConnectionOptions): ProtectionDomain | undefined {
@@ -71,13 +81,17 @@ export class Setup {
   readonly queuePair: QueuePair;
   readonly parameters: ConnectionParameters;
   private readonly ownsDomain: boolean;
-  private readonly overrides: QueuePairAttributes;
+  private readonly overrides: Change['attributes'];
+  /** For errors, where the two sides may differ in MTU. It is empty, or starts with a space. */
+  mtuAdvice = '';
+  private pkeyIndex: number | undefined = undefined;
 
   /** If this throws, nothing is left behind and the identifier is untouched. `offered` is what a request asks for. */
   constructor(
     private readonly identifier: Identifier,
     private readonly device: Device,
-    private readonly options: ConnectionOptions,
+    port: number,
+    options: ConnectionOptions,
     offered?: { readDepth: number; responderDepth: number },
   ) {
     if (options.prepare !== undefined && typeof options.prepare !== 'function')
@@ -97,7 +111,7 @@ export class Setup {
       receiverNotReadyDelay = RETRY_DEFAULTS.receiverNotReadyDelay,
     } = options;
     // The side that connects learns the agreed depths from the kernel.
-    this.overrides = {
+    const overrides: QueuePairAttributes = {
       access: fullAccess(device),
       ackTimeout,
       retryCount,
@@ -105,15 +119,19 @@ export class Setup {
       receiverNotReadyDelay,
       ...(offered && depths),
     };
-    encodeAttributes('rc', this.overrides);
+    this.overrides = encodeAttributes('rc', overrides).attributes;
 
     const given = givenDomain(device, options);
     this.ownsDomain = given === undefined;
     this.protectionDomain = given ?? device.createProtectionDomain();
     try {
       const queueOptions = Object.fromEntries(QUEUE_OPTIONS.map((name) => [name, options[name]]));
-      const port = identifier.query().port || undefined;
-      this.queuePair = new QueuePair(this.protectionDomain, { ...queueOptions, port });
+      const completionQueue = options.completionQueueFor?.(keptDevice(device.name)) ?? options.completionQueue;
+      this.queuePair = new QueuePair(this.protectionDomain, {
+        ...queueOptions,
+        completionQueue,
+        port: port || undefined,
+      });
     } catch (error) {
       if (this.ownsDomain) this.protectionDomain.close();
       throw error;
@@ -131,12 +149,12 @@ export class Setup {
   initialize(): void {
     const { queuePair } = this;
     this.advance('init');
-    queuePair.managed.lostError = () => resetError('The connection was closed by the peer, or lost.');
+    queuePair.managed.lostError = () => resetError(`The connection was closed by the peer, or lost.${this.mtuAdvice}`);
     queuePair.managed.setPatient(true);
   }
 
-  prepare(): unknown {
-    return this.options.prepare?.({ protectionDomain: this.protectionDomain, queuePair: this.queuePair });
+  prepare(options: ConnectionOptions): unknown {
+    return options.prepare?.({ protectionDomain: this.protectionDomain, queuePair: this.queuePair });
   }
 
   /** Posts the staged receives, and ties the identifier to the queue pair, just before the peer hears of it. */
@@ -167,15 +185,27 @@ export class Setup {
   private advance(state: QueuePairState): void {
     const { attributes, mask } = addon().attributesForState(this.identifier.handle, STATES.indexOf(state));
     // The mask decides which of the overrides count.
-    Object.assign(attributes, encodeAttributes('rc', { ...this.overrides, state }).attributes);
-    if (state === 'readyToReceive' && attributes.mtu !== 0) {
-      const port = choosePort(this.device, attributes.address.port);
-      this.queuePair.managed.routeSummary = summarizeRoute(
-        port,
-        fromNativeAddress(attributes.address),
-        mtuBytesOf(attributes.mtu),
-      );
+    Object.assign(attributes, this.overrides, { state: STATES.indexOf(state) });
+    if (state === 'init') {
+      // The route is known before the queue pair is made, so the partition is all that the handshake could change.
+      if (this.queuePair.state === 'init' && attributes.pkeyIndex === this.pkeyIndex) return;
+      this.pkeyIndex = attributes.pkeyIndex;
     }
-    this.queuePair.managed.apply({ attributes, mask });
+    if (state === 'readyToReceive' && attributes.mtu !== 0)
+      this.describeRoute(attributes.address, mtuBytesOf(attributes.mtu));
+    try {
+      this.queuePair.managed.apply({ attributes, mask });
+    } catch (error) {
+      // Some drivers refuse an MTU above the port's.
+      if ((error as Error & { code?: string }).code === 'EINVAL') (error as Error).message += this.mtuAdvice;
+      throw error;
+    }
+  }
+
+  private describeRoute(address: NativeAddress, mtuBytes: number): void {
+    let port = choosePort(this.device, address.port);
+    if (port.mtuBytes !== mtuBytes) port = currentPort(this.device, address.port);
+    this.mtuAdvice = mtuAdvice(port, mtuBytes);
+    this.queuePair.managed.routeSummary = summarizeRoute(port, fromNativeAddress(address), mtuBytes);
   }
 }

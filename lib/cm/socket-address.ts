@@ -1,7 +1,7 @@
 import { isIPv4 } from 'node:net';
-import { endianness, networkInterfaces } from 'node:os';
+import { endianness, type NetworkInterfaceInfo, networkInterfaces } from 'node:os';
 import { MAX_UINT64, typeError } from '../support';
-import { formatGid, ipv4Of, parseGid } from '../verbs';
+import { addressesOf, type Device, formatGid, ipv4Of, isLinkLocal, parseGid } from '../verbs';
 
 /** An IP address and port, in the shape that `node:net` uses. */
 export interface IpAddress {
@@ -36,9 +36,10 @@ const SIZES = { IPv4: 16, IPv6: 28, IB: 48 };
 const LITTLE_ENDIAN = endianness() === 'LE';
 
 export function ipAddress(address: string, port: number): IpAddress {
+  if (isIPv4(address)) return { family: 'IPv4', address, port };
   const [bare, zone] = address.split('%');
   const normal = formatGid(parseGid('host', bare));
-  const ipv4 = isIPv4(bare) ? bare : ipv4Of(normal);
+  const ipv4 = ipv4Of(normal);
   return ipv4
     ? { family: 'IPv4', address: ipv4, port }
     : { family: 'IPv6', address: zone ? `${normal}%${zone}` : normal, port };
@@ -57,15 +58,25 @@ function scopeOf(address: string): number {
   return scope;
 }
 
+/** An interface that has lost its name or its link-local address is known by its number. */
+function zoneOf(scope: number): string {
+  const hasScope = ([, entries]: [string, NetworkInterfaceInfo[]?]): boolean =>
+    entries?.some(({ scopeid }) => scopeid === scope) ?? false;
+  return Object.entries(networkInterfaces()).find(hasScope)?.[0] ?? String(scope);
+}
+
+export function lacksZone({ family, address }: Address): boolean {
+  return family === 'IPv6' && isLinkLocal(address) && !address.includes('%');
+}
+
 /** Writes a `sockaddr_in`, `sockaddr_in6` or `sockaddr_ib`. */
 export function encodeAddress(address: Address): Buffer {
   const bytes = Buffer.alloc(SIZES[address.family]);
   const view = new DataView(bytes.buffer);
-  const gid = parseGid('address', address.address);
   view.setUint16(0, FAMILIES[address.family], LITTLE_ENDIAN);
   view.setUint16(2, address.family === 'IB' ? address.pkey : address.port);
-  if (address.family === 'IPv4') gid.copy(bytes, 4, 12);
-  else gid.copy(bytes, 8);
+  if (address.family === 'IPv4') bytes.set(address.address.split('.').map(Number), 4);
+  else parseGid('address', address.address).copy(bytes, 8);
   if (address.family === 'IPv6') view.setUint32(24, scopeOf(address.address), LITTLE_ENDIAN);
   if (address.family === 'IB') {
     view.setBigUint64(24, address.serviceId);
@@ -75,10 +86,30 @@ export function encodeAddress(address: Address): Buffer {
 }
 
 export function decodeAddress(bytes: Buffer): Address {
-  const family = new DataView(bytes.buffer, bytes.byteOffset).getUint16(0, LITTLE_ENDIAN);
+  const family = LITTLE_ENDIAN ? bytes.readUInt16LE(0) : bytes.readUInt16BE(0);
+  const port = bytes.readUInt16BE(2);
+  if (family !== FAMILIES.IB && family !== FAMILIES.IPv6) {
+    return { family: 'IPv4', address: `${bytes[4]}.${bytes[5]}.${bytes[6]}.${bytes[7]}`, port };
+  }
   const gid = formatGid(bytes.subarray(8, 24));
-  if (family === FAMILIES.IB) return infinibandAddress(gid, bytes.readUInt16BE(2), bytes.readBigUInt64BE(24));
-  return ipAddress(family === FAMILIES.IPv6 ? gid : bytes.subarray(4, 8).join('.'), bytes.readUInt16BE(2));
+  if (family === FAMILIES.IB) return infinibandAddress(gid, port, bytes.readBigUInt64BE(24));
+  const scope = LITTLE_ENDIAN ? bytes.readUInt32LE(24) : bytes.readUInt32BE(24);
+  return ipAddress(scope !== 0 && isLinkLocal(gid) ? `${gid}%${zoneOf(scope)}` : gid, port);
+}
+
+/** Both ends of a request or connection. On the side that listens, only iWARP tells their zone. */
+export function decodeEnds(ends: { local: Buffer; remote: Buffer }, device: Device): [local: Address, remote: Address] {
+  const [local, remote] = [decodeAddress(ends.local), decodeAddress(ends.remote)];
+  if (!lacksZone(local) && !lacksZone(remote)) return [local, remote];
+  const own = local.address.split('%')[0];
+  const zone =
+    device.ports.flatMap(({ gids }) => gids).find(({ gid }) => gid === own)?.networkInterface ??
+    addressesOf(device)
+      .find((address) => address.startsWith(`${own}%`))
+      ?.split('%')[1];
+  const zoned = (end: Address): Address =>
+    zone && lacksZone(end) ? ipAddress(`${end.address}%${zone}`, end.port) : end;
+  return [zoned(local), zoned(remote)];
 }
 
 export function formatAddress(address: Address): string {

@@ -67,8 +67,8 @@ void setIdentifierOption(Call call) {
 }
 
 void bindAddress(Call call) {
-  checkErrno("rdma_bind_addr",
-             rdma_bind_addr(identifierFrom(call).verbs(), Address(call[1].As<Napi::Uint8Array>()).get()));
+  Address address(call[1].As<Napi::Uint8Array>());
+  checkErrno("rdma_bind_addr", rdma_bind_addr(identifierFrom(call).verbs(), address.get()));
 }
 
 void startListening(Call call) {
@@ -76,8 +76,11 @@ void startListening(Call call) {
 }
 
 void resolveAddress(Call call) {
-  checkErrno("rdma_resolve_addr", rdma_resolve_addr(identifierFrom(call).verbs(), Address(call[1]).get(),
-                                                    Address(call[2]).get(), integerOf<int>(call[3])));
+  Address source(call[1]);
+  Address destination(call[2].As<Napi::Uint8Array>());
+  const int timeout = integerOf<int>(call[3]);
+  checkErrno("rdma_resolve_addr",
+             rdma_resolve_addr(identifierFrom(call).verbs(), source.get(), destination.get(), timeout));
 }
 
 void resolveRoute(Call call) { identifierFrom(call).resolveRoute(integerOf<int>(call[1])); }
@@ -152,7 +155,10 @@ void disconnect(Call call) { checkErrno("rdma_disconnect", rdma_disconnect(ident
 // Fails harmlessly if the connection is established already.
 void notifyEstablished(Call call) { rdma_notify(identifierFrom(call).boundVerbs(), IBV_EVENT_COMM_EST); }
 
-void joinMulticast(Call call) { identifierFrom(call).join(Address(call[1]).storage()); }
+void joinMulticast(Call call) {
+  const Address group(call[1]);
+  identifierFrom(call).join(group.storage());
+}
 
 }  // namespace
 

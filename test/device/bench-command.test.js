@@ -1,3 +1,4 @@
+// Drivers: rxe
 const { connect } = require('rdma-verbs');
 const { failure } = require('../support/device');
 const { ADDRESS, DEVICE, has } = require('../support/drivers');

@@ -2,7 +2,7 @@ const { readFileSync, writeFileSync } = require('node:fs');
 const { join } = require('node:path');
 const { featureNames, joinMulticast, probe, requireFeatures } = require('rdma-verbs');
 const { collect, eventually, failure, landed, useDevice } = require('../support/device');
-const { DEVICE, driver, has } = require('../support/drivers');
+const { DEVICE, driver, has, testLogic } = require('../support/drivers');
 const { holdings, ROOT, startCli, startScript } = require('../support/processes');
 
 const lab = useDevice();
@@ -136,7 +136,7 @@ test('a probe that runs out of time says unknown, and an aborted one rejects', a
   await expect(probing).rejects.toMatchObject({ name: 'AbortError' });
 });
 
-test('requirements are checked, from code and from the command', async () => {
+testLogic('requirements are checked, from code and from the command', async () => {
   await requireFeatures(lab.device, ['write', 'read']);
   expect(await failure(requireFeatures(lab.device, ['read', 'readV2']))).toMatchObject({
     code: 'ERR_RDMA_UNSUPPORTED',
@@ -172,10 +172,13 @@ if (has('atomicWrite')) {
   });
 }
 
-test("a port's rate is the kernel's, with this release of rdma-core", () => {
-  const [{ rateGigabitsPerSecond }] = lab.device.ports;
-  expect(rateGigabitsPerSecond).toBe(parseFloat(readFileSync(`/sys/class/infiniband/${DEVICE}/ports/1/rate`, 'utf8')));
-});
+if (!driver.standIn)
+  test("a port's rate is the kernel's, with this release of rdma-core", () => {
+    const [{ rateGigabitsPerSecond }] = lab.device.ports;
+    expect(rateGigabitsPerSecond).toBe(
+      parseFloat(readFileSync(`/sys/class/infiniband/${DEVICE}/ports/1/rate`, 'utf8')),
+    );
+  });
 
 test("the probe's word on paging agrees with what a large write does", async () => {
   // In a process of its own, since what one probe has learned would refuse the region.

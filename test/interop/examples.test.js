@@ -1,3 +1,4 @@
+// Drivers: rxe
 const { once } = require('node:events');
 const { get } = require('node:http');
 const { text } = require('node:stream/consumers');

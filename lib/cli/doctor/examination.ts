@@ -1,7 +1,7 @@
 import { requireFeatures } from '../../capabilities';
 import { listen } from '../../cm';
 import type { RdmaError } from '../../support';
-import { type Device, listDevices, lockedMemory, MEMLOCK_ADVICE, openDevice, portDownError } from '../../verbs';
+import { assess, type Device, listDevices, lockedMemory, MEMLOCK_ADVICE, openDevice, Standing } from '../../verbs';
 
 export interface Finding {
   check: string;
@@ -34,12 +34,25 @@ export class Examination {
   }
 }
 
-function activePorts({ name, ports }: Device): string {
-  const active = ports.filter(({ state }) => state === 'active');
-  if (active.length === 0) throw portDownError(name, ports[0]);
-  return active
+function activePorts(device: Device): string {
+  const { standing, problem } = assess(device);
+  if (standing === Standing.Unusable) throw problem;
+  return device.ports
+    .filter(({ state }) => state === 'active')
     .map(({ number, linkLayer, mtuBytes }) => `Port ${number} is active (${linkLayer}, MTU ${mtuBytes}).`)
     .join(' ');
+}
+
+function ipAddresses(device: Device): string {
+  const { addresses, problem } = assess(device);
+  if (problem !== undefined) throw problem;
+  return `${device.name} is at ${addresses.join(', ')}.`;
+}
+
+async function loopback(device: Device): Promise<string> {
+  const reliable = assess(device).standing !== Standing.DatagramsOnly;
+  await requireFeatures(device, reliable ? ['send', 'write', 'read'] : ['unreliableDatagram']);
+  return `${device.name} ${reliable ? 'sent, wrote and read' : 'sent datagrams with'} the right bytes.`;
 }
 
 function lockedMemoryLimit(): string {
@@ -56,20 +69,22 @@ export async function examine(wanted: string | undefined): Promise<{ findings: F
   // With no device listed, opening one says what is missing.
   for (const name of wanted !== undefined || names.length === 0 ? [wanted] : names) {
     let device!: Device;
-    const opened = await examination.check('device', () => `${(device = openDevice(name)).name} opens.`);
-    // A spare card without a cable is no fault.
+    // A spare card without a cable is no fault, and nor is one that a container was not given.
     const severity = wanted === undefined && names.length > 1 ? 'warning' : 'failed';
-    if (opened && (await examination.check('port', () => activePorts(device), severity))) devices.push(device);
+    if (!(await examination.check('device', () => `${(device = openDevice(name)).name} opens.`, severity))) continue;
+    if (await examination.check('port', () => activePorts(device), severity)) devices.push(device);
+    else device.close();
   }
-  if (devices.length > 0) {
-    await examination.check('locked memory', lockedMemoryLimit, 'warning');
+  // Queue pairs that connect by endpoint need neither an address nor the connection manager.
+  let addressed = false;
+  for (const device of devices)
+    addressed = (await examination.check('address', () => ipAddresses(device), 'warning')) || addressed;
+  if (devices.length > 0) await examination.check('locked memory', lockedMemoryLimit, 'warning');
+  if (addressed) {
     await examination.check('connection manager', () => listen().then((listener) => (listener.close(), 'It listens.')));
   }
   for (const device of devices) {
-    await examination.check('loopback', async () => {
-      await requireFeatures(device, ['send', 'write', 'read']);
-      return `${device.name} sent, wrote and read the right bytes.`;
-    });
+    await examination.check('loopback', () => loopback(device));
     device.close();
   }
   return { findings: examination.findings, usable: devices.map(({ name }) => name) };

@@ -3,11 +3,10 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { buffer } from 'node:stream/consumers';
 import { connectByAddress } from '../../capabilities';
-import { addressesOf } from '../../cm';
 import { readCounters } from '../../fabric';
 import { connect, connectGroup, createServer, type Socket } from '../../net';
 import { RdmaError } from '../../support';
-import type { Device } from '../../verbs';
+import { addressesOf, type Device } from '../../verbs';
 
 /** Says what it did. Once `signal` is aborted it closes what it has opened. */
 type Layer = (device: Device, signal: AbortSignal) => Promise<string>;
@@ -31,7 +30,6 @@ async function echo(socket: Socket): Promise<void> {
 
 async function echoServer(device: Device, signal: AbortSignal): Promise<{ host: string; port: number }> {
   const [host] = addressesOf(device);
-  if (host === undefined) throw new RdmaError('ERR_RDMA_NO_ROUTE', `${device.name} has no IP address.`);
   const serve = (socket: Socket): void => {
     signal.addEventListener('abort', () => socket.destroy());
     if (socket.remoteAddress !== host) socket.destroy();

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { probe } from '../../capabilities';
-import { type Device, listDevices, openDevice } from '../../verbs';
+import { addressesOf, type Device, listDevices, openDevice } from '../../verbs';
 import { batchDriver } from '../bench/batch-driver';
 import { openRig } from '../bench/lanes';
 import { Bench, type Result } from '../bench/measure';
@@ -92,9 +92,10 @@ export class Report {
       entry.features = await probe(device, { verify: true, signal });
       return 'Each feature was verified or ruled out, as far as it can be.';
     });
-    // All the rest needs reliable connections.
+    const { counters, ...byAddress } = LAYERS;
+    const layers = { ...(addressesOf(device).length > 0 && byAddress), counters };
+    for (const [name, layer] of Object.entries(layers)) await step(name, (signal) => layer(device, signal));
     if (!device.support.mayHave('send')) return examination.findings;
-    for (const [name, layer] of Object.entries(LAYERS)) await step(name, (signal) => layer(device, signal));
     const measurements: DeviceReport['measurements'] = (entry.measurements = []);
     for (const { style, depth, driver } of STYLES) {
       await step(`verbs by ${style}`, async (signal) => {

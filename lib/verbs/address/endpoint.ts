@@ -1,11 +1,13 @@
 import { MAX_UINT32, object, oneOf, parseUnsigned, rangeError, typeError } from '../../support';
 import { QUEUE_PAIR_TYPES, type QueuePairType } from '../device';
-import { normalizeGid } from './gid';
+import { isBarePrefix, normalizeGid } from './gid';
 import { GID_TYPES, type GidType } from './port';
 import { mtuCodeOf } from './units';
 
 export const MAX_UINT24 = 0xff_ffff;
 export const MAX_ENDPOINT_GIDS = 16;
+/** With those, as many as a GID index can name. */
+export const MAX_MORE_GIDS = 240;
 /** The Q_Key of rdma_cm's datagram services. */
 export const DEFAULT_QUEUE_KEY = 0x0123_4567;
 
@@ -33,6 +35,8 @@ export interface Endpoint {
   readonly gid: string;
   /** Up to 16 GIDs, from which both sides pick the same pair. They count only while `gid` is among them. */
   readonly gids: readonly EndpointGid[];
+  /** Up to 240 further GIDs, where the port has over 16. */
+  readonly moreGids?: readonly EndpointGid[];
   /** Its port's MTU. */
   readonly mtuBytes: number;
   /** How many reads and atomics it serves at once. */
@@ -57,14 +61,21 @@ export interface Peer {
   queueKey: number;
 }
 
-function readGids({ gid, gids = [] }: PeerEndpoint): Peer['gids'] {
-  if (!Array.isArray(gids) || gids.length > MAX_ENDPOINT_GIDS) {
-    throw typeError('endpoint.gids', `an array of at most ${MAX_ENDPOINT_GIDS} entries`, gids);
-  }
-  const listed = gids.map((entry: EndpointGid) => ({
-    gid: normalizeGid('each GID in endpoint.gids', object('each of endpoint.gids', entry).gid),
-    type: oneOf('each type in endpoint.gids', entry.type, GID_TYPES),
-  }));
+function readList(name: string, gids: unknown, limit: number): EndpointGid[] {
+  const length = Array.isArray(gids) ? gids.length : Infinity;
+  if (length > limit) throw typeError(name, `an array of at most ${limit} entries`, gids);
+  return Array.from({ length }, (_, index) => {
+    const { gid, type } = object(`each of ${name}`, (gids as EndpointGid[])[index]);
+    return { gid: normalizeGid(`each GID in ${name}`, gid), type: oneOf(`each type in ${name}`, type, GID_TYPES) };
+  });
+}
+
+function readGids({ gid, gids = [], moreGids = [] }: PeerEndpoint): Peer['gids'] {
+  const listed = [
+    ...readList('endpoint.gids', gids, MAX_ENDPOINT_GIDS),
+    ...readList('endpoint.moreGids', moreGids, MAX_MORE_GIDS),
+    // Release 1.0.0 lists them.
+  ].filter((entry) => entry.type !== 'infiniband' || !isBarePrefix(entry.gid));
   const preferred = gid === undefined ? '::' : normalizeGid('endpoint.gid', gid);
   // Someone who replaces `gid` in an endpoint means it.
   return preferred === '::' || listed.some((entry) => entry.gid === preferred) ? listed : [{ gid: preferred }];

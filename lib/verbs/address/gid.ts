@@ -2,6 +2,32 @@ import { isIPv4, isIPv6, SocketAddress } from 'node:net';
 import { typeError } from '../../support';
 
 export const GID_BYTES = 16;
+const MAX_REMEMBERED = 1024;
+
+/** The same few GIDs come up for every connection, and the parsers are slow. */
+function remembering(convert: (text: string) => string): (text: string) => string {
+  const known = new Map<string, string>();
+  return (text) => {
+    let result = known.get(text);
+    if (result === undefined) {
+      if (known.size === MAX_REMEMBERED) known.clear();
+      known.set(text, (result = convert(text)));
+    }
+    return result;
+  };
+}
+
+const digitsOf = remembering((address) => {
+  // The URL parser leaves only hexadecimal groups and at most one gap.
+  const canonical = new URL(`http://[${address}]`).hostname.slice(1, -1);
+  const [head, tail = []] = canonical.split('::').map((half) => half.split(':').filter(Boolean));
+  const groups = [...head, ...Array<string>(8 - head.length - tail.length).fill('0'), ...tail];
+  return groups.map((group) => group.padStart(4, '0')).join('');
+});
+
+const shortFormOf = remembering(
+  (digits) => new SocketAddress({ address: digits.replace(/(.{4})(?!$)/g, '$1:'), family: 'ipv6' }).address,
+);
 
 /** Reads a GID written as any IPv6 or IPv4 address, or as 32 hexadecimal digits. */
 export function parseGid(name: string, value: unknown): Buffer {
@@ -10,20 +36,12 @@ export function parseGid(name: string, value: unknown): Buffer {
   if (digits) return Buffer.from(digits[1], 'hex');
   const address = isIPv4(written) ? `::ffff:${written}` : written;
   if (!isIPv6(address)) throw typeError(name, 'a GID, written as an IPv6 or IPv4 address', value);
-
-  // The URL parser leaves only hexadecimal groups and at most one gap.
-  const canonical = new URL(`http://[${address.split('%')[0]}]`).hostname.slice(1, -1);
-  const [head, tail = []] = canonical.split('::').map((half) => half.split(':').filter(Boolean));
-  const groups = [...head, ...Array<string>(8 - head.length - tail.length).fill('0'), ...tail];
-  return Buffer.from(groups.map((group) => group.padStart(4, '0')).join(''), 'hex');
+  return Buffer.from(digitsOf(address.split('%')[0]), 'hex');
 }
 
 /** Writes a GID as a short IPv6 address. */
 export function formatGid(bytes: Uint8Array): string {
-  const address = Buffer.from(bytes)
-    .toString('hex')
-    .replace(/(.{4})(?!$)/g, '$1:');
-  return new SocketAddress({ address, family: 'ipv6' }).address;
+  return shortFormOf(Buffer.from(bytes).toString('hex'));
 }
 
 export function normalizeGid(name: string, value: unknown): string {
@@ -33,4 +51,13 @@ export function normalizeGid(name: string, value: unknown): string {
 /** The IPv4 address inside a normalised GID, if it holds one. */
 export function ipv4Of(gid: string): string | undefined {
   return /^::ffff:(\d+\.[\d.]+)$/.exec(gid)?.[1];
+}
+
+export function isLinkLocal(gid: string): boolean {
+  return gid.startsWith('fe80:');
+}
+
+/** mlx5 fills the unused places of an InfiniBand table with the subnet's prefix and no GUID. */
+export function isBarePrefix(gid: string): boolean {
+  return parseGid('gid', gid).readBigUInt64BE(8) === 0n;
 }

@@ -2,7 +2,7 @@ import { addon } from '../../binding';
 import { now, RdmaError } from '../../support';
 import type { OpenDevice } from '../device';
 import { ipv4Of } from './gid';
-import { choosePort, type GidEntry, type Port } from './port';
+import { type GidEntry, type Port, rereadPort } from './port';
 
 /** Milliseconds between looks for the device's events. Changing an address takes longer. */
 const EVENT_INTERVAL = 1;
@@ -31,7 +31,7 @@ export class PortWatch {
   read(): Port {
     this.changes = addon().countPortChanges(this.device.lifetime.handle);
     this.readAt = now();
-    return (this.port = choosePort(this.device, this.port.number));
+    return (this.port = rereadPort(this.device, this.port.number));
   }
 }
 

@@ -1,7 +1,8 @@
 import { addon } from '../../binding';
 import { integer, RdmaError } from '../../support';
 import type { OpenDevice } from '../device';
-import { formatGid } from './gid';
+import { formatGid, isBarePrefix, isLinkLocal } from './gid';
+import { interfaceAttribute, withOwnInterfaces } from './interfaces';
 import { findPkeyIndex, formatPkey, type PkeyLike } from './pkey';
 import { mtuBytesOf } from './units';
 
@@ -16,7 +17,7 @@ export interface GidEntry {
   readonly gid: string;
   /** Which packets it is for. */
   readonly type: GidType;
-  /** The network interface that it belongs to, on Ethernet. */
+  /** The network interface that it belongs to, on Ethernet. An address of another network namespace has none. */
   readonly networkInterface?: string;
 }
 
@@ -66,6 +67,11 @@ const LANE_GIGABITS: Record<number, number> = {
   256: 200,
 };
 
+function meaningfulGids({ transport }: OpenDevice, ethernet: boolean, gids: GidEntry[]): GidEntry[] {
+  if (transport === 'iwarp' || gids.length === 0) return gids;
+  return ethernet ? withOwnInterfaces(gids) : gids.filter(({ gid }) => !isBarePrefix(gid));
+}
+
 export function readPorts(device: OpenDevice): Port[] {
   const { handle } = device.lifetime;
   const ports = Array.from({ length: device.portCount }, (_, index) => addon().queryPort(handle, index + 1));
@@ -81,30 +87,90 @@ export function readPorts(device: OpenDevice): Port[] {
     lid: port.lid,
     lidMaskBits: port.lidMaskBits,
     subnetManagerLid: port.subnetManagerLid,
-    needsRouteHeader: port.ethernet || port.needsRouteHeader,
+    // EFA has no link layer, and so no LIDs.
+    needsRouteHeader: port.ethernet || port.needsRouteHeader || device.transport === 'other',
     rateGigabitsPerSecond: LANES[port.width] * LANE_GIGABITS[port.speed] || undefined,
-    gids: gids
-      .filter((entry) => entry.port === index + 1)
-      .map(({ index, gid, type, networkInterface }) => ({
-        index,
-        gid: formatGid(gid),
-        type: GID_TYPES[type],
-        networkInterface,
-      })),
+    gids: meaningfulGids(
+      device,
+      port.ethernet,
+      gids
+        .filter((entry) => entry.port === index + 1)
+        .map(({ index, gid, type, networkInterface }) => ({
+          index,
+          gid: formatGid(gid),
+          type: GID_TYPES[type],
+          networkInterface,
+        })),
+    ),
   }));
 }
 
-/** The given port, or else the first active one, or else the first. */
-export function choosePort(device: OpenDevice, number: number | undefined): Port {
-  const ports = readPorts(device);
+interface Reading {
+  changes: number;
+  ports: Port[];
+  /** The MTUs of the ports' interfaces, from just before the ports were read. */
+  interfaceMtus?: string;
+}
+
+/** By the device's name. Asking about a port is a firmware command on some cards. */
+const readings = new Map<string, Reading>();
+
+function read(device: OpenDevice, interfaceMtus?: string): Reading {
+  const changes = addon().countPortChanges(device.lifetime.handle);
+  const reading = { changes, interfaceMtus, ports: readPorts(device) };
+  readings.set(device.name, reading);
+  return reading;
+}
+
+function lastReading(device: OpenDevice): Reading | undefined {
+  const reading = readings.get(device.name);
+  return reading?.changes === addon().countPortChanges(device.lifetime.handle) ? reading : undefined;
+}
+
+function pick({ ports }: Reading, number: number | undefined): Port {
   if (number !== undefined) return ports[integer('port', number, 1, ports.length) - 1];
-  return ports.find(({ state }) => state === 'active') ?? ports[0];
+  const active = ports.filter(({ state }) => state === 'active');
+  const hasAddress = ({ linkLayer, gids }: Port): boolean =>
+    gids.some(({ gid }) => linkLayer === 'infiniband' || !isLinkLocal(gid));
+  return active.find(hasAddress) ?? active[0] ?? ports[0];
+}
+
+/**
+ * The given port, or else the first active one with an address, as of the device's last event. A port that is down is
+ * always read again, since not every driver tells when it comes up.
+ */
+export function choosePort(device: OpenDevice, number: number | undefined): Port {
+  const last = lastReading(device);
+  const port = last && pick(last, number);
+  return port?.state === 'active' ? port : rereadPort(device, number);
+}
+
+export function rereadPort(device: OpenDevice, number: number | undefined): Port {
+  return pick(read(device), number);
+}
+
+/** As `choosePort`, and right about the MTU too, which changes without an event. */
+export function currentPort(device: OpenDevice, number: number): Port {
+  const port = choosePort(device, number);
+  if (port.linkLayer !== 'ethernet') return port;
+  if (interfaceOf(port) === undefined) return rereadPort(device, number);
+  const reading = readings.get(device.name) as Reading;
+  const names = reading.ports.map(interfaceOf);
+  const mtus = names.map((name) => name && interfaceAttribute(name, 'mtu')).join();
+  return mtus === reading.interfaceMtus ? port : pick(read(device, mtus), number);
+}
+
+/** The first GID is that of the port's own interface, and later ones may be of VLANs on it. */
+export function interfaceOf({ gids }: Port): string | undefined {
+  return gids.find(({ networkInterface }) => networkInterface)?.networkInterface;
 }
 
 export function portDownError(device: string, port: Port): RdmaError {
+  const name = interfaceOf(port);
+  const raising = name ? `, as root, run \`ip link set ${name} up\`` : ' that its network interface is up';
   const advice =
     port.linkLayer === 'ethernet'
-      ? 'Check the cable, and bring its network interface up with `ip link set NAME up`.'
+      ? `Check the cable, and${raising}.`
       : 'Check the cable, and that a subnet manager such as OpenSM is running.';
   return new RdmaError('ERR_RDMA_PORT_DOWN', `Port ${port.number} of ${device} is ${port.state}. ${advice}`);
 }

@@ -1,7 +1,7 @@
 import type { NativeAddress } from '../../binding';
 import { integer, object, rangeError, RdmaError } from '../../support';
-import type { Peer } from './endpoint';
-import { formatGid, GID_BYTES, ipv4Of, normalizeGid, parseGid } from './gid';
+import { type Endpoint, MAX_ENDPOINT_GIDS, MAX_MORE_GIDS, type Peer } from './endpoint';
+import { formatGid, GID_BYTES, ipv4Of, isLinkLocal, normalizeGid, parseGid } from './gid';
 import type { Path } from './path';
 import type { GidEntry, GidType, Port } from './port';
 import { rateCodeOf, rateOf } from './units';
@@ -54,6 +54,7 @@ export interface AddressVector {
 
 export const ROUTE_OPTIONS = ['gidIndex', 'sourceGid', 'path', 'serviceLevel', 'trafficClass', 'hopLimit', 'flowLabel'];
 const DEFAULT_HOP_LIMIT = 64;
+const MAX_GID_INDEX = MAX_ENDPOINT_GIDS + MAX_MORE_GIDS - 1;
 
 export function toNativeAddress(address: AddressVector): NativeAddress {
   return {
@@ -75,7 +76,6 @@ export function fromNativeAddress({ global, gid, rate, ...rest }: NativeAddress)
   return { ...rest, gid: global ? formatGid(gid) : undefined, rateGigabitsPerSecond: rateOf(rate) };
 }
 
-const isLinkLocal = (gid: string): boolean => gid.startsWith('fe80:');
 const isIpv4 = (gid: string): boolean => ipv4Of(gid) !== undefined;
 
 /** Higher is better: RoCE v2 crosses routers, and a link-local address does not. */
@@ -83,12 +83,19 @@ function preferenceFor({ gid, type }: { gid: string; type: GidType }): number {
   return (type === 'roceV1' ? 0 : 4) + (isIpv4(gid) ? 2 : isLinkLocal(gid) ? 0 : 1);
 }
 
+/** Other network namespaces' addresses serve only where this one has none on the port. */
+function ownGids({ gids }: Port): readonly GidEntry[] {
+  const own = gids.filter(({ networkInterface }) => networkInterface !== undefined);
+  return own.some(({ gid }) => !isLinkLocal(gid)) ? own : gids;
+}
+
 /** The port's GIDs that the options allow, best first. */
 export function usableGids(port: Port, { gidIndex, sourceGid }: GidOptions): GidEntry[] {
   const index = gidIndex === undefined ? undefined : integer('gidIndex', gidIndex, 0, 255);
   const gid = sourceGid === undefined ? undefined : normalizeGid('sourceGid', sourceGid);
-  const allowed = port.gids.filter(
-    (entry) => (index ?? entry.index) === entry.index && (gid ?? entry.gid) === entry.gid,
+  const allowed = ((index ?? gid) === undefined ? ownGids(port) : port.gids).filter(
+    (entry) =>
+      entry.index <= MAX_GID_INDEX && (index ?? entry.index) === entry.index && (gid ?? entry.gid) === entry.gid,
   );
   if (allowed.length === 0 && (index ?? gid) !== undefined) {
     const table = port.gids.map((entry) => `${entry.index} (${entry.gid})`).join(', ');
@@ -97,25 +104,36 @@ export function usableGids(port: Port, { gidIndex, sourceGid }: GidOptions): Gid
   return allowed.sort((first, second) => preferenceFor(second) - preferenceFor(first));
 }
 
-function commonPrefixBits(first: string, second: string): number {
-  const valueOf = (gid: string): bigint => BigInt(`0x${parseGid('gid', gid).toString('hex')}`);
-  const difference = valueOf(first) ^ valueOf(second);
-  return difference === 0n ? 128 : 128 - difference.toString(2).length;
+/** All that a peer is to choose from: both sides must see the same two lists. */
+export function endpointGids(port: Port, options: GidOptions): Pick<Endpoint, 'gid' | 'gids' | 'moreGids'> {
+  const gids = usableGids(port, options).map(({ gid, type }) => ({ gid, type }));
+  const moreGids = gids.splice(MAX_ENDPOINT_GIDS);
+  return { gid: gids[0]?.gid ?? '::', gids, ...(moreGids.length > 0 && { moreGids }) };
 }
+
+function commonPrefixBits(first: Buffer, second: Buffer): number {
+  const index = first.findIndex((byte, each) => byte !== second[each]);
+  return index < 0 ? 128 : index * 8 + Math.clz32(first[index] ^ second[index]) - 24;
+}
+
+const bytesOfGid = ({ gid }: { gid: string }): Buffer => parseGid('gid', gid);
 
 /** The ranking is the same from either end, so two peers pick the same pair without talking. */
 function chooseGids(port: Port, locals: GidEntry[], remotes: Peer['gids']): { local: GidEntry; remote: string } {
-  const pairs = locals.flatMap((local) =>
-    remotes
-      .filter(({ gid, type = local.type }) => type === local.type && isIpv4(gid) === isIpv4(local.gid))
-      .map(({ gid }) => {
-        const preference = Math.min(preferenceFor(local), preferenceFor({ gid, type: local.type }));
-        const sameScope = isLinkLocal(gid) === isLinkLocal(local.gid);
-        const rank = (sameScope ? 4096 : 0) + preference * 256 + commonPrefixBits(local.gid, gid);
-        return { local, remote: gid, rank, name: [local.gid, gid].sort().join() };
-      }),
-  );
-  const [best] = pairs.sort((first, second) => second.rank - first.rank || (first.name < second.name ? -1 : 1));
+  let best: { local: GidEntry; remote: string; rank: number; name: string } | undefined;
+  const remoteBytes = remotes.map(bytesOfGid);
+  for (const local of locals) {
+    const localBytes = bytesOfGid(local);
+    for (const [index, { gid, type = local.type }] of remotes.entries()) {
+      if (type !== local.type || isIpv4(gid) !== isIpv4(local.gid)) continue;
+      const preference = Math.min(preferenceFor(local), preferenceFor({ gid, type }));
+      const sameScope = isLinkLocal(gid) === isLinkLocal(local.gid);
+      const rank = (sameScope ? 4096 : 0) + preference * 256 + commonPrefixBits(localBytes, remoteBytes[index]);
+      if (best !== undefined && rank < best.rank) continue;
+      const name = [local.gid, gid].sort().join();
+      if (best === undefined || rank > best.rank || name < best.name) best = { local, remote: gid, rank, name };
+    }
+  }
   if (best !== undefined) return best;
   const list = (gids: Peer['gids']): string =>
     gids.map(({ gid, type }) => (type ? `${gid} (${type})` : gid)).join(', ') || 'none';
@@ -140,7 +158,8 @@ export function routeTo(port: Port, peer: Pick<Peer, 'lid' | 'gids'>, options: R
     rateGigabitsPerSecond: path?.rateGigabitsPerSecond,
   };
 
-  if (port.linkLayer === 'infiniband') {
+  // A port without a link layer has no LID, and goes by GID alone.
+  if (port.linkLayer === 'infiniband' && (port.lid !== 0 || !port.needsRouteHeader)) {
     if (lid === 0) {
       throw new RdmaError(
         'ERR_RDMA_NO_ROUTE',
@@ -150,7 +169,9 @@ export function routeTo(port: Port, peer: Pick<Peer, 'lid' | 'gids'>, options: R
     const inOneSubnet = path
       ? path.hopLimit <= 1
       : remotes.length === 0 ||
-        remotes.some(({ gid }) => locals.some((local) => commonPrefixBits(local.gid, gid) >= 64));
+        remotes
+          .map(bytesOfGid)
+          .some((remote) => locals.some((local) => commonPrefixBits(bytesOfGid(local), remote) >= 64));
     if (inOneSubnet && !port.needsRouteHeader && (options.gidIndex ?? options.sourceGid) === undefined) return address;
   }
   const { local, remote } = chooseGids(port, locals, remotes);
@@ -166,5 +187,6 @@ export function summarizeRoute(
 ): string {
   const local = port.gids.find(({ index }) => index === gidIndex);
   if (gid === undefined || local === undefined) return ` (from LID ${port.lid} to LID ${lid}, MTU ${mtuBytes})`;
-  return ` (from GID ${local.gid}, ${local.type}, to GID ${gid}, ${peerType ?? `taken to be ${local.type}`}, MTU ${mtuBytes})`;
+  const excess = mtuBytes > port.mtuBytes ? `, which is the peer's: this port's is only ${port.mtuBytes}` : '';
+  return ` (from GID ${local.gid}, ${local.type}, to GID ${gid}, ${peerType ?? `taken to be ${local.type}`}, MTU ${mtuBytes}${excess})`;
 }

@@ -1,11 +1,27 @@
 import { accessSync, constants, existsSync, readdirSync, readFileSync } from 'node:fs';
 import { addon } from '../../binding';
 import { RdmaError, text } from '../../support';
-import { portDownError } from '../address';
+import { assess, Standing } from '../address';
 import { type DeviceInfo, deviceInfoOf } from '../device';
 import { Device } from './device';
 
 const entriesOf = (folder: string): string[] => (existsSync(folder) ? readdirSync(folder) : []);
+
+/** In a container nothing can load a module or change a node, so advice has to point at its host. */
+function inContainer(): boolean {
+  const { container, KUBERNETES_SERVICE_HOST } = process.env;
+  return Boolean(container || KUBERNETES_SERVICE_HOST) || ['/.dockerenv', '/run/.containerenv'].some(existsSync);
+}
+
+export const asAdministrator = (): string => (inContainer() ? "As root on the container's host" : 'As root');
+
+function noDeviceAdvice(): string {
+  const own = inContainer()
+    ? "If the container's host has one, pass it in: --device /dev/infiniband, and the host's network or an interface on the card."
+    : 'As root, load the driver of your card, or set up Soft-RoCE.';
+  const canBoot = process.arch === 'x64' && existsSync('/etc/debian_version');
+  return canBoot ? `${own} Or run your program in a guest that has one: \`npx rdma-verbs vm -- COMMAND\`.` : own;
+}
 
 function nodeOf(device: string): string | undefined {
   const folder = '/sys/class/infiniband_verbs';
@@ -23,28 +39,28 @@ export function nodeProblem(path: string): string | undefined {
   } catch (error) {
     return (error as NodeJS.ErrnoException).code === 'ENOENT'
       ? `its device node ${path} is missing. In a container, pass --device /dev/infiniband; on a host, udev creates it.`
-      : `this user has no permission to open ${path}. Install rdma-core's udev rules, or run \`chmod a+rw ${path}\`.`;
+      : `this user has no permission to open ${path}. ${asAdministrator()}, install rdma-core's udev rules, or run \`chmod a+rw ${path}\`.`;
   }
 }
 
 /** libibverbs shows an empty list whatever is missing, so this asks the kernel. */
 function noDeviceError(wanted: string | undefined, cause?: unknown): RdmaError {
-  const known = entriesOf('/sys/class/infiniband');
+  const known = [...new Set([...entriesOf('/sys/class/infiniband'), ...listDevices().map(({ name }) => name)])];
   const name = known.find((each) => wanted === undefined || each.toLowerCase() === wanted.toLowerCase());
   const failure = (reason: string, message: string): RdmaError =>
     new RdmaError('ERR_RDMA_NO_DEVICE', message, { reason, cause });
   if (known.length === 0) {
-    return failure(
-      'noDevice',
-      'This machine has no RDMA device. Load the driver of your card, set up Soft-RoCE, or run your program in a guest that has it: `npx rdma-verbs vm -- COMMAND`.',
-    );
+    return failure('noDevice', `This machine has no RDMA device. ${noDeviceAdvice()}`);
   }
   if (name === undefined)
     return failure('noDevice', `There is no RDMA device called ${wanted}. There is: ${known.join(', ')}.`);
 
   const node = nodeOf(name);
   if (node === undefined)
-    return failure('noDeviceNode', `The kernel has ${name}, but no verbs node for it. Run \`modprobe ib_uverbs\`.`);
+    return failure(
+      'noDeviceNode',
+      `The kernel has ${name}, but no verbs node for it. ${asAdministrator()}, run \`modprobe ib_uverbs\`.`,
+    );
   const problem = nodeProblem(node);
   if (problem)
     return failure(existsSync(node) ? 'noPermission' : 'noDeviceNode', `The kernel has ${name}, but ${problem}`);
@@ -79,7 +95,7 @@ function open(name: string): Device {
   }
 }
 
-/** Opens the named device, or else the first that has an active port. */
+/** Opens the named device, or else the first of the most usable: one with an address comes before one without. */
 export function openDevice(name?: string): Device {
   const wanted = name === undefined ? undefined : text('name', name);
   addon();
@@ -91,23 +107,48 @@ export function openDevice(name?: string): Device {
   }
 
   let failure: unknown;
+  let best: { device: Device; standing: Standing } | undefined;
   for (const candidate of names) {
+    let device: Device | undefined;
     try {
-      const device = open(candidate);
-      const { ports } = device;
-      if (ports.some(({ state }) => state === 'active')) return device;
-      device.close();
-      failure ??= portDownError(candidate, ports[0]);
+      device = open(candidate);
+      const { standing, problem } = assess(device);
+      if (standing === Standing.Unusable) failure ??= problem;
+      else if (standing < (best?.standing ?? Standing.Unusable)) [best, device] = [{ device, standing }, best?.device];
     } catch (error) {
       failure ??= error;
     }
+    device?.close();
+    if (best?.standing === Standing.Good) break;
   }
-  throw failure ?? noDeviceError(undefined);
+  if (best === undefined) throw failure ?? noDeviceError(undefined);
+  return best.device;
 }
 
-/** Whether a device has an active port that this process can use. It never throws. */
-export function isAvailable(): boolean {
+/** Looks at each device that this process can open. */
+export function surveyDevices<Finding>(look: (device: Device) => Finding[]): Finding[] {
+  return listDevices().flatMap(({ name }) => {
+    let device: Device | undefined;
+    try {
+      return look((device = open(name)));
+    } catch {
+      return [];
+    } finally {
+      device?.close();
+    }
+  });
+}
+
+/** Options of `isAvailable`. */
+export interface AvailabilityOptions {
+  /** Asks also whether `connect`, `listen` and sockets can work by IP address. They cannot on EFA, or without IPoIB. */
+  connections?: boolean;
+}
+
+/** Whether `openDevice()` finds a device that this process can send from. It never throws. */
+export function isAvailable(options?: AvailabilityOptions): boolean {
   try {
+    if (options?.connections) return surveyDevices((device) => assess(device).addresses).length > 0;
     openDevice().close();
     return true;
   } catch {
