@@ -18,14 +18,15 @@ const stopping = new AbortController();
 /** Node's arguments for one suite. */
 function commandOf(suite, variables, reportFile, { whole, jestArguments = [], coverage }) {
   const { guest, except } = suite;
-  const choosesNames = jestArguments.some((word) => /^(-t|--testNamePattern)/.test(word));
+  // Jest makes a list of an option that comes twice.
+  const isGiven = (...flags) => jestArguments.some((word) => flags.includes(word.split('=')[0]));
   const jest = [
     require.resolve('jest/bin/jest'),
     ...filesOf(suite, whole).map((file) => `--testMatch=**/${file}`),
-    ...(except?.length && !choosesNames ? [`--testNamePattern=^(?!.*(${except.join('|')}))`] : []),
+    ...(except?.length && !isGiven('-t', '--testNamePattern') ? [`--testNamePattern=^(?!.*(${except.join('|')}))`] : []),
     // A failed test can leave a connection open, which would keep jest running.
     ...['--runInBand', '--no-watchman', '--forceExit', '--json', `--outputFile=${reportFile}`],
-    ...(suite.driver === 'stand-in' ? [`--testTimeout=${STAND_IN_TEST_LIMIT}`] : []),
+    ...(suite.driver === 'stand-in' && !isGiven('--testTimeout') ? [`--testTimeout=${STAND_IN_TEST_LIMIT}`] : []),
     ...(guest ? ['--cacheDirectory=/dev/shm/jest'] : []),
     ...(jestArguments.length > 0 ? ['--passWithNoTests'] : []),
     ...jestArguments,
