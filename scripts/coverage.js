@@ -26,7 +26,8 @@ function makeOpenFolder(path) {
 }
 
 function prepare() {
-  const flags = { CMAKE_CXX_FLAGS: '--coverage -fprofile-update=atomic', CMAKE_CXX_FLAGS_RELEASE: '-O0' };
+  // With -pthread the counters are atomic.
+  const flags = { CMAKE_CXX_FLAGS_RELEASE: '-O0 --coverage -pthread' };
   const build = require('./cmake').cmake('build', 'native', 'coverage', flags);
   // In the temporary folder, since a guest that a test starts for itself can write nowhere else. What that counts is lost.
   const folder = makeOpenFolder(fs.mkdtempSync(join(tmpdir(), 'rdma-verbs-coverage-')));
@@ -64,7 +65,8 @@ async function measureLibrary(folder) {
     name: 'lib',
     baseDir: ROOT,
     outputDir: join(REPORTS, 'lib'),
-    reports: ['v8', ['console-details', { metrics: ['lines'], skipPercent: TARGETS['lib/'], maxCols: 60 }], 'lcovonly'],
+    // These count lines that have a statement, and so neither comments nor types.
+    reports: ['html', 'lcovonly', ['text', { skipFull: true, maxCols: 160 }]],
   });
   const unloaded = new Set(scripts.keys());
   for (const file of filesIn(join(folder, 'v8'), '.json')) {
