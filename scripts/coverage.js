@@ -66,7 +66,7 @@ async function measureLibrary(folder) {
     baseDir: ROOT,
     outputDir: join(REPORTS, 'lib'),
     // These count lines that have a statement, and so neither comments nor types.
-    reports: ['html', 'lcovonly', ['text', { skipFull: true, maxCols: 160 }]],
+    reports: ['html', 'lcovonly', 'json-summary', ['text', { skipFull: true, maxCols: 160 }]],
   });
   const unloaded = new Set(scripts.keys());
   for (const file of filesIn(join(folder, 'v8'), '.json')) {
@@ -78,8 +78,8 @@ async function measureLibrary(folder) {
     const ranges = [{ startOffset: 0, endOffset: scripts.get(url).source.length, count: 0 }];
     await report.add([{ url, ...scripts.get(url), functions: [{ functionName: '', isBlockCoverage: false, ranges }] }]);
   }
-  const { covered, total } = (await report.generate()).summary.lines;
-  return { covered, total };
+  await report.generate();
+  return JSON.parse(fs.readFileSync(join(REPORTS, 'lib/coverage-summary.json'), 'utf8')).total.lines;
 }
 
 function measureAddon(folder) {

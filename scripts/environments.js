@@ -51,17 +51,8 @@ function guestSanitizers() {
   return { RDMA_VERBS_GUEST_VARIABLES: JSON.stringify(sanitizers()) };
 }
 
-let standInIsBuilt = false;
-
-/** For tests that start their own processes on the stand-in. */
-function standInBuild() {
-  standInIsBuilt ||= Boolean(require('./bench/build').buildBench());
-  return {};
-}
-
 /** `others` may preload a sanitizer's runtime, which stays first. */
 function standIn(profile, others = {}) {
-  standInBuild();
   const variables = require('../test/stand-in/profiles').variablesFor(profile);
   return { ...others, ...variables, LD_PRELOAD: [others.LD_PRELOAD, variables.LD_PRELOAD].filter(Boolean).join(':') };
 }
@@ -74,4 +65,4 @@ function ownDevice() {
   return { RDMA_VERBS_DEVICE: device.trim(), RDMA_VERBS_ADDRESS: address.trim() };
 }
 
-module.exports = { guestSanitizers, newerNodes, newLibrary, ownDevice, sanitizers, standIn, standInBuild };
+module.exports = { guestSanitizers, newerNodes, newLibrary, ownDevice, sanitizers, standIn };

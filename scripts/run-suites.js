@@ -23,7 +23,9 @@ function commandOf(suite, variables, reportFile, { whole, jestArguments = [], co
   const jest = [
     require.resolve('jest/bin/jest'),
     ...filesOf(suite, whole).map((file) => `--testMatch=**/${file}`),
-    ...(except?.length && !isGiven('-t', '--testNamePattern') ? [`--testNamePattern=^(?!.*(${except.join('|')}))`] : []),
+    ...(except?.length && !isGiven('-t', '--testNamePattern')
+      ? [`--testNamePattern=^(?!.*(${except.join('|')}))`]
+      : []),
     // A failed test can leave a connection open, which would keep jest running.
     ...['--runInBand', '--no-watchman', '--forceExit', '--json', `--outputFile=${reportFile}`],
     ...(suite.driver === 'stand-in' && !isGiven('--testTimeout') ? [`--testTimeout=${STAND_IN_TEST_LIMIT}`] : []),
@@ -101,6 +103,7 @@ function sumUp(results, width) {
 /** Returns whether tests ran and all passed. The options are `whole` for test-files.js, `jestArguments` and `coverage`. */
 async function runSuites(names, options = {}) {
   mkdirSync(REPORTS, { recursive: true });
+  require('./bench/build').buildBench();
   process.on('SIGTERM', () => stopping.abort());
   const waiting = [...names];
   const width = Math.max(...names.map((name) => name.length));

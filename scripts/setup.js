@@ -18,7 +18,7 @@ const siwBuild = ['gcc', 'libelf-dev'];
 const GROUPS = {
   build,
   start,
-  hardware: [...build, ...peers, 'iproute2', 'openssl'],
+  hardware: [...build, ...peers, 'iproute2', 'openssl', 'cmake'],
   test: [...start, ...peers, ...subnet, ...siwBuild, 'openssl', 'git', 'kmod', 'procps', 'cmake'],
   check: [...build, ...subnet, 'openssl', 'procps', 'cmake'],
   coverage: [...build, 'cmake', 'gcovr'],
@@ -26,7 +26,7 @@ const GROUPS = {
   bench: [...start, 'cmake', 'python3-pyverbs', 'perftest', 'rdmacm-utils'],
 };
 
-/** Each is run again only when an input is newer than its stamp, and then does only what has changed. */
+/** Each is run again only when an input is newer than its stamp. */
 const BUILDS = [
   { command: 'npm run build:native', stamp: 'build/setup-stamp', inputs: ['native', 'binding.gyp'] },
   { command: 'npm run build:lib', stamp: 'dist/.setup-stamp', inputs: ['lib', 'tsconfig.json'] },

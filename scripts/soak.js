@@ -39,6 +39,7 @@ runScript(async (args) => {
   if (count !== undefined && !/^[1-9]\d*$/.test(count)) throw new Error(`Expected a count, but received '${count}'.`);
   if (!devices.every((device) => DEVICES.includes(device))) throw new Error(`The devices are: ${DEVICES.join(', ')}.`);
   setup('test');
+  require('./bench/build').buildBench();
   const variables = values.sanitized ? prepare.sanitizers() : {};
   const results = [];
   for (const each of name ? [name] : names) {

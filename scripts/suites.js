@@ -66,10 +66,10 @@ module.exports = {
   'sanitized-stand-in': {
     tests: ['stand-in'],
     runs: 'with --all',
-    environment: () => ({ ...prepare.standInBuild(), ...prepare.sanitizers() }),
+    environment: prepare.sanitizers,
   },
   simulated: onStandIn('roce', ['device', 'simulated']),
-  'stand-in': { tests: ['stand-in'], packages: 'check', environment: prepare.standInBuild },
+  'stand-in': { tests: ['stand-in'], packages: 'check' },
   fabric: { tests: ['fabric'], packages: 'check' },
   unit: { tests: ['unit', TYPES], packages: 'check' },
   ...Object.fromEntries(cards),

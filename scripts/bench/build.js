@@ -10,6 +10,7 @@ const PATHS = {
   results: join(FOLDER, 'results'),
   standIn: join(FOLDER, 'libstand-in.so'),
   standInControl: join(FOLDER, 'stand-in-control.node'),
+  readOnlyMapping: join(FOLDER, 'read-only-mapping.node'),
   baseline: join(FOLDER, 'baseline'),
 };
 

@@ -27,7 +27,7 @@ const efa = { ...card, device: 'efa_0', maxInlineBytes: 32, supported: ['unrelia
 /** The device tests run on all but those with `connects: false`. */
 const PROFILES = {
   roce: plain,
-  iwarp: { ...plain, iwarp: true, supported: [...RELIABLE, 'sharedReceiveQueue'] },
+  iwarp: { ...plain, iwarp: true, readsNeedRemoteWrite: true, supported: [...RELIABLE, 'sharedReceiveQueue'] },
   'mlx5-infiniband': mlx5,
   'mlx5-virtual': mlx5,
   'mlx5-roce': mlx5,

@@ -1,4 +1,4 @@
-# The stand-in provider and the C baseline of `npm run bench`. Neither ships.
+# The stand-in provider, the tests' own addons, and the C baseline of `npm run bench`. None ships.
 cmake_minimum_required(VERSION 3.16)
 project(rdma_verbs_bench C)
 
@@ -11,10 +11,16 @@ file(GLOB PROVIDER CONFIGURE_DEPENDS ../../../test/stand-in/provider/*.c)
 add_library(stand-in SHARED ${PROVIDER})
 set_target_properties(stand-in PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
 
-add_library(stand-in-control MODULE ../../../test/stand-in/provider/addon/control-addon.c)
-target_include_directories(stand-in-control SYSTEM PRIVATE "${NODE_HEADERS}")
-set_target_properties(stand-in-control PROPERTIES PREFIX "" SUFFIX ".node" LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
+# Each is an addon of the same name.
+file(GLOB ADDONS CONFIGURE_DEPENDS ../../../test/stand-in/provider/addon/*.c ../../../test/support/*.c)
+foreach(SOURCE ${ADDONS})
+  get_filename_component(NAME "${SOURCE}" NAME_WE)
+  add_library(${NAME} MODULE "${SOURCE}")
+  target_include_directories(${NAME} SYSTEM PRIVATE "${NODE_HEADERS}")
+  set_target_properties(${NAME} PROPERTIES PREFIX "" SUFFIX ".node" LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
+endforeach()
 
-add_executable(baseline baseline/main.c baseline/rig.c)
+file(GLOB BASELINE CONFIGURE_DEPENDS baseline/*.c)
+add_executable(baseline ${BASELINE})
 set_target_properties(baseline PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
 target_link_libraries(baseline PRIVATE ibverbs)

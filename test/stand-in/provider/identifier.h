@@ -1,4 +1,4 @@
-// What the two halves of rdma_cm share: identifiers.c has addresses and events, and connections.c the handshakes.
+// What the parts of rdma_cm share: identifiers.c has addresses, connections.c handshakes, and event-channel.c events.
 #pragma once
 
 #include <rdma/rdma_cma.h>

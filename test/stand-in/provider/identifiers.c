@@ -1,15 +1,9 @@
-// rdma_cm's channels, identifiers and IP addresses. Only the addresses of the stand-in's own devices can be reached.
+// rdma_cm's identifiers and IP addresses. Only the addresses of the stand-in's own devices can be reached.
 #include <arpa/inet.h>
-#include <unistd.h>
 
 #include "identifier.h"
 
 enum { kFirstFreePort = 32768, kFreePorts = 28232, kHopLimit = 64, kAckTimeout = 14, kMulticastLid = 0xc001 };
-
-struct EventChannel {
-  struct rdma_event_channel verbs;
-  struct Mailbox events;
-};
 
 // For connections and for datagrams.
 static LIST_HEAD(Owners, Identifier) ports[2][UINT16_MAX + 1];
@@ -283,41 +277,5 @@ int rdma_destroy_id(struct rdma_cm_id* verbs) {
     if (event->listen_id == verbs) destroy((struct Identifier*)event->id);
   }
   destroy(identifier);
-  return 0;
-}
-
-struct rdma_event_channel* rdma_create_event_channel(void) {
-  LOCKED;
-  if (injectedError(__func__) != 0) return NULL;
-  struct EventChannel* channel = allocate(sizeof *channel);
-  if (!openMailbox(&channel->events)) {
-    free(channel);
-    return NULL;
-  }
-  channel->verbs.fd = channel->events.descriptor;
-  return &channel->verbs;
-}
-
-void rdma_destroy_event_channel(struct rdma_event_channel* channel) {
-  close(channel->fd);
-  free(channel);
-}
-
-struct CmEvent* tell(struct Identifier* identifier, enum rdma_cm_event_type type, int status) {
-  struct CmEvent* event = allocate(sizeof *event);
-  event->verbs = (struct rdma_cm_event){.id = &identifier->verbs, .event = type, .status = status};
-  sendLetter(&((struct EventChannel*)identifier->verbs.channel)->events, &event->letter, &identifier->unread);
-  return event;
-}
-
-int rdma_get_cm_event(struct rdma_event_channel* channel, struct rdma_cm_event** verbs) {
-  struct CmEvent* event = (struct CmEvent*)takeLetter(&((struct EventChannel*)channel)->events);
-  if (event == NULL) return -1;
-  *verbs = &event->verbs;
-  return 0;
-}
-
-int rdma_ack_cm_event(struct rdma_cm_event* verbs) {
-  free((char*)verbs - offsetof(struct CmEvent, verbs));
   return 0;
 }

@@ -163,6 +163,7 @@ int open64(const char* path, int flags, ...) {
   }
   va_list rest;
   va_start(rest, flags);
+  // NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it was started just above.
   const mode_t mode = (flags & (O_CREAT | O_TMPFILE)) != 0 ? va_arg(rest, mode_t) : 0;
   va_end(rest);
   return openat64(AT_FDCWD, path, flags, mode);

@@ -25,10 +25,10 @@ enum {
   kFirstSegment = kReadsFirstSegment | kPostsFirstSegment,
 };
 
-// Limits that only firmware knows are usual ones. The two plain rows are no card, and have no habit of one.
+// Limits that only firmware knows are usual ones. The two plain rows are no particular card.
 static const struct Profile kProfiles[] = {
     {"roce", "standin", kRoce, 0, 0, 256, 16, 16, kUsual, kUsesLoopbackAddress},
-    {"iwarp", "standin", kIwarp, 0, 0, 256, 16, 1, kSharedQueues, kUsesLoopbackAddress},
+    {"iwarp", "standin", kIwarp, 0, 0, 256, 16, 1, kSharedQueues, kUsesLoopbackAddress | kReadsNeedRemoteWrite},
     {"mlx5-infiniband", "mlx5_", kInfiniband, kMellanox, 4123, 316, 16, 16, kMlx5, kLimitsSendBytes | kPadsGidTable},
     {"mlx5-virtual", "mlx5_", kInfiniband, kMellanox, 4124, 316, 16, 16, kMlx5,
      kLimitsSendBytes | kPadsGidTable | kNeedsRouteHeader},
