@@ -12,6 +12,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   rdma::exportResources(exports);
   rdma::exportDevices(exports);
   rdma::exportProtectionDomains(exports);
+  rdma::exportRegistrations(exports);
   rdma::exportRegions(exports);
   rdma::exportWindows(exports);
   rdma::exportAddressHandles(exports);

@@ -20,11 +20,23 @@ interface Addon {
   queryGids(device: Handle, capacity: number): Native.NativeGid[];
   queryPkey(device: Handle, port: number, index: number): number;
   tryQueuePair(device: Handle, type: number, inlineBytes: number, extendedOperations: number): void;
+  trySendQueue(
+    device: Handle,
+    type: number,
+    inlineBytes: number,
+    extendedOperations: number,
+    depth: number,
+    segments: number,
+  ): void;
   tryPost(device: Handle, type: number, inlineBytes: number, extendedOperations: number, opcode: number): boolean;
 
   createProtectionDomain(device: Handle): Handle;
-  createRegion(domain: Handle, memory: number | DataView, access: number): Native.RegionHandle;
-  createRegionAsync(domain: Handle, memory: number | DataView, access: number): Promise<Native.RegionHandle>;
+  createRegion(domain: Handle, ...what: Native.RegionArguments): Native.RegionHandle;
+  createRegionAsync(domain: Handle, ...what: Native.RegionArguments): Promise<Native.RegionHandle>;
+  /** Makes closing it leave the deregistration to `deregisterAsync`. */
+  postponeDeregistration(region: Handle): void;
+  /** Says whether the driver did so. */
+  deregisterAsync(closedRegion: Handle): Promise<boolean>;
   createDmabufRegion(domain: Handle, fd: number, offset: number, length: number, access: number): Native.RegionHandle;
   /** Says that JavaScript or a peer may write to it, so that its bytes must outlive it. */
   handOut(region: Handle): void;

@@ -49,6 +49,14 @@ export const enum Segment {
   Words = 4,
 }
 
+/** Neighbouring blocks, by the index of the first on each side. The ring has room for `depth`, after its descriptors. */
+export const enum Run {
+  Local = 0,
+  Remote = 1,
+  Count = 2,
+  Words = 3,
+}
+
 /** The operations that have a short path. The header gets these, and the others, from the table of operations. */
 export const enum Operation {
   Send = 0,
@@ -64,6 +72,15 @@ export const enum Quirk {
   OvertakesReads = 4,
   RefusesUnsignaled = 8,
   ErasesLateReceives = 16,
+  KeepsNoOrder = 32,
+  RefusesToStop = 64,
+}
+
+/** Where the pages of a new region come from. */
+export const enum Backing {
+  Pages = 0,
+  HugePages = 1,
+  File = 2,
 }
 
 /** The bits of the control word. The four from FlagShift on have the values of ibv_send_flags. */
@@ -84,6 +101,11 @@ export const enum Control {
   /** In a plain request: the remote key and address are given. Otherwise those last given in this post hold. */
   NewRemote = 0x8000,
   SegmentShift = 16,
+  /**
+   * A write or read of runs of blocks. Its one segment has their size and where block 0 is. The argument is the number
+   * of runs, and the target the first of them.
+   */
+  Blocks = 0x1000000,
 }
 
 /** Word offsets in the header of a completion queue's ring. Completions follow it. */

@@ -1,4 +1,4 @@
-import type { Notice } from './layout';
+import type { Backing, Notice } from './layout';
 
 // The addon's data, in verbs' own codes.
 
@@ -15,6 +15,15 @@ export interface HeldHandle extends Handle {
   /** The slot and generation by which descriptors name it. */
   readonly ticket: number;
 }
+
+/** A user's bytes, or a length of new pages. A file's come with its descriptor and an offset. */
+export type RegionArguments = [
+  memory: DataView | number,
+  access: number,
+  backing?: Backing,
+  fd?: number,
+  offset?: number,
+];
 
 export interface RegionHandle extends HeldHandle {
   readonly address: bigint;

@@ -38,6 +38,13 @@ struct Segment {
   static constexpr size_t kWords = 4;
 };
 
+struct Run {
+  static constexpr size_t kLocal = 0;
+  static constexpr size_t kRemote = 1;
+  static constexpr size_t kCount = 2;
+  static constexpr size_t kWords = 3;
+};
+
 struct Operation {
   static constexpr size_t kSend = 0;
   static constexpr size_t kWrite = 1;
@@ -57,6 +64,14 @@ struct Quirk {
   static constexpr size_t kOvertakesReads = 4;
   static constexpr size_t kRefusesUnsignaled = 8;
   static constexpr size_t kErasesLateReceives = 16;
+  static constexpr size_t kKeepsNoOrder = 32;
+  static constexpr size_t kRefusesToStop = 64;
+};
+
+struct Backing {
+  static constexpr size_t kPages = 0;
+  static constexpr size_t kHugePages = 1;
+  static constexpr size_t kFile = 2;
 };
 
 struct Control {
@@ -71,6 +86,7 @@ struct Control {
   static constexpr size_t kPlain = 0x4000;
   static constexpr size_t kNewRemote = 0x8000;
   static constexpr size_t kSegmentShift = 16;
+  static constexpr size_t kBlocks = 0x1000000;
 };
 
 struct CompletionHeader {

@@ -9,7 +9,9 @@ using Share = std::shared_ptr<Resource>;
 
 constexpr napi_type_tag kHandleTag{0x7264'6d61'7665'7262, 0x9c41'5be0'73d8'a16f};
 
-Resource& unwrap(const Napi::Value& handle) {
+}  // namespace
+
+Resource& Resource::unwrap(const Napi::Value& handle) {
   void* share = nullptr;
   if (!handle.IsObject() || !handle.As<Napi::Object>().CheckTypeTag(&kHandleTag) ||
       napi_unwrap(handle.Env(), handle, &share) != napi_ok) {
@@ -17,8 +19,6 @@ Resource& unwrap(const Napi::Value& handle) {
   }
   return **static_cast<Share*>(share);
 }
-
-}  // namespace
 
 void Resource::enrol() {
   environment_.resources_.emplace(id_, shared_from_this());
@@ -104,12 +104,12 @@ namespace {
 void listen(Call call) { Resource::from(call[0]).listen(call[1].As<Napi::Function>()); }
 
 void abandon(Call call) {
-  Resource& resource = unwrap(call[0]);
+  Resource& resource = Resource::unwrap(call[0]);
   if (resource.isOpen()) resource.abandon();
 }
 
 Napi::Object closeResource(Call call) {
-  Resource& resource = unwrap(call[0]);
+  Resource& resource = Resource::unwrap(call[0]);
   if (resource.isOpen()) resource.checkClosable();
   Resource::Closed closed;
   resource.close(&closed);

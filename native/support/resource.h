@@ -56,6 +56,17 @@ class Resource : public std::enable_shared_from_this<Resource> {
     return static_cast<Type&>(resource);
   }
 
+  // The shell that a closed resource has left behind a handle.
+  template <typename Type>
+  static Type& closedFrom(const Napi::Value& handle) {
+    Resource& resource = unwrap(handle);
+    if (resource.open_ || resource.kind_ != Type::kKind) throw SystemError("using a handle", EINVAL);
+    return static_cast<Type&>(resource);
+  }
+
+  // Open or not.
+  static Resource& unwrap(const Napi::Value& handle);
+
   // Makes the one handle to this resource. Collecting it abandons the resource.
   Napi::Object expose();
 

@@ -6,6 +6,7 @@ namespace rdma {
 
 void exportDevices(Napi::Object exports);
 void exportProtectionDomains(Napi::Object exports);
+void exportRegistrations(Napi::Object exports);
 void exportRegions(Napi::Object exports);
 void exportWindows(Napi::Object exports);
 void exportAddressHandles(Napi::Object exports);

@@ -8,6 +8,8 @@
 namespace rdma {
 
 ibv_qp* createVerbsQueuePair(ibv_pd* domain, ibv_qp_init_attr& attributes, uint64_t extendedOperations) {
+  // Some providers refuse sizes without setting it.
+  errno = EINVAL;
   if (extendedOperations == 0) return ibv_create_qp(domain, &attributes);
   ibv_qp_init_attr_ex extended{};
   extended.qp_context = attributes.qp_context;
@@ -72,8 +74,19 @@ Napi::Object QueuePair::start() {
 bool QueuePair::enter(ibv_qp_state state) {
   ibv_qp_attr attributes{};
   attributes.qp_state = state;
-  // This fails only when there is nothing to stop: in the reset state, or with the device gone.
   return ibv_modify_qp(verbs_.get(), &attributes, IBV_QP_STATE) == 0;
+}
+
+// On most drivers this fails only when there is nothing to stop: in the reset state, or with the device gone.
+bool QueuePair::enterError() {
+  constexpr uint64_t kLimitNanoseconds = 2'000'000'000;
+  const uint64_t deadline = uv_hrtime() + kLimitNanoseconds;
+  const bool mayBeRefused = context_.has(Quirk::kRefusesToStop) && !(sends_.isIdle() && receives_.isIdle());
+  while (!enter(IBV_QPS_ERR)) {
+    if (!mayBeRefused || uv_hrtime() > deadline) return false;
+    uv_sleep(1);
+  }
+  return true;
 }
 
 void QueuePair::setHealth(uint32_t health) {
@@ -83,7 +96,7 @@ void QueuePair::setHealth(uint32_t health) {
 }
 
 void QueuePair::stop(bool reset) {
-  const bool stopped = !failed_ && enter(IBV_QPS_ERR);
+  const bool stopped = !failed_ && enterError();
   // A receive that it has taken from a shared queue is flushed in the device's own time, and a reset would lose it.
   if (stopped && shared_ != nullptr && !iwarp_) context_.awaitLastReceive(id());
   completions_.drain();

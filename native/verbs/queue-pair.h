@@ -31,6 +31,7 @@ class QueuePair final : public Resource {
   Napi::Object start();
 
   const Handle<ibv_qp>& verbs() const { return verbs_; }
+  CompletionQueue& completions() const { return completions_; }
   bool isDatagram() const { return type_ == IBV_QPT_UD; }
   uint32_t maxInlineBytes() const { return maxInlineBytes_; }
   uint64_t extendedOperations() const { return extendedOperations_; }
@@ -45,6 +46,7 @@ class QueuePair final : public Resource {
  private:
   void release() override;
   bool enter(ibv_qp_state state);
+  bool enterError();
   void stop(bool reset);
   void setHealth(uint32_t health);
 

@@ -61,7 +61,7 @@ bool ReceiveQueue::build(uint32_t sequence, const uint32_t* descriptor, ibv_recv
   work.wr_id = workId(sequence);
   work.next = &work + 1;
   work.num_sge = hidden + count;
-  if (work.num_sge == 0) work.num_sge = emptyList(work.sg_list);
+  if (work.num_sge == 0) work.num_sge = emptyCount();
   return true;
 }
 

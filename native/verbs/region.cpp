@@ -1,8 +1,5 @@
 #include "verbs/region.h"
 
-#include <algorithm>
-#include <optional>
-
 #include "verbs/exports.h"
 
 namespace rdma {
@@ -12,15 +9,22 @@ Pinning registerMemory(const Handle<ibv_pd>& domain, void* start, size_t length,
   return {"ibv_reg_mr", region, domain};
 }
 
+bool Region::Remains::deregister() {
+  if (!verbs.end()) return false;
+  if (memory.pages && untouched) memory.pages->discard();
+  memory.pages.reset();
+  return true;
+}
+
+// Its key still works, so the memory must never be used for anything else.
+void Region::Remains::leak() {
+  static_cast<void>(std::make_unique<Memory>(std::move(memory)).release());
+}  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
+
 void Region::destroy() {
-  if (!verbs_.end()) {
-    // Its key still works, so the memory must never be used for anything else.
-    static_cast<void>(std::make_unique<Memory>(std::move(memory_)).release());
-    return;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
-  }
-  if (memory_.pages && !handedOut_ && !wasHeld()) memory_.pages->discard();
-  memory_.pages.reset();
-  memory_.buffer.Reset();
+  if (postponed_) return;
+  Remains remains = takeRemains();
+  if (!remains.deregister()) remains.leak();
 }
 
 bool Region::isIntact() const {
@@ -36,120 +40,38 @@ bool Region::isIntact() const {
 
 namespace {
 
-// The pages outlive whichever goes first, the buffer or the region.
-Napi::ArrayBuffer bufferOver(Napi::Env env, const std::shared_ptr<Pages>& pages) {
-  auto onCollected = [](Napi::Env, void*, std::shared_ptr<Pages>* share) { delete share; };
-  auto share = std::make_unique<std::shared_ptr<Pages>>(pages);
-  const auto buffer = Napi::ArrayBuffer::New(env, pages->data(), pages->length(), onCollected, share.get());
-  static_cast<void>(share.release());
-  return buffer;
-}
-
-// One registration, in three steps so that the slow one can run on another thread.
-class Registration {
+class DeregistrationWorker final : public Napi::AsyncWorker {
  public:
-  // Takes a domain, a length to allocate or a DataView to register, and access flags.
-  explicit Registration(Call call)
-      : domainId_(Resource::from<ProtectionDomain>(call[0]).id()),
-        domain_(Resource::from<ProtectionDomain>(call[0]).verbs()),
-        access_(integerOf(call[2])) {
-    if (call[1].IsNumber()) {
-      memory_.length = integerOf<uint64_t>(call[1]);
-      memory_.pages = std::make_shared<Pages>(memory_.length);
-      start_ = memory_.pages->data();
-    } else {
-      napi_value buffer = nullptr;
-      size_t length = 0;
-      const Napi::Env env = call.Env();
-      NAPI_THROW_IF_FAILED_VOID(env, napi_get_dataview_info(env, call[1], &length, &start_, &buffer, nullptr));
-      memory_.length = length;
-      memory_.buffer = Napi::Persistent(Napi::Object(env, buffer));
-      memory_.detachable = Napi::Value(env, buffer).IsArrayBuffer();
-    }
-    memory_.address = reinterpret_cast<uintptr_t>(start_);
-  }
-
-  void pin() { verbs_ = registerMemory(domain_, start_, memory_.length, access_); }
-
-  Napi::Object finish(Napi::Env env) {
-    const auto domain = Environment::of(env).find(domainId_);
-    if (!domain) throw SystemError("ibv_reg_mr", ECANCELED);
-    const Napi::Value buffer = memory_.pages ? bufferOver(env, memory_.pages) : env.Undefined();
-    Fields handle(openRegion(static_cast<ProtectionDomain&>(*domain), std::move(verbs_), std::move(memory_)));
-    handle.set("buffer", buffer);
-    return handle;
-  }
-
-  static Napi::Object openRegion(ProtectionDomain& domain, Pinning verbs, Region::Memory memory) {
-    Region& region = Resource::open<Region>(domain, std::move(verbs), std::move(memory));
-    Fields handle(region.exposeWithTicket());
-    handle.set("address", Napi::BigInt::New(domain.environment().env(), region.address()));
-    handle.set("key", region.verbs()->rkey);
-    return handle;
-  }
-
- private:
-  uint64_t domainId_;
-  Handle<ibv_pd> domain_;
-  unsigned access_;
-  void* start_ = nullptr;
-  Region::Memory memory_;
-  Pinning verbs_;
-};
-
-class RegistrationWorker final : public Napi::AsyncWorker {
- public:
-  explicit RegistrationWorker(Call call) : AsyncWorker(call.Env(), "rdma-verbs:register"), registration_(call) {}
+  DeregistrationWorker(Napi::Env env, Region::Remains remains)
+      : AsyncWorker(env, "rdma-verbs:deregister"), remains_(std::move(remains)) {}
 
   const Napi::Promise::Deferred deferred{Env()};
 
  private:
-  void Execute() override {
-    try {
-      registration_.pin();
-    } catch (const SystemError& failure) {
-      failure_ = failure;
-    }
-  }
+  void Execute() override { ended_ = remains_.deregister(); }
 
   void OnOK() override {
-    try {
-      if (failure_) throw SystemError(*failure_);
-      deferred.Resolve(registration_.finish(Env()));
-    } catch (const SystemError& failure) {
-      deferred.Reject(toError(Env(), failure).Value());
-    }
+    if (!ended_) remains_.leak();
+    deferred.Resolve(Napi::Boolean::New(Env(), ended_));
   }
 
-  void OnError(const Napi::Error& error) override { deferred.Reject(error.Value()); }
-
-  Registration registration_;
-  std::optional<SystemError> failure_;
+  Region::Remains remains_;
+  bool ended_ = false;
 };
 
-Napi::Object createRegion(Call call) {
-  Registration registration(call);
-  registration.pin();
-  return registration.finish(call.Env());
+void postponeDeregistration(Call call) {
+  auto& region = Resource::from<Region>(call[0]);
+  region.checkClosable();
+  region.postpone();
 }
 
-Napi::Promise createRegionAsync(Call call) {
+// For a region that has been closed since. The promise says whether its key is dead.
+Napi::Promise deregisterAsync(Call call) {
   // A worker deletes itself when it has run.
-  auto* worker = new RegistrationWorker(call);
+  auto* worker = new DeregistrationWorker(call.Env(), Resource::closedFrom<Region>(call[0]).takeRemains());
+  const Napi::Promise promise = worker->deferred.Promise();
   worker->Queue();
-  return worker->deferred.Promise();
-}
-
-// Takes a domain, a descriptor, an offset, a length and access flags.
-Napi::Object createDmabufRegion(Call call) {
-  auto& domain = Resource::from<ProtectionDomain>(call[0]);
-  Region::Memory memory;
-  // The device's address must have the same offset within its page as the buffer has.
-  memory.address = integerOf<uint64_t>(call[2]);
-  memory.length = integerOf<uint64_t>(call[3]);
-  ibv_mr* region = ibv_reg_dmabuf_mr(domain.verbs().get(), memory.address, memory.length, memory.address,
-                                     integerOf<int>(call[1]), integerOf<int>(call[4]));
-  return Registration::openRegion(domain, {"ibv_reg_dmabuf_mr", region, domain.verbs()}, std::move(memory));
+  return promise;
 }
 
 void handOut(Call call) { Resource::from<Region>(call[0]).handOut(); }
@@ -168,9 +90,8 @@ void prefetch(Call call) {
 }  // namespace
 
 void exportRegions(Napi::Object exports) {
-  define(exports, "createRegion", createRegion);
-  define(exports, "createRegionAsync", createRegionAsync);
-  define(exports, "createDmabufRegion", createDmabufRegion);
+  define(exports, "postponeDeregistration", postponeDeregistration);
+  define(exports, "deregisterAsync", deregisterAsync);
   define(exports, "handOut", handOut);
   define(exports, "prefetch", prefetch);
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "support/pages.h"
 #include "verbs/held.h"
 
@@ -38,6 +40,9 @@ class Region final : public Held {
     std::shared_ptr<Pages> pages;
     Napi::ObjectReference buffer;
     bool detachable = false;
+    // Whether the processor may read it, as an inline post does.
+    bool readable = false;
+    bool writable = false;
     uint64_t address = 0;
     uint64_t length = 0;
   };
@@ -49,14 +54,31 @@ class Region final : public Held {
   uint32_t localKey() const { return key_; }
   uint64_t address() const { return memory_.address; }
   bool covers(uint64_t offset, uint64_t length) const { return offset + length <= memory_.length; }
-  // Whether the processor can read it, as an inline post does.
-  bool isHostMemory() const { return memory_.pages || !memory_.buffer.IsEmpty(); }
+  uint64_t bytesFrom(uint64_t offset) const { return memory_.length - std::min(offset, memory_.length); }
+  bool isHostMemory() const { return memory_.readable; }
+  bool isWritable() const { return memory_.writable; }
   bool isDetachable() const { return memory_.detachable; }
   // Whether its detachable buffer still has all of its bytes.
   bool isIntact() const;
   // Says that JavaScript or a peer may write to it. Closing one that neither they nor any work has had gives its pages
   // back at once, without waiting for the garbage collector, since they can hold only zeros.
   void handOut() { handedOut_ = true; }
+
+  // What is left to do once a region is closed. The memory outlives the registration.
+  struct Remains {
+    Memory memory;
+    Pinning verbs;
+    bool untouched;
+
+    // Returns whether the key is dead. Any thread may call it.
+    bool deregister();
+    // On the region's own thread, if it is not.
+    void leak();
+  };
+
+  // Makes closing leave the deregistration to whoever calls `takeRemains`.
+  void postpone() { postponed_ = true; }
+  Remains takeRemains() { return {std::move(memory_), std::move(verbs_), !handedOut_ && !wasHeld()}; }
 
  private:
   void destroy() override;
@@ -65,6 +87,7 @@ class Region final : public Held {
   Pinning verbs_;
   uint32_t key_;
   bool handedOut_ = false;
+  bool postponed_ = false;
 };
 
 Pinning registerMemory(const Handle<ibv_pd>& domain, void* start, size_t length, unsigned access);

@@ -61,6 +61,7 @@ void SendQueue::close() {
   WorkQueue::close();
   work_ = std::vector<ibv_send_wr>();
   lists_ = std::vector<ibv_sge>();
+  joined_ = std::vector<uint8_t>();
 }
 
 [[gnu::always_inline]] inline unsigned SendQueue::flagsFor(uint32_t sequence, uint32_t control) {
@@ -84,13 +85,31 @@ bool SendQueue::address(uint32_t sequence, Request& request, const uint32_t* des
   return true;
 }
 
+// Some providers copy only the first segment of inline data, so they are all given one.
+void SendQueue::joinSegments(ibv_send_wr& work) {
+  const size_t room = queuePair_->maxInlineBytes();
+  joined_.resize(room * depth_);
+  uint8_t* const start = &joined_[room * (&work - work_.data())];
+  uint32_t length = 0;
+  for (const ibv_sge* part = work.sg_list; part != work.sg_list + work.num_sge; length += part->length, part++) {
+    std::memcpy(start + length, reinterpret_cast<const void*>(part->addr),
+                part->length);  // NOLINT(performance-no-int-to-ptr)
+  }
+  work.sg_list->addr = reinterpret_cast<uintptr_t>(start);
+  work.sg_list->length = length;
+  work.num_sge = 1;
+}
+
 [[gnu::always_inline]] inline bool SendQueue::build(uint32_t sequence, Request& request, const uint32_t* descriptor,
                                                     ibv_send_wr& work) {
   const uint32_t control = descriptor[Descriptor::kControl];
   const bool immediate = (control & Control::kImmediate) != 0;
   work.num_sge = gather(sequence, request, descriptor, work.sg_list);
   if (work.num_sge < 0) return false;
-  if ((control & Control::kInline) != 0 && request.byteLength > queuePair_->maxInlineBytes()) return false;
+  if ((control & Control::kInline) != 0) {
+    if (request.byteLength > queuePair_->maxInlineBytes()) return false;
+    if (work.num_sge > 1) joinSegments(work);
+  }
   work.wr_id = workId(sequence);
   work.next = &work + 1;
   work.send_flags = flagsFor(sequence, control);
@@ -104,7 +123,7 @@ bool SendQueue::address(uint32_t sequence, Request& request, const uint32_t* des
     case Operation::kRead:
       work.opcode = IBV_WR_RDMA_READ;
       work.wr.rdma = {remoteAddressOf(descriptor), descriptor[Descriptor::kRemoteKey]};
-      if (work.num_sge == 0) work.num_sge = emptyList(work.sg_list);
+      if (work.num_sge == 0) work.num_sge = emptyCount();
       break;
     case Operation::kSend:
       work.opcode = immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
@@ -218,6 +237,50 @@ bool SendQueue::postAlone(uint32_t sequence, Request& request, const uint32_t* d
   return error == 0;
 }
 
+// One request that is many work requests. They share its wr_id, and only the last asks for a completion.
+bool SendQueue::postBlocks(uint32_t sequence, Request& request, const uint32_t* descriptor) {
+  constexpr uint64_t kMaxRunBytes = 1U << 31;
+  const uint32_t* segment = descriptor + Descriptor::kWords;
+  const uint64_t blockBytes = segment[Segment::kLength];
+  const uint64_t localStart = readSize(segment + Segment::kOffset);
+  const uint32_t count = descriptor[Descriptor::kArgument];
+  const uint32_t first = descriptor[Descriptor::kTarget];
+  const bool read = request.operation == Operation::kRead;
+  const Region* region = hold<Region>(sequence, request, segment[Segment::kRegion]);
+  request.status = Status::kRegionGone;
+  if (region == nullptr || !isAttached(*region) || queuePair_->isDatagram()) return false;
+  if (read ? !region->isWritable() : request.operation != Operation::kWrite) return false;
+  if (count == 0 || count > depth_ || first > depth_ - count || blockBytes > kMaxRunBytes) return false;
+
+  // Copies, since the compiler must assume that each store into a work request changes them.
+  const uint64_t id = workId(sequence);
+  const uint64_t localAddress = region->address() + localStart;
+  const uint64_t localBytes = region->bytesFrom(localStart);
+  const uint32_t localKey = region->localKey();
+  const uint64_t remoteAddress = remoteAddressOf(descriptor);
+  const uint32_t remoteKey = descriptor[Descriptor::kRemoteKey];
+  const ibv_wr_opcode opcode = read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+  const uint32_t* run = firstRun() + Run::kWords * first;
+  ibv_send_wr* const end = work_.data() + count;
+  for (ibv_send_wr* work = work_.data(); work != end; work++, run += Run::kWords) {
+    const uint64_t offset = run[Run::kLocal] * blockBytes;
+    const uint64_t length = run[Run::kCount] * blockBytes;
+    if (length - 1 >= kMaxRunBytes || offset + length > localBytes) return false;
+    *work->sg_list = {localAddress + offset, static_cast<uint32_t>(length), localKey};
+    work->wr_id = id;
+    work->next = work + 1;
+    work->num_sge = 1;
+    work->opcode = opcode;
+    work->send_flags = 0;
+    work->wr.rdma.remote_addr = remoteAddress + run[Run::kRemote] * blockBytes;
+    work->wr.rdma.rkey = remoteKey;
+  }
+  request.status = Status::kAbandoned;
+  work_.front().send_flags = flagsFor(sequence, descriptor[Descriptor::kControl] | Control::kSignaled) & IBV_SEND_FENCE;
+  (end - 1)->send_flags |= IBV_SEND_SIGNALED;
+  return submit(end);
+}
+
 void SendQueue::post() {
   const uint32_t count = takeStaged();
   if (count == 0) return;
@@ -240,7 +303,9 @@ void SendQueue::post() {
     const uint32_t sequence = posted_;
     Request& request = begin(sequence, descriptor);
     if (!healthy) continue;
-    if (needsOwnCall(request.operation)) {
+    if ((descriptor[Descriptor::kControl] & Control::kBlocks) != 0) {
+      healthy = submit(std::exchange(work, work_.data())) && postBlocks(sequence, request, descriptor);
+    } else if (needsOwnCall(request.operation)) {
       healthy = submit(std::exchange(work, work_.data())) && postAlone(sequence, request, descriptor);
     } else if (!isPlain(descriptor) && build(sequence, request, descriptor, *work)) {
       work++;

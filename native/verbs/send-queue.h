@@ -24,6 +24,8 @@ class SendQueue final : public WorkQueue {
   unsigned flagsFor(uint32_t sequence, uint32_t control);
   bool submit(ibv_send_wr* end);
   bool postAlone(uint32_t sequence, Request& request, const uint32_t* descriptor);
+  bool postBlocks(uint32_t sequence, Request& request, const uint32_t* descriptor);
+  void joinSegments(ibv_send_wr& work);
   int postExtended(uint32_t sequence, const uint32_t* descriptor, unsigned flags);
 
   const bool overtakesReads_;
@@ -35,6 +37,8 @@ class SendQueue final : public WorkQueue {
   uint32_t remoteKey_ = 0;
   std::vector<ibv_send_wr> work_;
   std::vector<ibv_sge> lists_;
+  // The inline data of each place in `work_`, made on first use.
+  std::vector<uint8_t> joined_;
 };
 
 }  // namespace rdma

@@ -35,10 +35,11 @@ WorkQueue::WorkQueue(ProtectionDomain& domain, QueuePair* queuePair, const Shape
       descriptorWords_(Descriptor::kWords + Segment::kWords * segments_),
       mask_(maskFor(depth_)),
       table_(domain.environment().shared<Table>()),
-      ring_(std::in_place, shape.ring, QueueHeader::kWords + descriptorWords_ * depth_),
+      ring_(std::in_place, shape.ring, QueueHeader::kWords + descriptorWords_ * (depth_ + 1) + Run::kWords * depth_),
       heldStride_(segments_ + 1),
       requests_(mask_ + 1),
-      held_(requests_.size() * heldStride_) {
+      held_(requests_.size() * heldStride_),
+      unordered_(domain.context().has(Quirk::kKeepsNoOrder)) {
   for (uint32_t sequence = depth_; isShared() && sequence > 0; sequence--) vacant_.push_back(sequence - 1);
 }
 
@@ -72,11 +73,6 @@ void WorkQueue::revoke(Held& item) {
       if (entry == &item) std::exchange(entry, nullptr)->drop();
     });
   }
-}
-
-int WorkQueue::emptyList(ibv_sge* list) const {
-  *list = {};
-  return domain_.context().has(Quirk::kNeedsASegment) ? 1 : 0;
 }
 
 void WorkQueue::finishWindowWork(uint32_t sequence, bool succeeded) {
@@ -123,10 +119,14 @@ bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
     if (status == Status::kAbandoned && request.status != Status::kAbandoned) {
       status = request.status;
       vendorError = request.argument;
-    } else if (status != IBV_WC_SUCCESS && hasReadBefore(sequence)) {
+    } else if (status != IBV_WC_SUCCESS && (unordered_ ? sequence != retired_ : hasReadBefore(sequence))) {
       // Soft-iWARP reports a failure ahead of unanswered reads. It is kept for this request's turn among the abandoned.
       request.status = static_cast<uint8_t>(status);
       request.argument = vendorError;
+      return false;
+    }
+    if (unordered_ && sequence != retired_) {
+      if (request.stage == Request::Stage::kPosted) early_.emplace(sequence, completion);
       return false;
     }
     // A completion covers the unsignaled requests before it.
@@ -147,6 +147,8 @@ bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
   }
   retire(sequence, status == IBV_WC_SUCCESS);
   (*ring_)[QueueHeader::kRetired] = retired_;
+  if (early_.empty()) return true;
+  if (const auto next = early_.extract(retired_)) queuePair_->completions().add(next.mapped());
   return true;
 }
 
@@ -162,6 +164,7 @@ ibv_wc WorkQueue::failureOf(uint32_t sequence, uint32_t queuePairNumber) {
 }
 
 void WorkQueue::abandonOutstanding(CompletionQueue& completions, uint32_t queuePairNumber) {
+  early_.clear();
   uint32_t first = posted_;
   while (first != retired_ && requestAt(first - 1).stage == Request::Stage::kPosted) first--;
   for (uint32_t sequence = first; sequence != posted_; sequence++) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -91,6 +92,8 @@ class WorkQueue {
 
   static bool isPlain(const uint32_t* descriptor) { return (descriptor[Descriptor::kControl] & Control::kPlain) != 0; }
   const uint32_t* firstDescriptor() const { return ring_->words() + QueueHeader::kWords; }
+  // Each run of blocks in this post has its words here.
+  const uint32_t* firstRun() const { return firstDescriptor() + descriptorWords_ * (depth_ + 1); }
   uint64_t workId(uint32_t sequence) const { return uint64_t{ticket_} << 32 | sequence; }
   Request& requestAt(uint32_t sequence) { return requests_[sequence & mask_]; }
 
@@ -123,11 +126,12 @@ class WorkQueue {
     }
   }
 
-  // Prepares the list of a read or receive of no bytes, and returns its length.
-  int emptyList(ibv_sge* list) const;
+  // How many segments to give a read or receive of no bytes.
+  int emptyCount() const { return domain_.context().has(Quirk::kNeedsASegment) ? 1 : 0; }
 
   // Checks and holds a descriptor's segments. Returns how many went into `list`, or -1 if one is not usable.
   [[gnu::always_inline]] int gather(uint32_t sequence, Request& request, const uint32_t* descriptor, ibv_sge* list) {
+    const bool fills = request.operation != Operation::kSend && request.operation != Operation::kWrite;
     const uint32_t control = descriptor[Descriptor::kControl];
     uint32_t remaining = control >> Control::kSegmentShift;
     if (remaining > segments_) return -1;
@@ -142,9 +146,13 @@ class WorkQueue {
       const uint64_t offset = readSize(segment + Segment::kOffset);
       if (region == nullptr || !region->covers(offset, length) || !isAttached(*region)) return -1;
       if ((control & Control::kInline) != 0 && !region->isHostMemory()) return -1;
+      // Some providers fill it with the processor.
+      if (fills && !region->isWritable()) return -1;
       list[count++] = {region->address() + offset, length, region->localKey()};
       total += length;
     }
+    // Some providers use the first entry even when there is none.
+    if (count == 0) *list = {};
     request.byteLength = static_cast<uint32_t>(std::min<uint64_t>(total, UINT32_MAX));
     return count;
   }
@@ -227,7 +235,7 @@ class WorkQueue {
     Held* item = domain_.held.find(ticket);
     if (item == nullptr || item->kind() != Kind::kRegion) return nullptr;
     auto* region = static_cast<Region*>(item);
-    if (!region->isHostMemory() || !isAttached(*region)) return nullptr;
+    if (!region->isHostMemory() || !region->isWritable() || !isAttached(*region)) return nullptr;
     region->noteHolder(slot_);
     return region;
   }
@@ -240,6 +248,9 @@ class WorkQueue {
   std::vector<Request> requests_;
   std::vector<Held*> held_;
   const Region* lastAttached_ = nullptr;
+  const bool unordered_;
+  // Where the device keeps no order: the completions that wait for their turn, by their sequence numbers.
+  std::map<uint32_t, ibv_wc> early_;
 };
 
 [[gnu::always_inline]] inline bool WorkQueue::completePlain(const ibv_wc& completion, uint32_t* record) {

@@ -5,6 +5,7 @@ import { Held } from '../resource';
 import { readEndpoint } from './endpoint';
 import { choosePort, type GidEntry, type Port } from './port';
 import { addressRemovedError, findGid, type PortWatch } from './port-watch';
+import { explainRouteFailure } from './route-failure';
 import { ROUTE_OPTIONS, type RouteOptions, routeTo, toNativeAddress } from './routing';
 import type { DatagramAddress, Sender } from './sender';
 
@@ -78,7 +79,11 @@ export class Destination {
   /** Work may still name the earlier handle, so closing that is left to the garbage collector. */
   private aim(address: NativeAddress, port: Port): void {
     const { domain } = this;
-    this.held = new Held('address handle', domain, addon().createAddressHandle(domain.lifetime.handle, address));
+    try {
+      this.held = new Held('address handle', domain, addon().createAddressHandle(domain.lifetime.handle, address));
+    } catch (error) {
+      throw explainRouteFailure(error, domain.device, address);
+    }
     this.address = address;
     this.source = address.global ? port.gids.find(({ index }) => index === address.gidIndex) : undefined;
     this.checked = port;

@@ -73,12 +73,8 @@ export function completionError(
   queuePair: Source | undefined,
 ): RdmaError {
   const refusal = status === 'refused' ? systemError('Posting it', vendorError) : undefined;
-  const iwarpRead = operation === 'read' && queuePair?.device.transport === 'iwarp';
-  const sinkAdvice = iwarpRead && 'iWARP cards also need { remoteWrite: true } on the region that a read fills.';
   const change = status === 'flushed' ? undefined : queuePair?.describeChange();
-  const advice = [refusal?.message, change ?? adviceFor(status, operation, queuePair), sinkAdvice]
-    .filter(Boolean)
-    .join(' ');
+  const advice = [refusal?.message, change ?? adviceFor(status, operation, queuePair)].filter(Boolean).join(' ');
   return new RdmaError('ERR_RDMA_COMPLETION', `The ${operation} failed with ${status}. ${advice}`, {
     status,
     operation,

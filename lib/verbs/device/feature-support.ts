@@ -4,7 +4,7 @@ import { type Advertised, type FeatureName, type FeatureReport, FEATURES } from 
 import type { OpenDevice } from './open-device';
 import { TRANSPORTS } from './transports';
 
-type Known = Partial<Record<FeatureName, FeatureReport>> & { inlineBytes?: number };
+type Known = Partial<Record<FeatureName, FeatureReport>> & { inlineBytes?: number; tooManyInlineBytes?: number };
 
 export const MAX_INLINE_BYTES = 65536;
 
@@ -13,6 +13,21 @@ const knownByDevice = new Map<string, Known>();
 
 export function unsupportedError(feature: string, message: string): RdmaError {
   return new RdmaError('ERR_RDMA_UNSUPPORTED', message, { feature });
+}
+
+/** Searches up to `most`, above what `fits` for certain. It gives nothing if a trial fails other than by a refusal. */
+export function largestAccepted(fits: number, most: number, attempt: (size: number) => void): number | undefined {
+  let tooLarge = most + 1;
+  for (let size = most; size > fits; size = (fits + tooLarge) >> 1) {
+    try {
+      attempt(size);
+      fits = size;
+    } catch (error) {
+      if ((error as RdmaError).code !== 'EINVAL') return undefined;
+      tooLarge = size;
+    }
+  }
+  return fits;
 }
 
 /** What is known of a device's features, and the guard that refuses the missing ones. */
@@ -49,19 +64,18 @@ export class FeatureSupport {
 
   /** The largest inline size up to `wanted`. No attribute tells it, so it is found by creating queue pairs. */
   largestInline(wanted: number): number {
-    let fits = this.known.inlineBytes ?? 0;
-    let tooLarge = Math.min(Math.ceil(Number(wanted)), MAX_INLINE_BYTES) + 1;
-    for (let size = tooLarge - 1; size > fits; size = (fits + tooLarge) >> 1) {
-      try {
-        addon().tryQueuePair(this.device.lifetime.handle, TRANSPORTS.rc.code, size, 0);
-        this.known.inlineBytes = fits = size;
-      } catch (error) {
-        // Anything else, such as the locked-memory limit, will also stop the queue pair that this is asked for.
-        if ((error as RdmaError).code !== 'EINVAL') return wanted;
-        tooLarge = size;
-      }
-    }
-    return Math.min(fits, wanted);
+    const { known, device } = this;
+    if (device.quirks.ignoresInline) return 0;
+    const { code } = TRANSPORTS[this.mayHave(TRANSPORTS.rc.feature) ? 'rc' : 'ud'];
+    const most = Math.min(wanted, MAX_INLINE_BYTES, (known.tooManyInlineBytes ?? Infinity) - 1);
+    if (most <= (known.inlineBytes ?? 0)) return most;
+    const found = largestAccepted(known.inlineBytes ?? 0, most, (size) =>
+      addon().tryQueuePair(device.lifetime.handle, code, size, 0),
+    );
+    // Whatever else stopped the trials, such as the locked-memory limit, will also stop the queue pair that asks.
+    if (found === undefined) return wanted;
+    if (found < most) known.tooManyInlineBytes = found + 1;
+    return (known.inlineBytes = found);
   }
 
   require(name: FeatureName): void {

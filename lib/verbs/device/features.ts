@@ -1,4 +1,4 @@
-import { addon, type NativeDevice } from '../../binding';
+import { addon, type Handle, type NativeDevice } from '../../binding';
 import { RdmaError } from '../../support';
 import type { OpenDevice } from './open-device';
 import { type QueuePairType, TRANSPORTS } from './transports';
@@ -77,11 +77,12 @@ function queuePairs(type: QueuePairType): Check {
 }
 
 function immediateData(name: 'sendWithImmediate' | 'writeWithImmediate'): Check {
-  return ({ lifetime, transport }) => {
+  return ({ lifetime, transport, quirks }) => {
     const queues = (opcode: number): boolean => addon().tryPost(lifetime.handle, TRANSPORTS.rc.code, 0, 0, opcode);
     // Immediate data is optional only on iWARP, where providers turn down what they lack as it is posted.
     let refused = false;
-    if (transport === 'iwarp') trial('a post', () => (refused = queues(OPCODES.send) && !queues(OPCODES[name])));
+    if (transport === 'iwarp' && !quirks.ringsWhenUnconnected)
+      trial('a post', () => (refused = queues(OPCODES.send) && !queues(OPCODES[name])));
     return refused
       ? { status: 'unsupported', evidence: 'accepted', reason: 'The driver queues a plain send, but refused this.' }
       : unknown('Verbs has no flag for immediate data; only running it can tell.');
@@ -113,23 +114,34 @@ const persistentFlush: Check = (device, advertised) => {
   return unknown('It is advertised and accepted, but only a region of persistent memory could show that it works.');
 };
 
-const dmabuf: Check = (device) => {
-  const domain = addon().createProtectionDomain(device.lifetime.handle);
-  try {
-    // A driver that has the call gets as far as complaining about the descriptor.
-    return trial('the dma-buf registration call', () => addon().createDmabufRegion(domain, -1, 0, 1, 0));
-  } finally {
-    addon().close(domain);
-  }
-};
+function trialInDomain({ lifetime }: OpenDevice, what: string, attempt: (domain: Handle) => void): FeatureReport {
+  return trial(what, () => {
+    const domain = addon().createProtectionDomain(lifetime.handle);
+    try {
+      attempt(domain);
+    } finally {
+      addon().close(domain);
+    }
+  });
+}
+
+// A driver that has the call gets as far as complaining about the descriptor.
+const dmabuf: Check = (device) =>
+  trialInDomain(device, 'the dma-buf registration call', (domain) => addon().createDmabufRegion(domain, -1, 0, 1, 0));
 
 const atomics: Check = (_, advertised) => claim(advertised.atomics, 'atomics');
 
-function typeTwoWindows(what: string): Check {
-  return ({ limits }, { flags }) => claim(limits.maxWindows > 0 && (hasBit(flags, 23) || hasBit(flags, 24)), what);
+/** A kernel driver can advertise windows that its provider cannot allocate. */
+function windows(type: 1 | 2, what: string): Check {
+  return (device, { flags }) => {
+    const flagged = type === 1 ? hasBit(flags, 17) : hasBit(flags, 23) || hasBit(flags, 24);
+    if (!flagged || device.limits.maxWindows === 0) return claim(false, what);
+    const report = trialInDomain(device, what, (domain) => addon().createWindow(domain, type));
+    return report.status === 'unsupported' ? report : claim(true, what);
+  };
 }
 
-const invalidation = typeTwoWindows('type 2 memory windows, which are all that a program can invalidate');
+const invalidation = windows(2, 'type 2 memory windows, which are all that a program can invalidate');
 
 function outOfReach(what: string): Check {
   return () => ({ status: 'unsupported', evidence: 'none', reason: `libibverbs has no way to ask for ${what}.` });
@@ -168,9 +180,9 @@ export const FEATURES: Record<FeatureName, { bit: number; summary: string; check
   memoryWindowType1: {
     bit: 13,
     summary: 'Windows for a whole domain',
-    check: ({ limits }, { flags }) => claim(limits.maxWindows > 0 && hasBit(flags, 17), 'type 1 memory windows'),
+    check: windows(1, 'type 1 memory windows'),
   },
-  memoryWindowType2: { bit: 14, summary: 'Windows for one queue pair', check: typeTwoWindows('type 2 memory windows') },
+  memoryWindowType2: { bit: 14, summary: 'Windows for one queue pair', check: windows(2, 'type 2 memory windows') },
   sharedReceiveQueue: {
     bit: 15,
     summary: 'Receives shared by queue pairs',

@@ -1,3 +1,4 @@
+import { existsSync, readFileSync } from 'node:fs';
 import { Quirk } from '../../binding';
 import type { DeviceInfo } from './identity';
 
@@ -5,13 +6,19 @@ import type { DeviceInfo } from './identity';
 const VENDORS = {
   /** And mlx4. */
   mlx5: 0x02c9,
+  irdma: 0x8086,
   efa: 0x1d0f,
+  mana: 0x1414,
+  cxgb4: 0x1425,
   siw: 0x62_6d74,
 };
 
+/** `iwarp` stands for every driver of that transport. */
+type Driver = keyof typeof VENDORS | 'iwarp';
+
 interface QuirkRow {
-  /** `iwarp` stands for every driver of that transport. */
-  drivers: (keyof typeof VENDORS | 'iwarp')[];
+  drivers: Driver[];
+  except?: Driver[];
   /** What it does, and how that is known. */
   evidence: string;
   /** For one that the addon acts on. */
@@ -40,8 +47,44 @@ const QUIRKS = {
     bit: Quirk.OvertakesReads,
   },
   forgetsSolicited: {
+    drivers: ['iwarp', 'efa'],
+    evidence:
+      'Run on siw: it forgets that a message was solicited, so whoever waits for one never wakes. EFA has no such flag.',
+  },
+  readsNeedRemoteWrite: {
     drivers: ['iwarp'],
-    evidence: 'Run on siw: it forgets that a message was solicited, so whoever waits for one never wakes.',
+    except: ['siw'],
+    evidence:
+      "Read in the kernel's core/rw.c: the answer to a read arrives as a write, and one that is not allowed ends the connection.",
+  },
+  ringsWhenUnconnected: {
+    drivers: ['iwarp'],
+    except: ['siw'],
+    evidence:
+      'Read in the posts of irdma, erdma and cxgb4: they ring the doorbell in any state, so a trial post would reach the firmware.',
+  },
+  cannotBeReused: {
+    drivers: ['irdma', 'iwarp'],
+    evidence:
+      "Read in irdma_modify_qp_roce: a reset leaves the card's queue pair in the error state. iWARP has no way back at all.",
+  },
+  refusesToStop: {
+    drivers: ['cxgb4'],
+    evidence: 'Read in c4iw_modify_qp: the move to the error state is refused while the connection is closing.',
+    bit: Quirk.RefusesToStop,
+  },
+  ignoresInline: {
+    drivers: ['mana'],
+    evidence: "Read in the provider's post: it never looks at the inline flag, and accepts any inline size.",
+  },
+  refusesFlags: {
+    drivers: ['efa'],
+    evidence: 'Read in efa_post_send_validate: a request that is fenced or solicited is refused.',
+  },
+  keepsNoOrder: {
+    drivers: ['efa'],
+    evidence: "Read in the provider's poll: it finds each request by an ID from a pool, in whatever order they come.",
+    bit: Quirk.KeepsNoOrder,
   },
   refusesUnsignaled: {
     drivers: ['efa'],
@@ -63,11 +106,20 @@ const QUIRKS = {
 
 export type Quirks = Record<keyof typeof QUIRKS, boolean>;
 
+/** mana reports no vendor, and udev can rename a device, so then the PCI bus is asked. */
+function vendorOf({ name, vendorId }: { name: string; vendorId: number }): number {
+  if (vendorId !== 0) return vendorId;
+  const path = `/sys/class/infiniband/${name}/device/vendor`;
+  return name.startsWith('mana_') ? VENDORS.mana : existsSync(path) ? Number(readFileSync(path, 'utf8')) : 0;
+}
+
 /** Which rows hold for a device, and those as bits for the addon. */
-export function quirksOf(vendorId: number, transport: DeviceInfo['transport']): { quirks: Quirks; bits: number } {
+export function quirksOf(device: DeviceInfo & { vendorId: number }): { quirks: Quirks; bits: number } {
   const rows: [string, QuirkRow][] = Object.entries(QUIRKS);
-  const holds = ({ drivers }: QuirkRow): boolean =>
-    drivers.some((driver) => (driver === 'iwarp' ? transport === driver : VENDORS[driver] === vendorId));
+  const vendor = vendorOf(device);
+  const drives = (driver: Driver): boolean =>
+    driver === 'iwarp' ? device.transport === driver : VENDORS[driver] === vendor;
+  const holds = ({ drivers, except = [] }: QuirkRow): boolean => drivers.some(drives) && !except.some(drives);
   return {
     quirks: Object.fromEntries(rows.map(([name, row]) => [name, holds(row)])) as Quirks,
     bits: rows.reduce((bits, [, row]) => bits | (holds(row) ? (row.bit ?? 0) : 0), 0),

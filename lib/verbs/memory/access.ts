@@ -39,3 +39,7 @@ export function accessBitsOf(options: Partial<Record<AccessName, boolean>>, name
 export function remoteAccessOf(bits: number): RemoteAccess {
   return Object.fromEntries(REMOTE_RIGHTS.map((name) => [name, (bits & ACCESS[name]) !== 0]));
 }
+
+export function readOnlyError(): TypeError {
+  return new TypeError('Expected memory that can be written to, but received a region that is readOnly');
+}

@@ -1,9 +1,22 @@
 import { addon, type RegionHandle } from '../../binding';
-import { stateError } from '../../support';
+import { RdmaError, stateError } from '../../support';
 import { Held } from '../resource';
+import { postStaged } from '../scheduler';
 import { ACCESS, REMOTE_RIGHTS } from './access';
 import type { GivenMemory } from './existing-memory';
 import { RemoteMemory } from './remote-memory';
+
+function explainingBusy(close: () => void): void {
+  try {
+    close();
+  } catch (error) {
+    if ((error as RdmaError).code !== 'EBUSY') throw error;
+    throw new RdmaError(
+      'ERR_RDMA_BUSY',
+      'A shared receive queue has receives on this region, and they cannot be recalled. Close it first.',
+    );
+  }
+}
 
 /** What stands behind a MemoryRegion. */
 export class Registration extends Held<RegionHandle> {
@@ -16,6 +29,7 @@ export class Registration extends Held<RegionHandle> {
   readonly start: number;
   private readonly memory: ArrayBufferLike | undefined;
   private handedOut = false;
+  private deregistered: Promise<boolean> | undefined = undefined;
 
   constructor(
     domain: object,
@@ -29,12 +43,17 @@ export class Registration extends Held<RegionHandle> {
     this.start = given?.byteOffset ?? 0;
     this.sentinel = given?.sentinel ?? null;
     this.inHostMemory = this.memory !== undefined;
-    this.plainIn = this.inHostMemory ? domain : null;
+    this.plainIn = this.inHostMemory && this.writable ? domain : null;
     if (access & ACCESS.windowBinding || REMOTE_RIGHTS.some((name) => access & ACCESS[name])) this.lifetime.pin();
   }
 
+  get writable(): boolean {
+    return (this.access & ACCESS.localWrite) !== 0;
+  }
+
   get buffer(): ArrayBufferLike {
-    if (this.memory === undefined) throw stateError('A dma-buf region is not in host memory, so it has no buffer.');
+    if (this.memory === undefined)
+      throw stateError('A dma-buf or a mapped file has no buffer, since only the device can safely reach it.');
     this.handOut();
     return this.memory;
   }
@@ -43,6 +62,25 @@ export class Registration extends Held<RegionHandle> {
     const { address, key } = this.lifetime.handle;
     this.handOut();
     return new RemoteMemory({ address: address + BigInt(start), key, length });
+  }
+
+  close(): void {
+    explainingBusy(() => this.lifetime.close());
+  }
+
+  async closeAsync(): Promise<void> {
+    if (!this.lifetime.closed) {
+      const { handle } = this.lifetime;
+      postStaged();
+      explainingBusy(() => addon().postponeDeregistration(handle));
+      this.lifetime.close();
+      this.deregistered = addon().deregisterAsync(handle);
+    }
+    if ((await this.deregistered) !== false) return;
+    throw new RdmaError(
+      'ERR_RDMA_BUSY',
+      'The driver refused to deregister the region, so its key may still work. Close the queue pairs of its domain.',
+    );
   }
 
   override assertUsableIn(domain: object): void {

@@ -93,9 +93,7 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
     words[CompletionHeader.SpinNanoseconds] =
       duration('busyPoll', options.busyPoll ?? DEFAULT_BUSY_POLL, MAX_BUSY_POLL) * 1e6;
 
-    const handle = pinning(this.size * QUEUE_ENTRY_BYTES, () =>
-      addon().createCompletionQueue(device.lifetime.handle, this.size, words, this.capacity, followUp),
-    );
+    const handle = this.createHandle();
     this.completions = new Completions(this.ring);
     this.dispatcher = new Dispatcher(handle, this.ring);
     this.readiness = new Readiness(handle, words, this);
@@ -189,6 +187,19 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
       throw new RdmaError('ERR_RDMA_QUEUE_FULL', message, { limit: this.size });
     }
     this.reserved += count;
+  }
+
+  private createHandle(): CompletionQueueHandle {
+    const { device, size } = this;
+    try {
+      return pinning(size * QUEUE_ENTRY_BYTES, () =>
+        addon().createCompletionQueue(device.lifetime.handle, size, this.words, this.capacity, followUp),
+      );
+    } catch (error) {
+      if ((error as RdmaError).code !== 'ENOTSUP') throw error;
+      const message = `${device.name} has no completion events, so nothing could wait for it. On EFA, use a newer instance type and driver.`;
+      throw unsupportedError('completionEvents', message);
+    }
   }
 
   private wait(solicitedOnly: boolean, signal: AbortSignal | undefined): Promise<void> {

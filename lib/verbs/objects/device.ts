@@ -88,7 +88,7 @@ export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
       this.limits = Object.freeze({ ...native.limits });
       this.portCount = native.portCount;
       this.support = new FeatureSupport(this, native);
-      const { quirks, bits } = quirksOf(this.vendorId, this.transport);
+      const { quirks, bits } = quirksOf(this);
       this.quirks = quirks;
       addon().setQuirks(this.lifetime.handle, bits);
     } catch (error) {

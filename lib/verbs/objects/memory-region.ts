@@ -1,5 +1,5 @@
 import { addon } from '../../binding';
-import { flag, knownOptions, rangeError, RdmaError, stateError, typeError } from '../../support';
+import { flag, knownOptions, rangeError, stateError, typeError } from '../../support';
 import { ACCESS, lengthOfRange, type Registration, type RemoteMemory } from '../memory';
 import { type Lifetime, Resource } from '../resource';
 import type { ProtectionDomain } from './protection-domain';
@@ -130,14 +130,12 @@ export class MemoryRegion extends Resource {
    * `ERR_RDMA_BUSY` while a shared receive queue has receives on it.
    */
   override close(): void {
-    try {
-      super.close();
-    } catch (cause) {
-      if ((cause as RdmaError).code !== 'EBUSY') throw cause;
-      const message =
-        'A shared receive queue has receives on this region, and they cannot be recalled. Close it first.';
-      throw new RdmaError('ERR_RDMA_BUSY', message);
-    }
+    this.registration.close();
+  }
+
+  /** The same as `close`, but unpins the pages off the event loop. Its key works until this resolves. */
+  closeAsync(): Promise<void> {
+    return this.registration.closeAsync();
   }
 
   /** @internal */

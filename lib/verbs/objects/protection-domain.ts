@@ -3,6 +3,8 @@ import { type AddressHandleOptions, type DatagramAddress, Destination } from '..
 import type { QueuePairType } from '../device';
 import {
   type Dmabuf,
+  type MapFileOptions,
+  planMapping,
   type Plan,
   planAllocation,
   planRegistration,
@@ -55,6 +57,19 @@ export class ProtectionDomain extends Resource {
   /** The same as `register`, but pins the pages off the event loop. */
   registerAsync(view: ArrayBufferView | ArrayBufferLike, options: RegionOptions = {}): Promise<MemoryRegion> {
     return this.regionAsync(() => planRegistration(this, view, options));
+  }
+
+  /**
+   * Registers a file's own pages, read-only, without reading it into the heap. The region has no `buffer`, since a store
+   * into it, or a load once the file was truncated, would crash the process.
+   */
+  mapFile(path: string | URL, options: MapFileOptions = {}): MemoryRegion {
+    return this.region(planMapping(this, path, options));
+  }
+
+  /** The same as `mapFile`, but reads and pins the pages off the event loop. */
+  mapFileAsync(path: string | URL, options: MapFileOptions = {}): Promise<MemoryRegion> {
+    return this.regionAsync(() => planMapping(this, path, options));
   }
 
   /** Registers a dma-buf, such as GPU memory. The region has no `buffer`. */

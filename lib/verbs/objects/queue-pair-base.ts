@@ -6,7 +6,6 @@ import {
   encodeAttributes,
   endpointOf,
   type ManagedQueuePair,
-  ownError,
   QUEUE_OPTIONS,
   type QueuePairAttributes,
   QueuePairEngine,
@@ -150,7 +149,7 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
     const change = encodeAttributes(this.type, given);
     this.lifetime.assertOpen();
     const state = checkTransition(this.type, this.state, given);
-    if (state === 'error') return engine.fail(ownError('The queue pair was put in the error state.'));
+    if (state === 'error') return engine.fail(engine.ownError('The queue pair was put in the error state.'));
     if (state === 'reset') engine.stop(stateError('The queue pair was reset.'));
     const { attributes: target, mask } = encodeAttributes(this.type, { state });
     engine.apply({ attributes: { ...change.attributes, ...target }, mask: change.mask | mask });

@@ -1,5 +1,5 @@
 import { Operation } from '../../binding';
-import { stateError } from '../../support';
+import { knownOptions, stateError } from '../../support';
 import type { PeerEndpoint } from '../address';
 import type { QueuePairType } from '../device';
 import type { RemoteMemory } from '../memory';
@@ -8,6 +8,7 @@ import { planConnection, type QueuePairConnectOptions } from '../queue-pair';
 import {
   type Abortable,
   type BindOptions,
+  type BlockOptions,
   type FlushOptions,
   type OperationRow,
   OPERATIONS,
@@ -56,9 +57,8 @@ export class QueuePair<Type extends QueuePairType = 'rc'> extends QueuePairBase<
     engine.lifetime.assertOpen();
     if (this.state === 'reset') engine.initialize();
     if (this.state !== 'init') {
-      throw stateError(
-        `The queue pair is in the ${this.state} state. To connect it again, first modify({ state: 'reset' }).`,
-      );
+      const advice = engine.device.quirks.cannotBeReused ? 'make a new one' : "first modify({ state: 'reset' })";
+      throw stateError(`The queue pair is in the ${this.state} state. To connect it again, ${advice}.`);
     }
     engine.routeSummary = plan.routeSummary;
     for (const step of plan.steps) engine.apply(step);
@@ -94,6 +94,29 @@ export class QueuePair<Type extends QueuePairType = 'rc'> extends QueuePairBase<
   read(this: QueuePair, local: LocalMemory, remote: RemoteMemory, options?: RequestOptions & Abortable): Promise<void> {
     const plain = options === undefined ? this.promisedSends?.addPlain(Operation.Read, local, remote) : undefined;
     return plain ?? this.issue(OPERATIONS.read, options, local, remote);
+  }
+
+  /**
+   * Writes blocks of `local` to blocks of `remote`. All indices are checked before anything is posted, neighbours
+   * merge, and later operations follow the whole list. A rejected one may be partly applied.
+   */
+  writeBlocks(
+    this: QueuePair<'rc' | 'uc'>,
+    local: MemoryRegion | RegionSlice,
+    remote: RemoteMemory,
+    options: BlockOptions,
+  ): Promise<void> {
+    return this.issueBlocks(OPERATIONS.write, local, remote, options);
+  }
+
+  /** Fills blocks of `local` from blocks of `remote`, in the way of `writeBlocks`. */
+  readBlocks(
+    this: QueuePair,
+    local: MemoryRegion | RegionSlice,
+    remote: RemoteMemory,
+    options: BlockOptions,
+  ): Promise<void> {
+    return this.issueBlocks(OPERATIONS.read, local, remote, options);
   }
 
   /** Adds to the aligned uint64 at the start of `remote`, and gives its old value. A negative addend subtracts. */
@@ -145,6 +168,17 @@ export class QueuePair<Type extends QueuePairType = 'rc'> extends QueuePairBase<
   /** Revokes a type 2 window's key. The window can then be bound again. */
   invalidate(this: QueuePair<'rc' | 'uc'>, window: MemoryWindow, options?: RequestOptions & Abortable): Promise<void> {
     return this.issue(OPERATIONS.invalidate, options, undefined, undefined, window);
+  }
+
+  private issueBlocks(row: OperationRow, local: unknown, remote: unknown, given: BlockOptions): Promise<void> {
+    try {
+      const promises = this.promisedSends ?? manualModeError();
+      const options = knownOptions(given, ['blockBytes', 'localBlocks', 'remoteBlocks', 'signal']);
+      const request = Request.of(row).addPart(local, 'a region or a slice of one');
+      return promises.add(request.readBlocks(options, remote, this.engine.sends.maxMessageBytes), signalOf(options));
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   /** The long way. */

@@ -1,3 +1,4 @@
+export * from './block-transfer';
 export * from './dispatcher';
 export * from './entry';
 export * from './promise-queue';

@@ -3,14 +3,16 @@ import { abortError, abortOf, markHandled, onAbort, queueMicrotask, RdmaError } 
 import { type CompletionRing, resetAdvice, type Source, statusOf } from '../completion';
 import { operationOf, Request, type WorkQueue } from '../requests';
 import { noteSettled, schedulePost, scheduleReap, type Stager } from '../scheduler';
+import type { BlockTransfer } from './block-transfer';
 import { busyQueues, type Dispatcher, type Settler } from './dispatcher';
 import { createEntry, type Entry } from './entry';
 import { type Listed, WaitingList } from './waiting-list';
 
 /** A request that waits outside the ring, for room or so that it can still be aborted. */
-interface Deferred extends Listed<Deferred> {
+export interface Deferred extends Listed<Deferred> {
   entry: Entry;
   request: Request;
+  transfer?: BlockTransfer;
   stage: 'unlisted' | 'waiting' | 'posted' | 'settled';
 }
 
@@ -55,7 +57,7 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
   add<Result>(request: Request, signal: AbortSignal | undefined): Promise<Result> {
     if (
       signal !== undefined ||
-      request.window !== undefined ||
+      (request.window ?? request.blocks) !== undefined ||
       this.waiting.first !== undefined ||
       !this.queue.hasRoom
     ) {
@@ -76,7 +78,7 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
 
   postStaged(): void {
     this.scheduled = false;
-    while (this.waiting.first !== undefined && this.queue.hasRoom) this.stageDeferred(this.waiting.first);
+    while (this.waiting.first !== undefined && this.queue.hasRoom && this.stageDeferred(this.waiting.first));
     this.beforePost();
     this.queue.post();
     // A shared receive queue can have thousands of these, and those that sleep will be woken.
@@ -150,9 +152,9 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
   }
 
   private reject(id: number, error: Error, consequence: boolean): void {
-    const { promise, reject } = this.leave(id);
-    if (consequence) markHandled(promise);
-    reject(error);
+    const entry = this.leave(id);
+    if (consequence) markHandled(entry.promise);
+    entry.reject(error);
   }
 
   private leave(id: number): Entry {
@@ -235,22 +237,47 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     else if (deferred.stage === 'waiting') this.drop(deferred, error, false);
   }
 
-  private drop(deferred: Deferred, error: Error, consequence: boolean): void {
+  /** Gives a request in the ring an entry that has no promise of its own. The queue must be busy already. */
+  protected enter(id: number, entry: Entry): void {
+    this.entries[id] = entry;
+    this.pending++;
+  }
+
+  /** Takes a request off the list that leaves no entry in the ring. */
+  protected dismiss(deferred: Deferred): void {
     this.waiting.remove(deferred);
-    if (consequence) markHandled(deferred.entry.promise);
-    deferred.entry.reject(error);
     noteSettled();
     this.end();
   }
 
-  private stageDeferred(deferred: Deferred): void {
+  private drop(deferred: Deferred, error: Error, consequence: boolean): void {
+    if (deferred.transfer !== undefined) {
+      deferred.transfer.stop(error, consequence);
+      deferred.transfer.settleIfDone();
+    } else {
+      if (consequence) markHandled(deferred.entry.promise);
+      deferred.entry.reject(error);
+    }
+    this.dismiss(deferred);
+  }
+
+  /** Drops a request whose memory or address has become unusable while it waited. */
+  protected isStillUsable(deferred: Deferred): boolean {
     try {
       this.queue.checkHeld(deferred.request);
+      return true;
     } catch (error) {
-      return this.drop(deferred, error as Error, (error as RdmaError).code === 'ERR_RDMA_CLOSED');
+      this.drop(deferred, error as Error, (error as RdmaError).code === 'ERR_RDMA_CLOSED');
+      return false;
     }
+  }
+
+  /** Returns whether those behind it may follow. */
+  protected stageDeferred(deferred: Deferred): boolean {
+    if (!this.isStillUsable(deferred)) return true;
     this.waiting.remove(deferred);
     deferred.stage = 'posted';
     this.entries[this.stage(deferred.request)] = deferred.entry;
+    return true;
   }
 }

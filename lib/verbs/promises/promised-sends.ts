@@ -2,7 +2,8 @@ import { Completion, Control, Descriptor, Operation } from '../../binding';
 import type { CompletionRing, Source } from '../completion';
 import { planAllocation, register, type Registration } from '../memory';
 import { ATOMIC_BYTES, operationOf, type Part, type Request, type SendQueue } from '../requests';
-import { PromiseQueue } from './promise-queue';
+import { BlockTransfer } from './block-transfer';
+import { type Deferred, PromiseQueue } from './promise-queue';
 
 /** So many bytes take long enough that their promises should not wait for the rest of the post. */
 const MAX_UNSIGNALED_BYTES = 256 * 1024;
@@ -78,6 +79,26 @@ export class PromisedSends extends PromiseQueue<SendQueue> {
     queue.stage(request, id);
     this.signalIfDue(row.local !== 'source', length);
     return id;
+  }
+
+  protected override stageDeferred(deferred: Deferred): boolean {
+    const { queue } = this;
+    const { request } = deferred;
+    if (request.blocks === undefined) return super.stageDeferred(deferred);
+    const transfer = (deferred.transfer ??= new BlockTransfer(deferred.entry, request.blocks, queue));
+    for (let runs; (runs = transfer.next) > 0; transfer.staged += runs) {
+      if (queue.free < runs) return false;
+      if (!this.isStillUsable(deferred)) return true;
+      const id = queue.issued & (this.capacity - 1);
+      queue.stageRuns(request, id, transfer.staged, runs);
+      this.signalPrevious();
+      this.enter(id, transfer);
+      deferred.stage = 'posted';
+    }
+    request.blocks.release();
+    transfer.settleIfDone();
+    this.dismiss(deferred);
+    return true;
   }
 
   private resultOf(control: number, id: number): bigint | undefined {

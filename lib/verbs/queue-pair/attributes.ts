@@ -261,7 +261,7 @@ export function encodeAttributes(type: QueuePairType, attributes: QueuePairAttri
 }
 
 export function queryAttributes(type: QueuePairType, query: (mask: number) => NativeAttributes): QueuePairAttributes {
-  const names = NAMES.filter((name) => appliesTo(type, name));
+  const names = NAMES.filter((name) => appliesTo(type, name) && name !== 'notifyWhenDrained');
   const native = query(maskOf(names));
   return Object.fromEntries(
     names.map((name) => [name, CODECS[name].decode(native)]).filter(([, value]) => value !== undefined),

@@ -1,17 +1,9 @@
 import { randomInt } from 'node:crypto';
 import { addon, Health, Notice, QueueHeader, type QueuePairHandle } from '../../binding';
 import { closedError, queueMicrotask, type RdmaError, stateError } from '../../support';
-import { choosePort, type GidEntry, ipv4Of, MAX_UINT24 } from '../address';
+import { choosePort, explainRouteFailure, type GidEntry, ipv4Of, MAX_UINT24 } from '../address';
 import type { Source } from '../completion';
-import {
-  DeviceEvent,
-  type Domain,
-  EXTENDED_OPERATIONS,
-  type OpenDevice,
-  pinning,
-  QUEUE_ENTRY_BYTES,
-  TRANSPORTS,
-} from '../device';
+import { DeviceEvent, type Domain, type OpenDevice, TRANSPORTS, unsupportedError } from '../device';
 import { PromisedReceives, PromisedSends } from '../promises';
 import { SendQueue, WorkQueue } from '../requests';
 import { type EventResource, Lifetime } from '../resource';
@@ -25,22 +17,11 @@ import {
   STATES,
 } from './attributes';
 import { initialSteps } from './connect-plan';
+import { createQueuePairHandle } from './creation';
 import { FATAL_EVENTS, PLAIN_EVENTS, type QueuePairEvents } from './events';
 import type { ManagedQueuePair } from './managed';
 import { type CompletionSink, Reservation, type SharedReceives } from './reservation';
 import type { QueuePairSettings } from './settings';
-
-export function ownError(message: string): RdmaError {
-  return stateError(`${message} Close it, or reset and connect it again.`);
-}
-
-/** These have to be asked for at creation, so every reliable queue pair gets all that the device may have. */
-function extendedOperationsOf({ support }: OpenDevice): number {
-  const flush = support.mayHave('flush') || support.mayHave('flushPersistent');
-  return (
-    (support.mayHave('atomicWrite') ? EXTENDED_OPERATIONS.atomicWrite : 0) | (flush ? EXTENDED_OPERATIONS.flush : 0)
-  );
-}
 
 /** What stands behind a QueuePair: its rings and promises, its state, and how it fails and closes. */
 export class QueuePairEngine implements ManagedQueuePair, Source {
@@ -56,6 +37,7 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
   lostError: (() => Error) | undefined = undefined;
   sequenceNumber = randomInt(MAX_UINT24 + 1);
   private entered: QueuePairState = 'reset';
+  private spent = false;
   /** The GID that its connection was made from. */
   private origin: GidEntry | undefined = undefined;
 
@@ -79,7 +61,13 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
     try {
       this.sends = new SendQueue(domain, settings);
       this.receives = new WorkQueue(domain, settings.receiveDepth, settings.maxSegments);
-      handle = this.createHandle(domain);
+      handle = createQueuePairHandle(
+        settings,
+        this.sends,
+        this.receives,
+        completions.lifetime.handle,
+        shared?.lifetime.handle,
+      );
     } catch (error) {
       reservation.release();
       throw error;
@@ -134,11 +122,23 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
     this.postAllStaged();
     const { address, readDepth, queueKey = this.queueKey } = attributes;
     const gids = address?.global ? choosePort(this.device, this.settings.port.number).gids : undefined;
-    addon().modifyQueuePair(this.lifetime.handle, attributes, mask);
+    const state = STATES[attributes.state as number];
+    if (this.spent && state !== 'reset') {
+      throw unsupportedError(
+        'reset',
+        `${this.device.name} cannot use a queue pair again after a reset. Make a new one.`,
+      );
+    }
+    try {
+      addon().modifyQueuePair(this.lifetime.handle, attributes, mask);
+    } catch (error) {
+      throw explainRouteFailure(error, this.device, address);
+    }
+    this.spent ||= state === 'reset' && this.entered !== 'reset' && this.device.quirks.cannotBeReused;
     if (gids !== undefined) this.origin = gids.find(({ index }) => index === address?.gidIndex);
     if (readDepth !== undefined) this.allowReads(readDepth > 0);
     if (!TRANSPORTS[this.settings.type].connected) this.settings.queueKey = queueKey;
-    this.enter(STATES[attributes.state as number]);
+    this.enter(state);
   }
 
   enter(state: QueuePairState): void {
@@ -197,12 +197,12 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
 
   noteFailure(cause: Error | undefined): Error {
     if (this.sends.words[QueueHeader.Health] === Health.Revoked) {
-      this.failure ??= ownError('A region or window was closed while the queue pair had work on it.');
+      this.failure ??= this.ownError('A region or window was closed while the queue pair had work on it.');
     }
     return (this.failure ??=
       cause ??
       this.lostError?.() ??
-      ownError(this.describeChange() ?? 'The device put the queue pair in the error state.'));
+      this.ownError(this.describeChange() ?? 'The device put the queue pair in the error state.'));
   }
 
   describeChange(): string | undefined {
@@ -231,23 +231,12 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
     this.lifetime.close(reason);
   }
 
-  private createHandle(domain: Domain): QueuePairHandle {
-    const { sends, receives } = this;
-    const { code, reliable } = TRANSPORTS[this.settings.type];
-    const options = {
-      type: code,
-      extendedOperations: reliable ? extendedOperationsOf(this.device) : 0,
-      maxInlineBytes: this.settings.maxInlineBytes,
-      sends: sends.shape,
-      receives: receives.shape,
-    };
-    return pinning((sends.depth * 4 + receives.depth) * QUEUE_ENTRY_BYTES, () =>
-      addon().createQueuePair(
-        domain.lifetime.handle,
-        this.completions.lifetime.handle,
-        this.shared?.lifetime.handle,
-        options,
-      ),
+  /** An error about the queue pair itself, with advice that can work for it. */
+  ownError(message: string): RdmaError {
+    // One of rdma_cm's is closed with its connection.
+    const reusable = !this.device.quirks.cannotBeReused && this.lostError === undefined;
+    return stateError(
+      `${message} ${reusable ? 'Close it, or reset and connect it again.' : 'Close it, and make a new one.'}`,
     );
   }
 
@@ -264,7 +253,7 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
       this.fail(
         this.lostError && event === DeviceEvent.QueuePairFatal
           ? this.lostError()
-          : ownError(`The queue pair has failed. ${fatal}`),
+          : this.ownError(`The queue pair has failed. ${fatal}`),
       );
     }
   }

@@ -1,5 +1,6 @@
 export * from './attributes';
 export * from './connect-plan';
+export * from './creation';
 export * from './engine';
 export * from './events';
 export * from './managed';

@@ -8,7 +8,7 @@ import {
   type PkeyLike,
   SourceChoice,
 } from '../address';
-import { type OpenDevice, QUEUE_PAIR_TYPES, type QueuePairType, TRANSPORTS } from '../device';
+import { type OpenDevice, QUEUE_PAIR_TYPES, type QueuePairType, TRANSPORTS, unsupportedError } from '../device';
 import { MAX_SEGMENTS, type SendSettings } from '../requests';
 
 /** Those of QueuePairOptions that are plain values. */
@@ -52,7 +52,16 @@ export function segmentsFrom(given: number | undefined, deviceLimit: number, dat
 export function settingsFrom(device: OpenDevice, options: Options, sharesReceives: boolean): QueuePairSettings {
   const type = oneOf('type', options.type ?? 'rc', QUEUE_PAIR_TYPES);
   const transport = TRANSPORTS[type];
-  if (!transport.reliable) device.support.require(transport.feature);
+  if (transport.reliable && !device.support.mayHave(transport.feature)) {
+    const advice = device.support.mayHave(TRANSPORTS.ud.feature)
+      ? "Use datagrams, with { type: 'ud' }."
+      : 'See `rdma-verbs probe`.';
+    throw unsupportedError(
+      transport.feature,
+      `${device.name} has no reliable connections, which this needs. ${advice}`,
+    );
+  }
+  device.support.require(transport.feature);
 
   const port = choosePort(device, options.port);
   const pkey = options.pkey === undefined ? undefined : parsePkey(options.pkey);

@@ -1,3 +1,4 @@
+export * from './block-list';
 export * from './operations';
 export * from './options';
 export * from './request';

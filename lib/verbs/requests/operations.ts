@@ -1,7 +1,7 @@
 import { Control, Operation } from '../../binding';
 import { flag, integer, MAX_UINT32, rangeError, typeError, uint64 } from '../../support';
 import type { FeatureName, QueuePairType } from '../device';
-import { ACCESS, accessBitsOf, type RemoteAccess, WINDOW_RIGHTS, WindowState } from '../memory';
+import { ACCESS, accessBitsOf, readOnlyError, type RemoteAccess, WINDOW_RIGHTS, WindowState } from '../memory';
 import type { Given, Request } from './request';
 
 /** What a request asks the device to do. */
@@ -209,6 +209,7 @@ export const OPERATIONS = table({
         throw new TypeError('Expected region to be one created with { windowBinding: true }, but received one without');
       }
       request.argument = accessBitsOf(options, WINDOW_RIGHTS);
+      if (request.argument & ~ACCESS.remoteRead && !registrations[0]!.writable) throw readOnlyError();
       // A window can be longer than a segment.
       request.remoteOffset = length;
       request.length = request.lengths[0] = 0;

@@ -3,6 +3,7 @@ import { flag, integer, object, optionalSignal, rangeError, typeError } from '..
 import type { Destination } from '../address';
 import type { FeatureName, QueuePairType } from '../device';
 import { type Place, readPlace, Registration, type WindowState } from '../memory';
+import { BlockList, type BlockOptions } from './block-list';
 import type { OperationRow } from './operations';
 
 /** The most segments that any queue takes. */
@@ -45,6 +46,8 @@ export class Request {
   firstOperand: bigint | undefined = undefined;
   secondOperand: bigint | undefined = undefined;
   window: WindowState | undefined = undefined;
+  /** With this, the one segment is block 0. */
+  blocks: BlockList | undefined = undefined;
   /** A send's option as it was given, and what that stands for. */
   to: unknown = undefined;
   destination: Destination | undefined = undefined;
@@ -111,6 +114,15 @@ export class Request {
     const room = place.length - this.remoteOffset;
     if (length > room) throw tooLongForRemote(length, room);
     return (this.remote = place);
+  }
+
+  /** Instead of `read`, for a list of blocks. Such a request is never released. */
+  readBlocks(options: BlockOptions, remote: unknown, maxMessageBytes: number): this {
+    this.blocks = new BlockList(options, this.length, this.aim(remote, 0, 0).length, maxMessageBytes);
+    this.length = this.lengths[0] = this.blocks.blockBytes;
+    this.inline = false;
+    this.control |= Control.Blocks | Control.Signaled;
+    return this;
   }
 
   /** Reads the rest, once the local memory is there. The operands mean what the operation's row says. */

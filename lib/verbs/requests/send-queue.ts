@@ -2,7 +2,7 @@ import { Control, Descriptor, Operation } from '../../binding';
 import { integer, rangeError, stateError, typeError } from '../../support';
 import { AddressBook, type Port, PortWatch, type SourceChoice } from '../address';
 import { type Domain, type QueuePairType, TRANSPORTS, unsupportedError } from '../device';
-import { type Place, type Registration, RemoteMemory } from '../memory';
+import { ACCESS, type Place, type Registration, RemoteMemory } from '../memory';
 import { MAX_MESSAGE_BYTES, OPERATIONS } from './operations';
 import type { Request } from './request';
 import { WorkQueue } from './work-queue';
@@ -23,7 +23,7 @@ const NOWHERE: Place = { low: 0, high: 0, key: 0, length: 0 };
 export class SendQueue extends WorkQueue {
   private readonly type: QueuePairType;
   private readonly maxInlineBytes: number;
-  private readonly maxMessageBytes: number;
+  readonly maxMessageBytes: number;
   /** The longest plain request. It is a small integer to the compiler, and 0 where each send needs an address. */
   private readonly maxPlainBytes: number;
   /** False once a connection has agreed on no reads, which some drivers would then queue for ever. */
@@ -49,7 +49,8 @@ export class SendQueue extends WorkQueue {
 
   allowReads(allowed: boolean): void {
     this.mayRead = allowed;
-    this.readsPlainly = allowed && OPERATIONS.read.transports.includes(this.type);
+    this.readsPlainly =
+      allowed && OPERATIONS.read.transports.includes(this.type) && !this.domain.device.quirks.readsNeedRemoteWrite;
   }
 
   // V8 inlines only so many bytes into one caller, so these are small and a send does not share a write's code.
@@ -126,7 +127,7 @@ export class SendQueue extends WorkQueue {
 
   override check(request: Request): void {
     const { row, feature, length } = request;
-    const { support, limits } = this.domain.device;
+    const { support, quirks } = this.domain.device;
     if (!request.transports.includes(this.type)) {
       const missing = feature ?? row.feature;
       throw unsupportedError(missing, `A queue pair of type ${this.type} has no ${missing}. Use one of type rc.`);
@@ -137,8 +138,8 @@ export class SendQueue extends WorkQueue {
     }
     super.check(request);
     this.checkLength(length);
-    if (row.local === 'sink' && request.count > 1)
-      integer('the number of segments in a read', request.count, 1, limits.maxReadSegments);
+    if (row.local === 'sink') this.checkRead(request);
+    if (quirks.refusesFlags) request.control &= ~(Control.Fence | Control.Solicited);
     if (row.local === 'source') this.chooseInline(request);
     row.check?.(request);
   }
@@ -155,6 +156,17 @@ export class SendQueue extends WorkQueue {
   override close(refusal: () => Error): void {
     super.close(refusal);
     this.datagrams?.addresses.close();
+  }
+
+  private checkRead({ count, lengths, registrations }: Request): void {
+    const { name, limits, quirks } = this.domain.device;
+    if (count > 1) integer('the number of segments in a read', count, 1, limits.maxReadSegments);
+    for (let index = 0; quirks.readsNeedRemoteWrite && index < count; index++) {
+      if (lengths[index] === 0 || registrations[index]!.access & ACCESS.remoteWrite) continue;
+      throw new TypeError(
+        `Expected the region that a read fills to have { remoteWrite: true }, which ${name} needs as an iWARP card, but received one without`,
+      );
+    }
   }
 
   private checkLength(length: number): void {

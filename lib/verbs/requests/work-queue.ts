@@ -1,7 +1,7 @@
-import { Control, createRing, Descriptor, QueueHeader, type QueueShape, Segment } from '../../binding';
+import { Control, createRing, Descriptor, QueueHeader, type QueueShape, Run, Segment } from '../../binding';
 import { integer, MAX_UINT32, rangeError, RdmaError } from '../../support';
 import { type Domain, unsupportedError } from '../device';
-import type { Registration } from '../memory';
+import { readOnlyError, type Registration } from '../memory';
 import type { Request } from './request';
 
 /** Every index of a ring fits this. Masking with it tells the compiler so, which spares an overflow check per word. */
@@ -29,6 +29,11 @@ export class WorkQueue {
   closed = false;
   /** The remote memory that the staged plain requests last gave: see Control.NewRemote. */
   protected givenRemote: object | null = null;
+  /** The word at which the runs of blocks start. An even number of them keeps the ring a whole number of doubles. */
+  private readonly runsAt: number;
+  private stagedRuns = 0;
+  /** The places in the device's queue that block lists take beyond one for each request. */
+  private borrowed = 0;
   private readonly doubles: Float64Array;
   private readonly operands: BigUint64Array;
   private nativePost: () => void = () => {};
@@ -44,7 +49,8 @@ export class WorkQueue {
   ) {
     this.stride = Descriptor.Words + Segment.Words * segments;
     // One descriptor more than the depth, so that a remote address can be written before the request is known to fit.
-    this.words = createRing(QueueHeader.Words + this.stride * (depth + 1));
+    this.runsAt = QueueHeader.Words + this.stride * (depth + 1);
+    this.words = createRing(this.runsAt + Run.Words * (depth + (depth & 1)));
     this.doubles = new Float64Array(this.words.buffer);
     this.operands = new BigUint64Array(this.words.buffer);
   }
@@ -70,6 +76,12 @@ export class WorkQueue {
 
   get hasRoom(): boolean {
     return this.staged < this.credit || this.renewCredit();
+  }
+
+  /** How many more work requests fit. */
+  get free(): number {
+    this.renewCredit();
+    return this.credit - this.staged;
   }
 
   link(slot: number, nativePost: () => void): void {
@@ -142,7 +154,7 @@ export class WorkQueue {
   }
 
   private renewCredit(): boolean {
-    this.credit = this.room - this.outstanding + this.staged;
+    this.credit = this.room - this.borrowed - this.outstanding + this.staged;
     return this.staged < this.credit;
   }
 
@@ -167,7 +179,8 @@ export class WorkQueue {
     }
   }
 
-  private checkSink({ inHostMemory }: Registration): void {
+  private checkSink({ inHostMemory, writable }: Registration): void {
+    if (!writable) throw readOnlyError();
     const { name, quirks, support } = this.domain.device;
     if (inHostMemory || !quirks.copiesPayloads || !support.advertised.scattersToCompletions) return;
     throw unsupportedError(
@@ -209,13 +222,30 @@ export class WorkQueue {
     this.staged++;
   }
 
+  /** Stages `count` runs of a request's blocks as one request. They must be `free`, and are given back with `repay`. */
+  stageRuns(request: Request, id: number, first: number, count: number): void {
+    const { at, words } = this;
+    this.stage(request, id);
+    words[at + Descriptor.Argument] = count;
+    words[at + Descriptor.Target] = this.stagedRuns;
+    const runs = request.blocks!.runs.subarray(first * Run.Words, (first + count) * Run.Words);
+    words.set(runs, this.runsAt + this.stagedRuns * Run.Words);
+    this.stagedRuns += count;
+    this.borrowed += count - 1;
+    this.credit -= count - 1;
+  }
+
+  repay(count: number): void {
+    this.borrowed -= count - 1;
+  }
+
   post(): void {
     const { staged } = this;
     if (staged > 0) {
       this.words[QueueHeader.Staged] = staged;
       this.posted = (this.posted + staged) | 0;
       this.credit -= staged;
-      this.staged = 0;
+      this.staged = this.stagedRuns = 0;
       this.nativePost();
     }
     while (this.heldCount > 0) this.held[--this.heldCount] = undefined;
