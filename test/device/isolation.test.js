@@ -47,10 +47,18 @@ describe.each(Object.keys(OPERATIONS).filter((name) => has(name)))('a %s', (name
     // On iWARP only a read behind a write shows what became of it.
     const [word, scratch] = [
       victim.protectionDomain.allocate(1, { remoteRead: true }).remote(),
-      peer.protectionDomain.allocate(1),
+      peer.protectionDomain.allocate(1, { remoteWrite: true }),
     ];
     const landed = () => peer.queuePair.read(scratch, word);
-    return { peer, landed, secret, grant, right, connectAgain, local: peer.protectionDomain.allocate(8) };
+    return {
+      peer,
+      landed,
+      secret,
+      grant,
+      right,
+      connectAgain,
+      local: peer.protectionDomain.allocate(8, { remoteWrite: true }),
+    };
   }
 
   test('within its grant works', async () => {

@@ -3,7 +3,7 @@ const { openDevice } = require('rdma-verbs');
 const { addon } = require('../../dist/binding/addon');
 const { systemError } = require('../../dist/support');
 const { connections, eventually, failure, landed, pairIn, useDevice } = require('../support/device');
-const { DEVICE, driver, has } = require('../support/drivers');
+const { DEVICE, driver, has, testLogic } = require('../support/drivers');
 const { collectGarbage } = require('../support/gc');
 const { holdings } = require('../support/processes');
 
@@ -131,48 +131,53 @@ test('the garbage collector closes what nobody can use, and nothing that a peer 
   expect([completionQueue.poll().status(0), inbox]).toEqual(['success', granted.bytes]);
 });
 
-test('whichever native call of setting up fails, the error arrives and nothing is left behind', async () => {
-  async function setUpEverything() {
-    const device = openDevice(DEVICE);
-    const controller = new AbortController();
-    try {
-      const protectionDomain = device.createProtectionDomain();
-      const sharedReceiveQueue = protectionDomain.createSharedReceiveQueue();
-      protectionDomain.allocate(8);
-      if (has('unreliableDatagram')) protectionDomain.createQueuePair({ type: 'ud' });
-      const { signal } = controller;
-      for (const end of await connections({ signal }, { signal, sharedReceiveQueue })) end.close();
-    } finally {
-      controller.abort();
-      device.close();
+testLogic(
+  'whichever native call of setting up fails, the error arrives and nothing is left behind',
+  async () => {
+    async function setUpEverything() {
+      const device = openDevice(DEVICE);
+      const controller = new AbortController();
+      try {
+        const protectionDomain = device.createProtectionDomain();
+        const sharedReceiveQueue = protectionDomain.createSharedReceiveQueue();
+        protectionDomain.allocate(8);
+        if (has('unreliableDatagram')) protectionDomain.createQueuePair({ type: 'ud' });
+        const { signal } = controller;
+        const wait = { signal, timeout: driver.standIn ? 1000 : undefined };
+        for (const end of await connections(wait, { ...wait, sharedReceiveQueue })) end.close();
+      } finally {
+        controller.abort();
+        device.close();
+      }
     }
-  }
-  await setUpEverything();
-  await eventually(() => expect(holdings(DEVICE).cm_id).toBe(0));
-  const before = holdings(DEVICE);
+    await setUpEverything();
+    await eventually(() => expect(holdings(DEVICE).cm_id).toBe(0));
+    const before = holdings(DEVICE);
 
-  const functions = addon();
-  const originals = { ...functions };
-  const infallible = ['listen', 'close', 'abandon', 'keepAlive', 'listDevices', 'queryIdentifier', 'attachQueuePair'];
-  let countdown;
-  for (const name of Object.keys(functions).filter((each) => !infallible.includes(each))) {
-    functions[name] = (...values) => {
-      if (countdown-- === 0) throw systemError(name, 28);
-      return originals[name](...values);
-    };
-  }
-  const warning = jest.spyOn(process, 'emitWarning').mockImplementation(() => {});
-  let step = 0;
-  try {
-    for (countdown = -1; countdown < 0; step++) {
-      countdown = step;
-      const error = await setUpEverything().catch((thrown) => thrown);
-      if (error) expect(error.name).toBe('RdmaError');
+    const functions = addon();
+    const originals = { ...functions };
+    const infallible = ['listen', 'close', 'abandon', 'keepAlive', 'listDevices', 'queryIdentifier', 'attachQueuePair'];
+    let countdown;
+    for (const name of Object.keys(functions).filter((each) => !infallible.includes(each))) {
+      functions[name] = (...values) => {
+        if (countdown-- === 0) throw systemError(name, 28);
+        return originals[name](...values);
+      };
     }
-  } finally {
-    Object.assign(functions, originals);
-    warning.mockRestore();
-  }
-  expect(step).toBeGreaterThan(driver.iwarp ? 25 : 35);
-  await eventually(() => expect(holdings(DEVICE)).toEqual(before));
-}, 400_000);
+    const warning = jest.spyOn(process, 'emitWarning').mockImplementation(() => {});
+    let step = 0;
+    try {
+      for (countdown = -1; countdown < 0; step++) {
+        countdown = step;
+        const error = await setUpEverything().catch((thrown) => thrown);
+        if (error) expect(error.name).toBe('RdmaError');
+      }
+    } finally {
+      Object.assign(functions, originals);
+      warning.mockRestore();
+    }
+    expect(step).toBeGreaterThan(driver.iwarp ? 25 : 35);
+    await eventually(() => expect(holdings(DEVICE)).toEqual(before));
+  },
+  400_000,
+);

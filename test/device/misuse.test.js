@@ -1,7 +1,9 @@
+// Drivers: rxe
+const { driver } = require('../support/drivers');
 const { misuse } = require('../support/misuse');
 
-test('random sequences of right and wrong calls never crash, hang or leave an orphan', async () => {
-  const runs = 25;
+test('random sequences of right and wrong calls never crash, hang, leave an orphan or misplace a byte', async () => {
+  const runs = driver.standIn ? 200 : 15;
   // Sequences in which everything is refused would prove little.
   expect(await misuse({ seed: 20261225, runs })).toBeGreaterThan(runs);
 }, 600_000);

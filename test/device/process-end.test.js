@@ -1,3 +1,4 @@
+// Drivers: stand-in
 const { delimiter } = require('node:path');
 const { eventually } = require('../support/device');
 const { DEVICE } = require('../support/drivers');

@@ -1,6 +1,6 @@
 const { isAvailable, listDevices } = require('rdma-verbs');
 const { eventually, failure, useDevice } = require('../support/device');
-const { ADDRESS, DEVICE, driver } = require('../support/drivers');
+const { ADDRESS, DEVICE, driver, testLogic } = require('../support/drivers');
 const { startCli } = require('../support/processes');
 
 const lab = useDevice();
@@ -11,7 +11,7 @@ async function expectWorking(queuePair) {
   expect(target.buffer).toEqual(source.buffer);
 }
 
-test('the device is listed, with an active port, and info prints the same', async () => {
+testLogic('the device is listed, with an active port, and info prints the same', async () => {
   expect(isAvailable()).toBe(true);
   const { name, guid, ports, limits } = lab.device;
   expect(listDevices()).toContainEqual({ name: DEVICE, guid, transport: driver.iwarp ? 'iwarp' : 'infiniband' });

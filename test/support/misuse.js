@@ -1,4 +1,4 @@
-// Random sequences of public calls, right and wrong, checked against a model of what must be closed.
+// Random sequences of public calls, right and wrong, checked against a model of what must be closed and of every byte.
 const assert = require('node:assert/strict');
 const { setTimeout: delay } = require('node:timers/promises');
 const fc = require('fast-check');
@@ -6,6 +6,8 @@ const { openDevice } = require('rdma-verbs');
 const { connections } = require('./device');
 const { DEVICE, driver } = require('./drivers');
 const { collectGarbage } = require('./gc');
+const { MemoryModel } = require('./misuse-memory');
+const { call, reenter, REQUEST_STEPS } = require('./misuse-requests');
 
 const NONSENSE = [
   undefined,
@@ -24,7 +26,7 @@ const NONSENSE = [
   Symbol.iterator,
   Buffer.alloc(3),
 ];
-const EXPECTED_ERRORS = ['RdmaError', 'RangeError', 'AbortError'];
+const EXPECTED_ERRORS = ['RdmaError', 'RangeError', 'AbortError', 'Sabotage'];
 const SETTLING_TIME = 30_000;
 
 /** What one sequence has made. Each object is listed with the parents whose closing must close it. */
@@ -32,7 +34,9 @@ class World {
   objects = [];
   pending = new Set();
   surprises = [];
-  moved = 0;
+  model = new MemoryModel();
+  /** The batch requests, by their IDs. */
+  staged = [];
 
   add(kind, object, ...parents) {
     this.objects.push({ kind, object, parents: parents.filter((parent) => parent?.close) });
@@ -54,23 +58,18 @@ class World {
     if (!own && !EXPECTED_ERRORS.includes(error.name)) this.surprises.push(error);
   }
 
+  reenter(queuePair, number) {
+    reenter(this, queuePair, number);
+  }
+
   track(promise) {
-    const tracked = promise
-      .then(
-        () => this.moved++,
-        (error) => this.judge(error),
-      )
-      .finally(() => this.pending.delete(tracked));
+    const tracked = promise.catch((error) => this.judge(error)).finally(() => this.pending.delete(tracked));
     this.pending.add(tracked);
   }
 }
 
-/** Calls a method if the pick has one: a missing method is the test's nonsense, not the library's fault. */
-const call = (object, method, ...values) =>
-  typeof object?.[method] === 'function' && object.close ? object[method](...values) : undefined;
-const remoteOf = (region) => call(region, 'remote') ?? region;
-
 const STEPS = {
+  ...REQUEST_STEPS,
   device: (world) => world.add('device', openDevice(DEVICE)),
   domain(world, pick) {
     const device = pick('device');
@@ -90,12 +89,10 @@ const STEPS = {
       windowBinding: !driver.iwarp,
     };
     if (!domain?.allocate) return;
-    const length = [8, 64, 5000, 200_000][size % 4];
-    world.add(
-      'region',
-      size % 3 ? domain.allocate(length, rights % 4 ? options : {}) : domain.register(Buffer.alloc(length), options),
-      domain,
-    );
+    const length = [64, 12_000, 40_000, 200_000][size % 4];
+    const granted = rights % 4 ? options : {};
+    const region = size % 3 ? domain.allocate(length, granted) : domain.register(Buffer.alloc(length), granted);
+    world.add('region', world.model.add(region, granted), domain);
   },
   sharedReceiveQueue(world, pick) {
     const domain = pick('domain');
@@ -132,45 +129,6 @@ const STEPS = {
     for (const queuePair of pair)
       world.add('queuePair', queuePair, protectionDomain, queuePair.completionQueue, queuePair.sharedReceiveQueue);
   },
-  post(world, pick, [which, patience]) {
-    const [queuePair, local, other] = [pick('queuePair'), pick('region'), pick('region')];
-    const options = patience % 9 === 0 ? { signal: AbortSignal.timeout(patience % 4) } : {};
-    const small = call(local, 'slice', 0, 8) ?? local;
-    const operations = [
-      () => call(queuePair, 'write', which % 2 ? small : local, remoteOf(other), options),
-      () => call(queuePair, 'read', which % 2 ? local : [small], remoteOf(other), options),
-      () => call(queuePair, 'receive', local, options),
-      () =>
-        call(queuePair, 'send', small, {
-          ...options,
-          to: queuePair?.type === 'ud' ? pick('queuePair')?.endpoint : undefined,
-        }),
-      () => call(queuePair, 'fetchAdd', remoteOf(other), 1n, options),
-      () => call(queuePair, 'bind', pick('window'), local, { ...options, remoteWrite: true }),
-      () => call(queuePair, 'invalidate', pick('window'), options),
-      () => call(pick('sharedReceiveQueue'), 'receive', local, options),
-    ];
-    for (let count = 0; count <= patience % 6; count++) {
-      const promise = operations[which % operations.length]();
-      if (promise) world.track(promise);
-    }
-  },
-  batch(world, pick, [which, length]) {
-    const batch = (which % 7 === 0 ? pick('sharedReceiveQueue') : pick('queuePair'))?.batch;
-    const name = ['receive', 'write', 'read', 'send'][which % 4];
-    if (name === 'send' || name === 'receive') batch?.[name]?.(which, pick('region'), 0, length % 9);
-    else
-      batch?.[name]?.(which, pick('region'), 0, length % 9, remoteOf(pick('region')), 0, {
-        signaled: length % 2 === 0,
-      });
-    if (length % 3) batch?.post();
-  },
-  poll(world, pick) {
-    const queue = pick('completionQueue');
-    const done = call(queue, 'poll');
-    for (let index = 0; index < done?.count; index++) assert.equal(done.ok(index), done.error(index) === undefined);
-    if (done) world.track(queue.ready());
-  },
   modify: (world, pick, [number]) =>
     call(pick('queuePair'), 'modify', { state: ['error', 'reset', 'init'][number % 3] }),
   connect: (world, pick) => call(pick('queuePair'), 'connect', pick('queuePair')?.endpoint, { ackTimeout: 10 }),
@@ -184,7 +142,7 @@ const STEPS = {
   collect: () => collectGarbage(1),
   yield: (world, pick, [number]) => delay(number % 4),
 };
-const WEIGHTS = { post: 30, batch: 12, yield: 12, close: 8, region: 6, pair: 6, poll: 5, drop: 4 };
+const WEIGHTS = { post: 36, yield: 18, batch: 12, close: 6, region: 6, pair: 6, poll: 6, drop: 4, rebind: 4 };
 
 const step = fc.tuple(
   fc.oneof(
@@ -193,7 +151,7 @@ const step = fc.tuple(
       weight: WEIGHTS[name] ?? (name === 'collect' ? 1 : 2),
     })),
   ),
-  fc.array(fc.noBias(fc.nat(9999)), { minLength: 8, maxLength: 8 }),
+  fc.array(fc.noBias(fc.nat(9999)), { minLength: 12, maxLength: 12 }),
 );
 const OPENING = [
   ['device', []],
@@ -211,9 +169,9 @@ async function play(steps) {
   const world = new World();
   try {
     for (const [name, numbers] of [...OPENING, ...steps]) {
-      const supply = numbers.slice(2);
+      const supply = numbers.slice(2, 7);
       try {
-        const waiting = STEPS[name](world, (kind) => world.pick(kind, supply), numbers);
+        const waiting = STEPS[name](world, (kind) => world.pick(kind, supply), numbers, numbers.slice(7));
         if (waiting?.then) await waiting;
       } catch (error) {
         world.judge(error);
@@ -235,10 +193,10 @@ async function play(steps) {
     [],
   );
   if (world.surprises.length > 0) throw world.surprises[0];
-  return world.moved;
+  return world.model.check();
 }
 
-/** Plays `runs` sequences, and returns how many operations succeeded in them. */
+/** Plays `runs` sequences, and returns how many operations were seen to move their bytes. */
 async function misuse({ seed, runs }) {
   let moved = 0;
   const sequences = fc.array(step, { minLength: 20, maxLength: 80, size: 'max' });
