@@ -1,32 +1,39 @@
 const javascript = require('@eslint/js');
 const globals = require('globals');
 const typescript = require('typescript-eslint');
+const imports = require('./scripts/import-rules');
 
-// Imports point one way: each layer may use only the layers listed for it, and the modules directly in lib/.
+// Which of the folders beside it each layer may use.
 const layers = {
-  binding: [],
-  verbs: ['binding'],
-  cm: ['binding', 'verbs'],
-  capabilities: ['binding', 'verbs', 'cm'],
-  net: ['verbs', 'cm', 'capabilities'],
-  fabric: ['binding', 'verbs', 'cm', 'capabilities'],
-  vm: [],
-  cli: ['verbs', 'cm', 'capabilities', 'net', 'fabric', 'vm'],
+  support: [],
+  binding: ['support'],
+  verbs: ['support', 'binding'],
+  cm: ['support', 'binding', 'verbs'],
+  capabilities: ['support', 'binding', 'verbs', 'cm'],
+  net: ['support', 'verbs', 'cm', 'capabilities'],
+  rpc: ['support', 'verbs', 'cm', 'capabilities', 'net'],
+  fabric: ['support', 'binding', 'verbs', 'cm', 'capabilities'],
+  vm: ['support'],
+  cli: ['support', 'verbs', 'cm', 'capabilities', 'net', 'rpc', 'fabric', 'vm'],
 };
 
-const importRules = Object.entries(layers).map(([layer, allowed]) => {
-  const forbidden = Object.keys(layers).filter((other) => other !== layer && !allowed.includes(other));
-  const regex = `^(\\.\\./)+(${[...forbidden, 'index'].join('|')})(/|$)`;
-  return {
-    files: [`lib/${layer}/**`],
-    rules: {
-      'no-restricted-imports': ['error', { patterns: [{ regex, message: `${layer} must not depend on this.` }] }],
-    },
-  };
-});
+// Each of these may use those before it.
+const verbs = [
+  'scheduler',
+  'resource',
+  'device',
+  'address',
+  'memory',
+  'requests',
+  'completion',
+  'promises',
+  'queue-pair',
+  'objects',
+];
+const verbsFolders = Object.fromEntries(verbs.map((name, place) => [`verbs/${name}`, verbs.slice(0, place)]));
 
 module.exports = typescript.config(
-  { ignores: ['dist', 'build', 'build-*'] },
+  { ignores: ['dist', 'build', 'build-*', 'coverage'] },
   javascript.configs.recommended,
   { languageOptions: { globals: globals.node } },
   { files: ['test/**'], languageOptions: { globals: globals.jest } },
@@ -35,5 +42,9 @@ module.exports = typescript.config(
     extends: [typescript.configs.recommended],
     rules: { '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }] },
   },
-  importRules,
+  {
+    files: ['lib/**'],
+    plugins: { layout: { rules: { imports } } },
+    rules: { 'layout/imports': ['error', { ...layers, ...verbsFolders }] },
+  },
 );
