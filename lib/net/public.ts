@@ -15,4 +15,11 @@ export {
   type ServerEvents,
   type ServerOptions,
 } from './server';
-export { connect, type ConnectArguments, type ConnectOptions, connect as createConnection, Socket } from './socket';
+export {
+  connect,
+  type ConnectArguments,
+  type ConnectOptions,
+  connect as createConnection,
+  type OnReadOptions,
+  Socket,
+} from './socket';

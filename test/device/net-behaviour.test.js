@@ -4,8 +4,9 @@ const { once } = require('node:events');
 const { Duplex } = require('node:stream');
 const { setTimeout: delay } = require('node:timers/promises');
 const { promisify } = require('node:util');
+const { eventually } = require('../support/device');
 const { ADDRESS } = require('../support/drivers');
-const { next, readAll, useSockets } = require('../support/sockets');
+const { next, outcomeOf, readAll, useSockets } = require('../support/sockets');
 
 function record(socket, names) {
   const events = [];
@@ -93,6 +94,51 @@ describe.each(['node:net', 'rdma-verbs/net'])('%s', (name) => {
     await once(client, 'close');
     await delay(100);
     expect((await readAll(accepted)).equals(data)).toBe(true);
+  });
+
+  test.each(['write', 'end'])('destroying with bytes unread is ECONNRESET after their %s', async (method) => {
+    const [client, accepted] = await lab.pair({}, { pauseOnConnect: true });
+    const outcome = outcomeOf(client);
+    await new Promise((resolve) => client[method](Buffer.alloc(50_000), resolve));
+    accepted.destroy();
+    expect((await outcome).events).toEqual([...(method === 'end' ? ['finish'] : []), 'ECONNRESET']);
+  });
+
+  test('a write to a peer that has gone, even awaited, leaves its message to be read', async () => {
+    const [client, accepted] = await lab.pair({}, { pauseOnConnect: true });
+    const message = randomBytes(40_000);
+    await once(client.end(message), 'finish');
+    await once(client.destroy(), 'close');
+    await delay(200);
+    await new Promise((resolve) => accepted.write('ack', resolve));
+    await delay(100);
+    const { bytes, events } = await outcomeOf(accepted);
+    expect([bytes.equals(message), events[0]]).toEqual([true, 'end']);
+  });
+
+  test('a socket that is handed over paused waits with its end too', async () => {
+    const [client, accepted] = await lab.pair({}, { pauseOnConnect: true });
+    await once(client.end(), 'finish');
+    await delay(100);
+    accepted.end('late');
+    expect(String(await readAll(client))).toBe('late');
+  });
+
+  test('onread fills the buffers that it is given, and false or pause stops it', async () => {
+    const data = randomBytes(300_000);
+    const server = await lab.serve({}, (socket) => socket.end(data));
+    const parts = [];
+    const callback = (length, buffer) => parts.push(buffer.subarray(0, length)) !== 2;
+    const socket = lab.dial(server, { onread: { buffer: () => Buffer.alloc(7001), callback } });
+    const onData = jest.fn();
+    await eventually(() => expect(parts.length).toBe(2));
+    await delay(100);
+    socket.resume().pause().on('data', onData);
+    await delay(100);
+    expect(parts.length).toBe(2);
+    await once(socket.resume(), 'end');
+    expect([Buffer.concat(parts).equals(data), socket.bytesRead]).toEqual([true, data.length]);
+    expect(onData).not.toHaveBeenCalled();
   });
 
   test('destroy with an error', async () => {

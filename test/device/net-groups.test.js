@@ -66,6 +66,15 @@ test('one refused channel fails the group and frees the rest', async () => {
   await eventually(() => expect(holdings(DEVICE).mr).toBe(0), 8000);
 });
 
+test('a second call for a group that is being opened keeps its own limits, and closing the server ends the first', async () => {
+  const [server, silent] = [await lab.serve(), await lab.serve({ handshake: () => new Promise(() => {}) })];
+  const open = (limits) => failure(server.connectGroup({ ...lab.addressOf(silent), id: 'a', channels: 1, ...limits }));
+  const first = open();
+  const others = await Promise.all([open({ timeout: 50 }), open({ signal: AbortSignal.timeout(50) })]);
+  server.close();
+  expect([...others, await first].map(({ code }) => code)).toEqual(['ETIMEDOUT', 'ABORT_ERR', 'ERR_RDMA_CLOSED']);
+});
+
 test('a group that would pass maxConnections is refused', async () => {
   const server = Object.assign(await lab.serve(), { maxConnections: 1 });
   const error = await failure(net.connectGroup({ ...lab.addressOf(server), channels: 2 }));

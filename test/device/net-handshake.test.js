@@ -1,3 +1,4 @@
+// Drivers: rxe
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
 const { setTimeout: delay } = require('node:timers/promises');
@@ -56,6 +57,17 @@ describe('handshakes', () => {
   test('a client gives up on a server that never decides', async () => {
     const server = await lab.serve({ handshake: () => new Promise(() => {}) });
     expect((await next(lab.dial(server, { handshakeTimeout: 500 }), 'error')).code).toBe('ETIMEDOUT');
+  });
+});
+
+test('a refusal without a reason advises to check the listening address', async () => {
+  const listener = await listen({ host: ADDRESS });
+  lab.later(() => listener.close());
+  const failed = next(lab.dial(listener), 'error');
+  (await nextRequest(listener)).reject();
+  expect(await failed).toMatchObject({
+    code: 'ECONNREFUSED',
+    message: expect.stringMatching(/listens on this address/),
   });
 });
 

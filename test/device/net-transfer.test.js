@@ -1,11 +1,12 @@
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
 const http = require('node:http');
-const { setTimeout: delay } = require('node:timers/promises');
+const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promises');
 const tls = require('node:tls');
 const net = require('rdma-verbs/net');
+const { lockedMemory } = require('../../dist/verbs');
 const { eventually } = require('../support/device');
-const { ADDRESS, DEVICE } = require('../support/drivers');
+const { ADDRESS, DEVICE, driver, testLogic } = require('../support/drivers');
 const { holdings, start, startNode, startScript } = require('../support/processes');
 const { exchangeRandom } = require('../support/random-stream');
 const { next, readAll, useSockets } = require('../support/sockets');
@@ -20,9 +21,31 @@ async function expectExchange(length, clientOptions, serverOptions) {
   expect(ours).toEqual({ sent: theirs.received, received: theirs.sent, bytesRead: length });
 }
 
-test('64 MiB in random chunks, both ways at once', () => expectExchange(64 * MiB), 400_000);
+const MEBIBYTES = driver.software && !process.env.RDMA_VERBS_WHOLE ? 8 : 64;
+test(`${MEBIBYTES} MiB in random chunks, both ways at once`, () => expectExchange(MEBIBYTES * MiB), 400_000);
 
 test('windows of odd and different sizes', () => expectExchange(MiB, { windowBytes: 4099 }, { windowBytes: 300_001 }));
+
+// A window grows only where locked memory has no limit.
+if (lockedMemory().limitBytes === Infinity) {
+  const chosenSizes = [
+    ['stays if the writer chose a size', { windowBytes: 100_000 }, {}, 112 * 1024],
+    ['stays if the reader chose a size', {}, { windowBytes: 100_000 }, 100_000],
+  ];
+  test.each([['grows', {}, {}, MiB], ...(driver.software ? [] : chosenSizes)])(
+    "a busy socket's window %s",
+    async (_, clientOptions, serverOptions, windowBytes) => {
+      const [client, accepted] = await lab.pair(clientOptions, serverOptions);
+      const data = randomBytes(4 * MiB);
+      const { outbound } = client.flow.link;
+      client.end(data);
+      // A slow reader has bytes in the old window when the stream moves.
+      const chunks = [];
+      for await (const chunk of accepted) chunks.push(await nextTurn(chunk));
+      expect([Buffer.concat(chunks).equals(data), outbound.windowSize]).toEqual([true, windowBytes]);
+    },
+  );
+}
 
 test('single bytes, one to a turn, outlast the frame credit in both directions', async () => {
   const ends = (await lab.pair({ allowHalfOpen: true }, { allowHalfOpen: true })).slice(0, 2);
@@ -89,7 +112,7 @@ test('TLS', async () => {
   expect((await readAll(secure.end(data))).equals(data)).toBe(true);
 });
 
-test('the HTTP example runs to its end', async () => {
+testLogic('the HTTP example runs to its end', async () => {
   const { status, stdout } = await startNode(['examples/http.js']).done;
   expect([status, stdout]).toEqual([0, expect.stringMatching(/\/first.*new socket\n.*\/second.*reused socket\n/)]);
 });
@@ -108,54 +131,57 @@ test('closed sockets leave nothing behind', async () => {
   await eventually(() => expect(holdings(DEVICE)).toEqual(before), 8000);
 });
 
-test('a peer whose event loop is stopped is alive, and one that is killed is not', async () => {
-  const server = await lab.serve({ keepAliveInitialDelay: 100, keepAliveTimeout: 2000 });
-  const script = (require, address) => require('rdma-verbs/net').connect(address);
-  const { child } = startScript(script, lab.addressOf(server));
-  lab.later(() => child.kill('SIGKILL'));
-  const socket = await next(server, 'connection');
-  const failed = next(socket, 'error');
-  child.kill('SIGSTOP');
-  await delay(3000);
-  expect(socket.readyState).toBe('open');
-  child.kill('SIGKILL');
-  expect((await failed).code).toBe('ECONNRESET');
-});
+// These need a second process.
+if (!driver.standIn) {
+  test('a peer whose event loop is stopped is alive, and one that is killed is not', async () => {
+    const server = await lab.serve({ keepAliveInitialDelay: 100, keepAliveTimeout: 2000 });
+    const script = (require, address) => require('rdma-verbs/net').connect(address);
+    const { child } = startScript(script, lab.addressOf(server));
+    lab.later(() => child.kill('SIGKILL'));
+    const socket = await next(server, 'connection');
+    const failed = next(socket, 'error');
+    child.kill('SIGSTOP');
+    await delay(3000);
+    expect(socket.readyState).toBe('open');
+    child.kill('SIGKILL');
+    expect((await failed).code).toBe('ECONNRESET');
+  });
 
-test('an unprivileged user with 8 MiB of lockable memory holds 24 sockets, and unref lets it exit', async () => {
-  const script = async (require, address) => {
-    const { once } = require('node:events');
-    const { connect } = require('rdma-verbs/net');
-    // Loads the addon while its file can still be read.
-    require('rdma-verbs').listDevices();
-    if (process.getuid() === 0) process.setuid(65_534);
-    const sockets = [];
-    let pinned;
-    try {
-      for (;;) {
-        const socket = connect(address);
-        await once(
-          socket.setEncoding('utf8').on('connect', () => socket.write('x')),
-          'data',
+  test('an unprivileged user with 8 MiB of lockable memory holds 24 sockets, and unref lets it exit', async () => {
+    const script = async (require, address) => {
+      const { once } = require('node:events');
+      const { connect } = require('rdma-verbs/net');
+      // Loads the addon while its file can still be read.
+      require('rdma-verbs').listDevices();
+      if (process.getuid() === 0) process.setuid(65_534);
+      const sockets = [];
+      let pinned;
+      try {
+        for (;;) {
+          const socket = connect(address);
+          await once(
+            socket.setEncoding('utf8').on('connect', () => socket.write('x')),
+            'data',
+          );
+          if (sockets.push(socket) === 24) pinned = require('node:fs').readFileSync('/proc/self/status', 'utf8');
+          if (sockets.length === 100) throw new Error('There is no limit');
+        }
+      } catch ({ code }) {
+        console.log(
+          JSON.stringify({ code, held: sockets.length, kibibytes: Number(/VmPin:\s*(\d+)/.exec(pinned)?.[1]) }),
         );
-        if (sockets.push(socket) === 24) pinned = require('node:fs').readFileSync('/proc/self/status', 'utf8');
-        if (sockets.length === 100) throw new Error('There is no limit');
       }
-    } catch ({ code }) {
-      console.log(
-        JSON.stringify({ code, held: sockets.length, kibibytes: Number(/VmPin:\s*(\d+)/.exec(pinned)?.[1]) }),
-      );
-    }
-    for (const socket of sockets) socket.unref();
-  };
-  const server = await lab.serve({}, (socket) => socket.on('error', () => {}).pipe(socket));
-  const source = `(${script})(require, ${JSON.stringify({ host: ADDRESS, port: server.address().port })})`;
-  const limited = ['-c', 'ulimit -l 8192 && exec "$@"', 'sh', process.execPath, '--eval', source];
-  const { status, stdout, stderr } = await start('sh', limited).done;
-  expect([status, stderr]).toEqual([0, '']);
-  const { code, held, kibibytes } = JSON.parse(stdout);
-  expect(code).toBe('ERR_RDMA_MEMLOCK');
-  expect(held).toBeGreaterThanOrEqual(24);
-  expect(kibibytes).toBeGreaterThan(0);
-  expect(kibibytes).toBeLessThanOrEqual(24 * 256);
-});
+      for (const socket of sockets) socket.unref();
+    };
+    const server = await lab.serve({}, (socket) => socket.on('error', () => {}).pipe(socket));
+    const source = `(${script})(require, ${JSON.stringify({ host: ADDRESS, port: server.address().port })})`;
+    const limited = ['-c', 'ulimit -l 8192 && exec "$@"', 'sh', process.execPath, '--eval', source];
+    const { status, stdout, stderr } = await start('sh', limited).done;
+    expect([status, stderr]).toEqual([0, '']);
+    const { code, held, kibibytes } = JSON.parse(stdout);
+    expect(code).toBe('ERR_RDMA_MEMLOCK');
+    expect(held).toBeGreaterThanOrEqual(24);
+    expect(kibibytes).toBeGreaterThan(0);
+    expect(kibibytes).toBeLessThanOrEqual(24 * 256);
+  });
+}

@@ -1,4 +1,6 @@
 const { once } = require('node:events');
+const { join } = require('node:path');
+const { Worker } = require('node:worker_threads');
 const { ADDRESS } = require('./drivers');
 
 /** Servers and sockets of `net`, which is node:net or rdma-verbs/net. All are closed after each test. */
@@ -20,6 +22,20 @@ function useSockets(net) {
     },
     addressOf: (server) => ({ host: ADDRESS, port: server.address().port }),
     dial: (server, options) => lab.own(net.connect({ ...lab.addressOf(server), ...options })),
+    /**
+     * Runs a function in a worker, which has an event loop of its own to block or to run out of. It gets the module,
+     * `values` and a way to send messages. `reports` resolves with those once the worker has ended by itself.
+     */
+    startWorker(script, values, from = join(__dirname, '../../package.json')) {
+      const source = `const { parentPort, workerData } = require('node:worker_threads');
+        const net = require('node:module').createRequire(workerData.from)('rdma-verbs/net');
+        (${script})(net, workerData.values, (message) => parentPort.postMessage(message));`;
+      const worker = new Worker(source, { eval: true, workerData: { from, values } });
+      const messages = [];
+      worker.on('message', (message) => messages.push(message));
+      lab.later(() => worker.terminate());
+      return { worker, reports: once(worker, 'exit').then(() => messages) };
+    },
     /** The client's socket, the server's socket and the server. */
     async pair(clientOptions, serverOptions) {
       const server = await lab.serve(serverOptions);
@@ -41,4 +57,12 @@ async function readAll(socket) {
   return Buffer.concat(chunks);
 }
 
-module.exports = { next, readAll, useSockets };
+/** Reads until the socket closes, and gives the bytes and the events that ended it, with an error as its code. */
+async function outcomeOf(socket) {
+  const [chunks, events] = [[], []];
+  for (const name of ['finish', 'end', 'error']) socket.on(name, (error) => events.push(error?.code ?? name));
+  await next(socket.on('data', (chunk) => chunks.push(chunk)).resume(), 'close');
+  return { bytes: Buffer.concat(chunks), events };
+}
+
+module.exports = { next, outcomeOf, readAll, useSockets };

@@ -1,4 +1,6 @@
 // Two coordinators over a simulated network, which delays every message on its own and loses or repeats requests.
+jest.mock('../../dist/support/timers', () => require('../support/fakeable-timers'));
+
 const fc = require('fast-check');
 const { Coordinator, MAX_WAITING_CHANNELS } = require('../../dist/net/groups/coordinator');
 const { Refusal } = require('../../dist/net/protocol/hello');

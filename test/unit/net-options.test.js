@@ -1,3 +1,5 @@
+jest.mock('../../dist/support/timers', () => require('../support/fakeable-timers'));
+
 const net = require('rdma-verbs/net');
 const { KeepAlive } = require('../../dist/net/link/keep-alive');
 
@@ -13,6 +15,8 @@ test.each([
   [() => net.connect('/run/service.sock'), /Expected port/],
   [() => net.connect({ port: 1, windowBytes: 4095 }), /windowBytes to be an integer from 4096/],
   [() => net.connect({ port: 1, timeout: -1 }), /Expected timeout/],
+  [() => net.connect({ port: 1, onread: { buffer: Buffer.alloc(0), callback() {} } }), /onread.buffer/],
+  [() => new net.Socket({ onread: { buffer: Buffer.alloc(1) } }), /onread.callback/],
   [() => new net.Agent({ typeOfService: 256 }), /typeOfService/],
   [() => net.createServer({ keepAliveTimeout: '1s' }), /keepAliveTimeout/],
   [() => net.createServer().listen(70_000), /Expected port/],
@@ -30,13 +34,40 @@ test.each([
   return expect(net.connectGroup({ port: 1, ...options })).rejects.toThrow(message);
 });
 
+test.each([
+  ['connect', { port: 1 }, (options) => net.connect(options).destroy()],
+  ['Socket', {}, (options) => new net.Socket(options)],
+  ['createServer', { handshake: 'a' }, (options) => net.createServer(options)],
+  [
+    'connectGroup',
+    { port: 1, channels: 1, id: 'a', signal: AbortSignal.abort() },
+    (options) => net.connectGroup(options).catch(() => {}),
+  ],
+])('%s reads each option once', async (_, own, call) => {
+  const reads = [];
+  const get = (target, name) => (reads.push(name), target[name]);
+  await call(new Proxy({ windowBytes: 4096, keepAlive: false, ...own }, { get }));
+  expect(reads).toContain('windowBytes');
+  expect(reads).toEqual([...new Set(reads)]);
+});
+
+test('a call that throws changes nothing', () => {
+  const socket = new net.Socket();
+  expect(() => socket.setTimeout(5, 'listener')).toThrow(TypeError);
+  expect(() => socket.connect({ port: 1, timeout: 5, onread: {} })).toThrow(TypeError);
+  expect([socket.timeout, socket.connecting]).toEqual([undefined, false]);
+  socket.connect(1);
+  expect(() => socket.connect({ port: 1, timeout: 5 })).toThrow(/connects once/);
+  expect(socket.destroy().timeout).toBe(undefined);
+});
+
 describe('keep-alives', () => {
   beforeEach(() => jest.useFakeTimers());
   afterEach(() => jest.useRealTimers());
 
   test('1,000 idle sockets share one timer, and each is probed once for each delay', async () => {
-    const [probe, onDead] = [jest.fn(async () => {}), jest.fn()];
-    const all = Array.from({ length: 1000 }, () => new KeepAlive(probe, onDead));
+    const [probe, onDead] = [jest.fn((index) => all[index].heard()), jest.fn()];
+    const all = Array.from({ length: 1000 }, (_, index) => new KeepAlive(() => probe(index), onDead));
     for (const keepAlive of all) keepAlive.start(60_000, 10_000);
     expect(jest.getTimerCount()).toBe(1);
     await jest.advanceTimersByTimeAsync(180_000);
@@ -46,7 +77,7 @@ describe('keep-alives', () => {
   });
 
   test('a peer that talks is not probed, and a silent one fails within the delay and the timeout', async () => {
-    const [probe, onDead] = [jest.fn(() => new Promise(() => {})), jest.fn()];
+    const [probe, onDead] = [jest.fn(), jest.fn()];
     const keepAlive = new KeepAlive(probe, onDead);
     keepAlive.start(1000, 300);
     for (let count = 0; count < 10; count++) await jest.advanceTimersByTimeAsync(400).then(() => keepAlive.heard());

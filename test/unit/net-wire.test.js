@@ -60,11 +60,20 @@ test('a refusal', () => {
 
 test('a frame', () => {
   const bytes = Buffer.alloc(8);
-  expect(frames.FrameType).toEqual({ Credit: 1, Data: 2, Written: 3, End: 4, Close: 5 });
+  expect(frames.FrameType).toEqual({
+    Credit: 1,
+    Data: 2,
+    Written: 3,
+    End: 4,
+    Close: 5,
+    Widen: 129,
+    Window: 130,
+    Moved: 131,
+  });
   frames.writeFrameHeader(bytes, 0, frames.FrameType.Written, 57_344, frames.grantOf(200, 70_000));
   expect(bytes).toEqual(hex('03 00e000 c8 011170'));
-  const { type, length, grant } = frames.readFrameHeader(bytes, 0);
-  expect([type, length, frames.framesIn(grant), frames.bytesIn(grant)]).toEqual([3, 57_344, 200, 70_000]);
+  const [word, grant] = [frames.wordAt(bytes, 0), frames.wordAt(bytes, 4)];
+  expect([word, frames.framesIn(grant), frames.bytesIn(grant)]).toEqual([0x0300e000, 200, 70_000]);
 });
 
 test('a verdict', () => {

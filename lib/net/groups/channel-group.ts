@@ -101,13 +101,21 @@ export function memberOf({ link, peerHandshake, channelHeader }: Established): M
   };
 }
 
-const GROUP_OPTIONS = [...SOCKET_OPTIONS, ...DESTINATION_OPTIONS, 'channels', 'id', 'handshake', 'timeout', 'signal'];
 const NOT_FOR_GROUPS = ['handshakeTimeout', 'localPort'];
+const GROUP_OPTIONS = [
+  ...SOCKET_OPTIONS,
+  ...DESTINATION_OPTIONS,
+  'channels',
+  'id',
+  'handshake',
+  'timeout',
+  'signal',
+].filter((name) => !NOT_FOR_GROUPS.includes(name));
 
 /** Checks the options, and says how to dial with them. `defaults` are a server's. */
-export function openingFrom(options: GroupOptions, defaults?: SocketOptions): Opening<Member, ChannelGroup> {
-  const names = GROUP_OPTIONS.filter((name) => !NOT_FOR_GROUPS.includes(name));
-  const { channels } = knownOptions(options, names);
+export function openingFrom(given: GroupOptions, defaults?: SocketOptions): Opening<Member, ChannelGroup> {
+  const options = knownOptions(given, GROUP_OPTIONS);
+  const { channels } = options;
   const id = Buffer.from(text('id', options.id ?? randomUUID()));
   if (id.length > MAX_GROUP_ID_BYTES) throw rangeError('id', `at most ${MAX_GROUP_ID_BYTES} bytes long`, options.id);
   const list = Array.isArray(channels) ? (channels as ChannelOptions[]) : undefined;

@@ -1,6 +1,6 @@
 // Decides which connections make up each group. It knows nothing of RDMA, so that it can be tested in any order.
 import { randomBytes } from 'node:crypto';
-import { abortError, onAbort, type RdmaError, stateError } from '../../support';
+import { abortError, clearTimeout, onAbort, type RdmaError, setTimeout, stateError } from '../../support';
 import { type ChannelRequest, quote, Refusal, socketError, type Stamp } from '../protocol';
 
 export interface Channel {
@@ -48,6 +48,22 @@ const FIRST_RETRY_DELAY = 100;
 const MAX_RETRY_DELAY = 2000;
 const PASSING_FAILURES = ['ECONNREFUSED', 'ECONNRESET', 'ETIMEDOUT'];
 
+function lateError(id: string, lastFailure?: Error): Error {
+  const message = `The group ${quote(id)} did not complete in time. ${lastFailure?.message ?? ''}`.trimEnd();
+  return socketError('ETIMEDOUT', message, lastFailure);
+}
+
+/** A second caller waits for the first one's attempt, but within its own limits. */
+function joining<Group>(result: Promise<Group>, { id, timeout, signal }: Opening<unknown, Group>): Promise<Group> {
+  let release!: () => void;
+  return new Promise<Group>((resolve, reject) => {
+    const timer = setTimeout(() => reject(lateError(id)), timeout);
+    const stopListening = onAbort(signal, () => reject(abortError(signal as AbortSignal)));
+    release = () => (clearTimeout(timer), stopListening());
+    result.then(resolve, reject);
+  }).finally(release);
+}
+
 /**
  * A dial is all the channels of one try. It is judged only once all of it has arrived, and as a whole, so the order of
  * arrival cannot matter and a group never mixes two dials.
@@ -76,7 +92,8 @@ export class Coordinator<Member extends Channel, Group> {
     const attempt = this.attempts.get(id);
     const known = attempt?.opening.count ?? intact?.channels.length ?? count;
     if (known !== count) return Promise.reject(stateError(`The group ${quote(id)} has ${known} channels already.`));
-    return attempt?.result ?? intact?.group ?? this.attempt(opening);
+    if (attempt !== undefined) return joining(attempt.result, opening);
+    return intact?.group ?? this.attempt(opening);
   }
 
   offer(offer: Offer<Member>): void {
@@ -166,10 +183,7 @@ export class Coordinator<Member extends Channel, Group> {
       dialing.abort();
       settle(outcome);
     };
-    const timer = setTimeout(() => {
-      const message = `The group ${quote(id)} did not complete in time. ${lastFailure?.message ?? ''}`.trimEnd();
-      finish(Promise.reject(socketError('ETIMEDOUT', message, lastFailure)));
-    }, opening.timeout);
+    const timer = setTimeout(() => finish(Promise.reject(lateError(id, lastFailure))), opening.timeout);
     const stopListening = onAbort(signal, () => finish(Promise.reject(abortError(signal as AbortSignal))));
 
     const tryOnce = (delay: number): void => {

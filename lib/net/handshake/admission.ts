@@ -1,8 +1,7 @@
 // The server's side of the handshake.
-import { sharedFeatures } from '../../capabilities';
 import type { ConnectionRequest } from '../../cm';
-import { onAbort } from '../../support';
-import { Link, QUEUE_OPTIONS } from '../link';
+import { clearTimeout, now, onAbort, setTimeout } from '../../support';
+import { QUEUE_OPTIONS, VerbsLink } from '../link';
 import {
   ACCEPTED,
   decodeHello,
@@ -50,16 +49,16 @@ function helloOf(request: ConnectionRequest): Hello {
 /** Accepts the connection and reads the opening. Until the verdict is sent, the time limit and `signal` end it. */
 export async function admit(request: ConnectionRequest, settings: Settings, signal: AbortSignal): Promise<Applicant> {
   const hello = helloOf(request);
-  const deadline = performance.now() + settings.handshakeTimeout;
-  let link!: Link;
+  const deadline = now() + settings.handshakeTimeout;
+  let link!: VerbsLink;
   let reply!: Buffer;
   const accepting = request.accept({
     ...QUEUE_OPTIONS,
     signal,
     timeout: settings.handshakeTimeout,
     async prepare(preparation) {
-      const features = sharedFeatures(await featuresOf(request.device), hello.features);
-      link = new Link(preparation, settings.windowBytes);
+      const features = (await featuresOf(request.device)).filter((name) => hello.features.includes(name));
+      link = new VerbsLink(preparation, settings.windowBytes);
       link.agree(hello, features);
       const fields = { ...link.offer, features, channelHeaderLength: 0, handshakeLength: 0, opening: NOTHING };
       reply = encodeHello(fields, request.privateDataLimits.accept).bytes;
@@ -70,7 +69,7 @@ export async function admit(request: ConnectionRequest, settings: Settings, sign
 
   link.start(connection);
   const expire = (): void => link.abort(socketError('ETIMEDOUT', 'The handshake did not finish in time.'));
-  const timer = setTimeout(expire, Math.max(deadline - performance.now(), 1));
+  const timer = setTimeout(expire, Math.max(deadline - now(), 1));
   const stopListening = onAbort(signal, () => link.abort());
   const release = (): void => (clearTimeout(timer), stopListening());
   void link.down.then(release);

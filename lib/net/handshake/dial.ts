@@ -1,9 +1,8 @@
 // The client's side of the handshake.
-import { sharedFeatures } from '../../capabilities';
 import { connect, type DestinationOptions, privateDataLimits } from '../../cm';
-import { abortError, onAbort, RdmaError } from '../../support';
+import { abortError, clearTimeout, now, onAbort, RdmaError, setTimeout } from '../../support';
 import type { FeatureName } from '../../verbs';
-import { Link, QUEUE_OPTIONS } from '../link';
+import { QUEUE_OPTIONS, VerbsLink } from '../link';
 import {
   ACCEPTED,
   decodeHello,
@@ -42,7 +41,7 @@ function explainRejection(error: RdmaError): Error {
   const refusal = decodeRefusal(error.privateData ?? NOTHING);
   if (refusal !== undefined) return refusalError(refusal.code, refusal.reason);
   const message =
-    'The server refused the connection and gave no reason. It is overloaded, closing, out of lockable memory, or not a server of rdma-verbs/net.';
+    'The server refused the connection and gave no reason. Check that it listens on this address, and not only on another. Otherwise it is overloaded, closing, out of lockable memory, or not a server of rdma-verbs/net.';
   return socketError('ECONNREFUSED', message, error);
 }
 
@@ -50,8 +49,8 @@ export async function dial(dialing: Dialing): Promise<Established> {
   const { destination, settings, handshake, channelHeader = NOTHING, signal } = dialing;
   const { windowBytes, typeOfService, handshakeTimeout } = settings;
   const opening = Buffer.concat([channelHeader, handshake]);
-  const deadline = performance.now() + handshakeTimeout;
-  let link!: Link;
+  const deadline = now() + handshakeTimeout;
+  let link!: VerbsLink;
   let features!: FeatureName[];
   let request!: { bytes: Buffer; taken: number };
 
@@ -64,7 +63,7 @@ export async function dial(dialing: Dialing): Promise<Established> {
     async prepare(preparation) {
       const { device } = preparation.protectionDomain;
       features = await featuresOf(device);
-      link = new Link(preparation, windowBytes);
+      link = new VerbsLink(preparation, windowBytes);
       const lengths = { channelHeaderLength: channelHeader.length, handshakeLength: handshake.length };
       request = encodeHello({ ...link.offer, ...lengths, features, opening }, privateDataLimits(device).connect);
     },
@@ -73,12 +72,15 @@ export async function dial(dialing: Dialing): Promise<Established> {
 
   link.start(connection);
   const expire = (): void => link.abort(socketError('ETIMEDOUT', 'The server did not finish the handshake in time.'));
-  const timer = setTimeout(expire, Math.max(deadline - performance.now(), 1));
+  const timer = setTimeout(expire, Math.max(deadline - now(), 1));
   const stopListening = onAbort(signal, () => link.abort(abortError(signal)));
   try {
     if (signal.aborted) throw abortError(signal);
     const hello = decodeHello(connection.peerPrivateData);
-    link.agree(hello, sharedFeatures(features, hello.features));
+    link.agree(
+      hello,
+      features.filter((name) => hello.features.includes(name)),
+    );
     if (request.taken === opening.length) link.greet();
     else await writeAll(link, opening.subarray(request.taken));
 

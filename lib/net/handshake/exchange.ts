@@ -13,7 +13,7 @@ export const NOTHING: Buffer = Buffer.alloc(0);
 
 export async function until(link: Link, condition: () => boolean): Promise<void> {
   while (!condition()) {
-    if (link.failure !== undefined) throw link.failure;
+    if (link.isDown) throw link.failure;
     await new Promise<void>((resolve) => (link.onChange = resolve));
   }
 }
@@ -22,7 +22,7 @@ export async function readExactly(link: Link, length: number): Promise<Buffer> {
   const bytes = Buffer.alloc(length);
   let filled = 0;
   await until(link, () => {
-    while (filled < length && link.available > 0) filled += link.read(length - filled).copy(bytes, filled);
+    while (filled < length && link.available > 0) filled += link.readInto(bytes.subarray(filled));
     return filled === length;
   });
   return bytes;
@@ -30,5 +30,5 @@ export async function readExactly(link: Link, length: number): Promise<Buffer> {
 
 export function writeAll(link: Link, bytes: Buffer): Promise<void> {
   let written = 0;
-  return until(link, () => link.failure === undefined && (written += link.write(bytes, written)) === bytes.length);
+  return until(link, () => !link.isDown && (written += link.write(bytes, written)) === bytes.length);
 }

@@ -1,4 +1,4 @@
-import { bytesOf, duration, flag, integer, rangeError } from '../../support';
+import { bytesOf, duration, flag, integer, rangeError, typeError } from '../../support';
 import { MAX_HANDSHAKE_BYTES, MAX_WINDOW_BYTES, MIN_WINDOW_BYTES } from '../protocol';
 
 /** Up to 64 KiB that reach the peer before the socket is handed over. A string is sent as UTF-8. */
@@ -20,7 +20,7 @@ export interface SocketOptions {
   keepAliveTimeout?: number;
   /** Milliseconds for connecting and the handshake together. The default is 30 seconds. */
   handshakeTimeout?: number;
-  /** Bytes under way in each direction, 4 KiB to 8 MiB. A socket pins twice this and 12 KiB. The default is 112 KiB. */
+  /** Bytes under way in each direction, 4 KiB to 8 MiB. A socket pins twice this and 12 KiB. By default it starts at 112 KiB, and may grow. */
   windowBytes?: number;
   /** The IP type of service, 0 to 255. */
   typeOfService?: number;
@@ -38,13 +38,11 @@ export const SOCKET_OPTIONS = [
   'typeOfService',
 ] as const;
 
-export type Settings = Required<Omit<SocketOptions, 'highWaterMark' | 'noDelay' | 'typeOfService'>> & SocketOptions;
-
-/** With its frames, and the queues that hardware pins, a socket then stays within 256 KiB. */
-const DEFAULT_WINDOW_BYTES = 112 * 1024;
+type Unset = 'highWaterMark' | 'noDelay' | 'typeOfService' | 'windowBytes';
+export type Settings = Required<Omit<SocketOptions, Unset>> & SocketOptions;
 
 export function settingsFrom(options: SocketOptions): Settings {
-  const { highWaterMark, typeOfService } = options;
+  const { highWaterMark, typeOfService, windowBytes = null } = options;
   // As in node:net, 0 asks for the default.
   const time = (name: keyof SocketOptions, fallback: number): number => duration(name, options[name] ?? 0) || fallback;
   return {
@@ -54,12 +52,8 @@ export function settingsFrom(options: SocketOptions): Settings {
     keepAliveInitialDelay: time('keepAliveInitialDelay', 60_000),
     keepAliveTimeout: time('keepAliveTimeout', 10_000),
     handshakeTimeout: time('handshakeTimeout', 30_000),
-    windowBytes: integer(
-      'windowBytes',
-      options.windowBytes ?? DEFAULT_WINDOW_BYTES,
-      MIN_WINDOW_BYTES,
-      MAX_WINDOW_BYTES,
-    ),
+    windowBytes:
+      windowBytes === null ? undefined : integer('windowBytes', windowBytes, MIN_WINDOW_BYTES, MAX_WINDOW_BYTES),
     typeOfService: typeOfService === undefined ? undefined : integer('typeOfService', typeOfService, 0, 255),
   };
 }
@@ -75,6 +69,14 @@ export function pick<Source extends object, Name extends keyof Source>(
   source: Source,
   names: readonly Name[],
 ): Pick<Source, Name> {
-  const given = names.filter((name) => source[name] !== undefined);
-  return Object.fromEntries(given.map((name) => [name, source[name]])) as Pick<Source, Name>;
+  const picked: Partial<Source> = {};
+  for (const name of names) {
+    const value = source[name];
+    if (value !== undefined) picked[name] = value;
+  }
+  return picked as Pick<Source, Name>;
+}
+
+export function optionalListener(listener: unknown): void {
+  if (listener !== undefined && typeof listener !== 'function') throw typeError('the callback', 'a function', listener);
 }

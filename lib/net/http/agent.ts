@@ -14,7 +14,8 @@ export class Agent extends HttpAgent {
   /** Makes an agent. */
   constructor(options: AgentOptions = {}) {
     super(options);
-    this.socketOptions = { ...pick(options, OWN_OPTIONS), handshake: handshakeFrom(options.handshake) };
+    const own = pick(options, OWN_OPTIONS);
+    this.socketOptions = { ...own, handshake: handshakeFrom(own.handshake) };
     // A wrong option should throw here, not at the first request.
     settingsFrom(this.socketOptions);
   }

@@ -1,31 +1,38 @@
-import type { ProtectionDomain, QueuePair, Received, RegionSlice, RemoteMemory } from '../../verbs';
-import {
-  checkRange,
-  FIRST_IGNORABLE_TYPE,
-  FRAME_BYTES,
-  FRAME_HEADER_BYTES,
-  FrameType,
-  grantOf,
-  protocolError,
-  readFrameHeader,
-} from '../protocol';
+import { type Batch, type Completions, type MemoryRegion, type ProtectionDomain, RemoteMemory } from '../../verbs';
+import * as protocol from '../protocol';
+import * as sharedQueue from './shared-queue';
+import type { Widening } from './widening';
 
-/** How many receives a socket keeps posted, and how many frames it has under way. */
-export const FRAME_SLOTS = 16;
+// An index exports through getters, which are too slow for each frame.
+const { checkRange, FIRST_IGNORABLE_TYPE, FRAME_BYTES, FRAME_HEADER_BYTES, FrameType, grantOf, protocolError, wordAt } =
+  protocol;
+const { FRAME_SLOTS } = sharedQueue;
+
+/** What the peer says about the other direction. */
+export interface Listener {
+  acceptGrant(grant: number): void;
+  acceptWindow(window: RemoteMemory): void;
+  /** The peer is to be told of this wider window. */
+  offerWindow(window: RemoteMemory): void;
+}
 
 /** The receiving half of a link: a ring that the peer fills, and the credit that is owed to it. */
 export class Inbound {
+  /** The first window, then the slots of the receives, and last a byte for probes to land in. */
+  readonly region: MemoryRegion;
   readonly window: RemoteMemory;
-  /** Where a keep-alive's read lands. iWARP wants that to be remotely writable. */
-  readonly scratch: RegionSlice;
-  /** The peer will send no more bytes. */
+  /** The peer has sent End. */
   ended = false;
-  /** The peer will read no more either. */
+  /** The peer has sent Close. */
   closed = false;
   framesOwed = 0;
-  private readonly memory: Buffer;
-  private readonly slots: RegionSlice[];
+  private readonly slots: Buffer;
+  private readonly firstSlot: number;
+  private ring: Buffer;
+  private wideRing: Buffer | undefined = undefined;
+  private askedToWiden = false;
   private nextSlot = 0;
+  private freeSlots = FRAME_SLOTS;
   // Positions in the stream.
   private arrived = 0;
   private consumed = 0;
@@ -33,23 +40,15 @@ export class Inbound {
 
   constructor(
     domain: ProtectionDomain,
-    private readonly queuePair: QueuePair,
-    private readonly size: number,
-    private readonly onReceived: (received: Received) => void,
-    private readonly onFailure: (error: Error) => void,
+    private readonly batch: Batch,
+    private size: number,
+    private readonly widening: Widening,
   ) {
-    const end = size + FRAME_SLOTS * FRAME_BYTES;
-    const region = domain.allocate(end + 1, { remoteRead: true, remoteWrite: true });
-    this.memory = region.buffer;
-    this.window = region.remote(0, size);
-    this.scratch = region.slice(end);
-    this.slots = Array.from({ length: FRAME_SLOTS }, (_, index) =>
-      region.slice(size + index * FRAME_BYTES, size + (index + 1) * FRAME_BYTES),
-    );
-  }
-
-  postReceives(): void {
-    for (const slot of this.slots) this.post(slot);
+    // iWARP wants the place where a read lands to be remotely writable.
+    this.region = domain.allocate(size + FRAME_SLOTS * FRAME_BYTES + 1, { remoteRead: true, remoteWrite: true });
+    this.window = this.region.remote(0, size);
+    this.ring = this.slots = this.region.buffer;
+    this.firstSlot = size;
   }
 
   get available(): number {
@@ -58,66 +57,107 @@ export class Inbound {
 
   /** Whether enough is owed to be worth a frame of its own. */
   get grantIsDue(): boolean {
-    return this.framesOwed >= FRAME_SLOTS / 2 || this.consumed - this.granted >= this.size / 2;
+    return this.framesOwed >= FRAME_SLOTS / 2 || 2 * (this.consumed - this.granted) >= this.size;
   }
 
-  takeGrant(): number {
-    const grant = grantOf(this.framesOwed, this.consumed - this.granted);
-    this.framesOwed = 0;
+  /** Stages a receive for each slot that has none. They are posted ahead of the frame that grants them. */
+  stageReceives(id: number): void {
+    for (; this.freeSlots > 0; this.freeSlots--) {
+      const slot = (this.nextSlot + FRAME_SLOTS - this.freeSlots) % FRAME_SLOTS;
+      this.batch.receive(id, this.region, this.firstSlot + slot * FRAME_BYTES, FRAME_BYTES);
+    }
+  }
+
+  /** All that is owed, but for `kept` frames. */
+  takeGrant(kept: number): number {
+    const grant = grantOf(this.framesOwed - kept, this.consumed - this.granted);
+    this.framesOwed = kept;
     this.granted = this.consumed;
     return grant;
   }
 
   /** Copies bytes out of the ring, so that the reader may keep them. */
   read(limit: number): Buffer {
-    const at = this.consumed % this.size;
-    const chunk = Buffer.allocUnsafe(Math.min(limit, this.available, this.size - at));
-    this.consumed += this.memory.copy(chunk, 0, at, at + chunk.length);
+    const chunk = Buffer.allocUnsafe(Math.min(limit, this.available));
+    this.readInto(chunk);
     return chunk;
   }
 
-  /** Takes in the next frame and returns its grant. It throws if the peer broke a rule. */
-  accept({ byteLength, immediate }: Received, immediates: boolean): number {
-    const slot = this.slots[this.nextSlot];
+  readInto(target: Uint8Array): number {
+    const length = Math.min(target.length, this.available);
+    const at = this.consumed % this.size;
+    const first = Math.min(length, this.size - at);
+    this.ring.copy(target, 0, at, at + first);
+    if (first < length) this.ring.copy(target, first, 0, length - first);
+    this.consumed += length;
+    return length;
+  }
+
+  /** Takes in the next frame. It throws if the peer broke a rule. */
+  accept(completions: Completions, index: number, immediates: boolean, listener: Listener): void {
+    const at = this.firstSlot + this.nextSlot * FRAME_BYTES;
+    const byteLength = completions.byteLength(index);
+    const immediate = completions.immediate(index);
     this.nextSlot = (this.nextSlot + 1) % FRAME_SLOTS;
+    this.freeSlots++;
     if (++this.framesOwed > FRAME_SLOTS) throw protocolError('it sent a frame without credit');
     if (immediate !== undefined) {
       if (!immediates) throw protocolError('it sent immediate data, which was not agreed');
       this.advance(byteLength);
+      return listener.acceptGrant(immediate);
     }
-    const grant = immediate ?? this.acceptFrame(slot.offset, byteLength);
-    this.post(slot);
-    return grant;
-  }
-
-  private acceptFrame(at: number, byteLength: number): number {
     checkRange('frame length', byteLength, FRAME_HEADER_BYTES, FRAME_BYTES);
-    const { type, length, grant } = readFrameHeader(this.memory, at);
+    const type = this.slots[at];
+    const length = wordAt(this.slots, at) & 0xff_ffff;
+    const start = at + FRAME_HEADER_BYTES;
     if (type === FrameType.Data) {
       checkRange('data length', length, 1, byteLength - FRAME_HEADER_BYTES);
-      const start = at + FRAME_HEADER_BYTES;
-      this.memory.copyWithin(this.advance(length), start, start + length);
+      const to = this.advance(length);
+      if (this.ring === this.slots) this.ring.copyWithin(to, start, start + length);
+      else this.slots.copy(this.ring, to, start, start + length);
     } else if (type === FrameType.Written) {
       this.advance(length);
-    } else if (type === FrameType.End || type === FrameType.Close) {
+    } else if (type !== FrameType.Credit) {
+      this.acceptSignal(type, this.slots.subarray(start, at + byteLength), listener);
+    }
+    listener.acceptGrant(wordAt(this.slots, at + 4));
+  }
+
+  private acceptSignal(type: number, body: Buffer, listener: Listener): void {
+    if (type === FrameType.End) {
       this.ended = true;
-      this.closed ||= type === FrameType.Close;
-    } else if (type !== FrameType.Credit && type < FIRST_IGNORABLE_TYPE) {
+    } else if (type === FrameType.Close) {
+      this.closed = true;
+    } else if (type === FrameType.Widen && !this.askedToWiden) {
+      this.askedToWiden = true;
+      const region = this.widening.allocate({ remoteWrite: true });
+      this.wideRing = region?.buffer;
+      if (region !== undefined) listener.offerWindow(region.remote());
+    } else if (type === FrameType.Window) {
+      if (body.length >= protocol.WINDOW_BYTES) listener.acceptWindow(RemoteMemory.fromBytes(body));
+    } else if (type === FrameType.Moved && this.wideRing !== undefined) {
+      this.moveTo(this.wideRing);
+    } else if (type < FIRST_IGNORABLE_TYPE) {
       throw protocolError(`it sent a frame of the unknown type ${type}`);
     }
-    return grant;
+  }
+
+  /** Unread bytes go to their places in the new ring. The peer has no credit for those, so it cannot be writing there. */
+  private moveTo(ring: Buffer): void {
+    const unread = this.read(Infinity);
+    this.consumed -= unread.length;
+    this.ring = ring;
+    this.size = ring.length;
+    this.wideRing = undefined;
+    unread.copy(ring, 0, unread.copy(ring, this.consumed % this.size));
   }
 
   /** Counts bytes as arrived, and returns their place in the ring. */
   private advance(length: number): number {
-    if (this.ended) throw protocolError('it sent data after its end');
+    if (this.ended || this.closed) throw protocolError('it sent data after its end');
     const at = this.arrived % this.size;
     const credit = this.size - (this.arrived - this.granted);
     this.arrived += checkRange('data length', length, 1, Math.min(credit, this.size - at));
     return at;
-  }
-
-  private post(slot: RegionSlice): void {
-    this.queuePair.receive(slot).then(this.onReceived, this.onFailure);
   }
 }

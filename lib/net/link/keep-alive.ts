@@ -1,3 +1,5 @@
+import { clearInterval, clearTimeout, nextTurn, setInterval, setTimeout } from '../../support';
+
 /** Keep-alives with the same delay share one timer, so that any number of idle sockets cost two wake-ups per delay. */
 const sweeps = new Map<number, { timer: NodeJS.Timeout; members: Set<KeepAlive> }>();
 
@@ -7,10 +9,10 @@ export class KeepAlive {
   private timeout = 0;
   private silentSweeps = 0;
   private deadline: NodeJS.Timeout | undefined = undefined;
-  private probing = false;
 
   constructor(
-    private readonly probe: () => Promise<unknown>,
+    /** Its answer is a sign of life like any other. */
+    private readonly probe: () => void,
     private readonly onDead: () => void,
   ) {}
 
@@ -51,13 +53,8 @@ export class KeepAlive {
     if (++this.silentSweeps < 2 || this.deadline !== undefined) return;
     // If this process was too busy to see the answer, the event loop's next turns bring it.
     const expire = (): unknown => this.deadline === deadline && this.onDead();
-    const deadline = setTimeout(() => setImmediate(() => setImmediate(expire)), this.timeout).unref();
+    const deadline = setTimeout(() => void nextTurn().then(nextTurn).then(expire), this.timeout).unref();
     this.deadline = deadline;
-    if (this.probing) return;
-    this.probing = true;
-    void this.probe().then(() => {
-      this.probing = false;
-      this.heard();
-    });
+    this.probe();
   }
 }

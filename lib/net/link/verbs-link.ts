@@ -1,13 +1,32 @@
-import type { Connection, ConnectionOptions, Preparation } from '../../cm';
-import type { FeatureName, Received, RemoteMemory } from '../../verbs';
+import type { Address, Connection, ConnectionOptions, Preparation } from '../../cm';
+import { clearTimeout, nextTurn, setTimeout } from '../../support';
+import type { Completions, FeatureName, QueuePair } from '../../verbs';
 import { FrameType, type Hello, linkError, socketError } from '../protocol';
-import { FRAME_SLOTS, Inbound } from './inbound';
+import * as agenda from './agenda';
+import { Inbound } from './inbound';
 import { KeepAlive } from './keep-alive';
+import { type Link, timeLimits } from './link';
 import { Outbound } from './outbound';
+import {
+  closeIfSpare,
+  type Completer,
+  FRAME_SLOTS,
+  leaveSeat,
+  Purpose,
+  SEND_DEPTH,
+  sharedQueueOf,
+  takeSeat,
+} from './shared-queue';
+import { Widening } from './widening';
 
-/** A frame can take a write and a send, and a keep-alive is one read. */
+const { Chore, scheduleFlush, scheduleNotice } = agenda;
+
+/** With its frames, and the queues that hardware pins, a link then stays within 256 KiB. */
+const DEFAULT_WINDOW_BYTES = 112 * 1024;
+
 export const QUEUE_OPTIONS: ConnectionOptions = {
-  sendDepth: 2 * FRAME_SLOTS,
+  completionQueueFor: sharedQueueOf,
+  sendDepth: SEND_DEPTH,
   receiveDepth: FRAME_SLOTS,
   maxSegments: 1,
   readDepth: 1,
@@ -15,46 +34,55 @@ export const QUEUE_OPTIONS: ConnectionOptions = {
   // rxe uses up any smaller count on a lossy link. It reads this one as for ever, and keep-alives end the wait.
   retryCount: 7,
 };
-/** How long a closing link waits for the peer to take its last frames. */
-const LINGER = 10_000;
 
-const resolved = Promise.resolve();
+function ignore(): void {}
 
-/** A reliable byte stream in each direction over one connection, with flow control by credits. */
-export class Link {
-  /** Called, in a tick of its own, when there may be something to read, room to write, or an end. */
-  onChange: () => void = () => {};
-  /** Why it is down. Bytes that had arrived can still be read. */
-  failure: Error | undefined = undefined;
-  /** Resolves when it is down. */
+/** A link over one connection of rdma_cm, with flow control by credits. */
+export class VerbsLink implements Link, Completer {
+  onChange: () => void = ignore;
+  isDown = false;
+  endedInOrder = false;
   readonly down: Promise<void>;
   /** Whether any frame has come. */
   heard = false;
-  /** Set by `start`. */
-  connection!: Connection;
+  private connection: Connection | undefined = undefined;
+  private readonly queuePair: QueuePair;
+  private readonly id: number;
   private readonly inbound: Inbound;
   private readonly outbound: Outbound;
   private readonly keepAlive: KeepAlive;
+  private readonly notice = new Chore(() => this.notify());
+  private readonly flushing = new Chore(() => this.flush());
   private markDown!: () => void;
-  private immediates = false;
-  private violated = false;
-  private writerWaits = false;
-  private notifying = false;
-  private flushing = false;
+  private reason: Error | undefined = undefined;
   private linger: NodeJS.Timeout | undefined = undefined;
+  private writerWaits = false;
+  private flushingLater = false;
+  private referenced = true;
+  private holding = true;
 
-  /** Posts the receives, so it belongs in `prepare`. */
-  constructor({ protectionDomain, queuePair }: Preparation, windowBytes: number) {
-    const fail = (error: Error): void => void (this.failure ?? this.abort(linkError(error)));
-    this.inbound = new Inbound(protectionDomain, queuePair, windowBytes, (received) => this.receive(received), fail);
-    this.outbound = new Outbound(protectionDomain, queuePair, windowBytes, this.inbound, () => this.notifySoon(), fail);
+  /** Posts the receives, so it belongs in `prepare`. Without `windowBytes`, the window may grow. */
+  constructor({ protectionDomain: domain, queuePair }: Preparation, windowBytes: number | undefined) {
+    const size = windowBytes ?? DEFAULT_WINDOW_BYTES;
+    const widening = new Widening(domain, windowBytes === undefined);
+    const { batch, completionQueue } = (this.queuePair = queuePair);
+    this.inbound = new Inbound(domain, batch, size, widening);
+    const acknowledged = domain.device.transport !== 'iwarp';
+    this.outbound = new Outbound(domain, batch, size, this.inbound, widening, acknowledged, () => this.notifySoon());
     this.down = new Promise((resolve) => (this.markDown = resolve));
     this.keepAlive = new KeepAlive(
-      () => queuePair.read(this.inbound.scratch, this.outbound.allowance?.window as RemoteMemory).catch(fail),
+      () => this.probe(),
       () => this.abort(socketError('ETIMEDOUT', 'The peer did not answer a keep-alive.')),
     );
-    // Last, since an allocation can fail and the receives would then report to half a link.
-    this.inbound.postReceives();
+    this.id = takeSeat(this);
+    queuePair.once('close', () => {
+      leaveSeat(this.id);
+      widening.release();
+      closeIfSpare(completionQueue);
+      if (this.connection === undefined) this.abort();
+    });
+    this.inbound.stageReceives(this.id);
+    batch.post();
   }
 
   /** This side's part of a hello. */
@@ -62,135 +90,200 @@ export class Link {
     return { frames: FRAME_SLOTS, window: this.inbound.window };
   }
 
+  get localAddress(): Address {
+    return (this.connection as Connection).localAddress;
+  }
+
+  get remoteAddress(): Address {
+    return (this.connection as Connection).remoteAddress;
+  }
+
   get isOpen(): boolean {
-    return this.failure === undefined && this.linger === undefined;
+    return !this.isDown && this.linger === undefined;
+  }
+
+  get failure(): Error | undefined {
+    // Most links end in order, and then nobody asks.
+    return this.isDown ? (this.reason ??= linkError(undefined)) : undefined;
   }
 
   get available(): number {
     return this.inbound.available;
   }
 
-  /** Whether the peer has sent its last byte. */
   get peerEnded(): boolean {
-    return this.inbound.ended;
+    return this.inbound.ended || this.endedInOrder;
   }
 
-  /** Whether all that was written has left. */
   get isFlushed(): boolean {
-    return this.outbound.isIdle;
+    return this.outbound.isFlushed;
   }
 
   /** A server does this before it accepts, since frames can overtake the news that the connection is made. */
   agree({ window, frames }: Hello, features: FeatureName[]): void {
-    this.immediates = features.includes('writeWithImmediate');
-    this.outbound.allowance = { window, frames, immediates: this.immediates };
+    this.outbound.agree({ window, frames, immediates: features.includes('writeWithImmediate') });
   }
 
   start(connection: Connection): void {
     this.connection = connection;
-    connection.once('close', (error) => this.failure ?? this.abort(linkError(error)));
-    if (this.failure !== undefined) connection.close();
+    if (this.isDown) return connection.close();
+    connection.once('close', (error) => this.lose(error));
+    if (this.heard) scheduleFlush(this.flushing);
   }
 
   /** Sends a frame that says nothing. On iWARP the side that connects must be the first to send. */
   greet(): void {
-    this.signal(FrameType.Credit);
+    this.outbound.greet();
+    scheduleFlush(this.flushing);
   }
 
-  /** Takes what it can of `source` from `start` on, and returns how much that was. */
-  write(source: Buffer, start: number): number {
-    const taken = this.outbound.stage(source, start);
-    this.writerWaits = start + taken < source.length;
-    if (taken > 0) this.flushSoon();
-    return taken;
+  write(source: Uint8Array, start: number): number {
+    const { outbound } = this;
+    let at = start;
+    while (at < source.length && !this.isDown && !this.inbound.closed) {
+      const taken = outbound.stage(source, at);
+      if (taken === 0) break;
+      at += taken;
+      // It travels while the next is copied.
+      if (outbound.frameIsFull) this.flush();
+    }
+    this.writerWaits = at < source.length;
+    if (this.writerWaits || !outbound.isCrowded) scheduleFlush(this.flushing);
+    else this.flushLater();
+    return at - start;
   }
 
-  read(limit = Infinity): Buffer {
+  read(limit: number): Buffer {
     const chunk = this.inbound.read(limit);
-    if (this.inbound.grantIsDue) this.flushSoon();
+    this.grant();
     return chunk;
   }
 
-  end(): void {
-    this.signal(FrameType.End);
+  readInto(target: Uint8Array): number {
+    const length = this.inbound.readInto(target);
+    this.grant();
+    return length;
   }
 
-  /** Sends what it has taken, and then asks the peer to disconnect. If this side did, iWARP could lose the tail. */
+  notifySoon(): void {
+    scheduleNotice(this.notice);
+  }
+
+  end(): void {
+    this.outbound.finishWith(FrameType.End);
+    scheduleFlush(this.flushing);
+  }
+
+  /** It asks the peer to disconnect. If this side did, iWARP could lose the tail. */
   close(): void {
+    this.onChange = ignore;
     if (!this.isOpen) return;
     this.keepAlive.stop();
-    this.linger = setTimeout(() => this.abort(), LINGER).unref();
-    this.onChange = () => this.isFlushed && this.failure === undefined && this.connection.unref();
-    this.signal(FrameType.Close);
+    this.linger = setTimeout(() => this.abort(), timeLimits.linger).unref();
+    this.referenced = this.writerWaits = false;
+    this.outbound.finishWith(FrameType.Close);
+    scheduleFlush(this.flushing);
   }
 
-  /** Disconnects at once. */
-  abort(reason: Error = linkError(undefined)): void {
-    if (this.failure !== undefined) return;
-    this.failure = reason;
+  abort(reason?: Error): void {
+    if (this.isDown) return;
+    // What was written just before a reset gets its chance, as on TCP.
+    if (!this.outbound.isFlushed) this.flush();
+    this.isDown = true;
+    this.reason = reason;
     clearTimeout(this.linger);
     this.keepAlive.stop();
-    this.connection?.close();
+    // Before there is a connection, this ends the attempt to make it.
+    (this.connection ?? this.queuePair).close();
     this.markDown();
     this.notifySoon();
   }
 
   setKeepAlive(enabled: boolean, delay: number, timeout: number): void {
-    if (enabled && this.failure === undefined) this.keepAlive.start(delay, timeout);
+    if (enabled && this.isOpen) this.keepAlive.start(delay, timeout);
     else this.keepAlive.stop();
   }
 
-  private signal(type: number): void {
-    this.outbound.signal(type);
-    this.flushSoon();
+  setReferenced(referenced: boolean): void {
+    if (referenced === this.referenced || !this.isOpen) return;
+    this.referenced = referenced;
+    scheduleFlush(this.flushing);
   }
 
-  private receive(received: Received): void {
-    if (this.violated) return;
-    this.heard = true;
-    this.keepAlive.heard();
-    try {
-      this.outbound.acceptGrant(this.inbound.accept(received, this.immediates));
-    } catch (error) {
-      this.violated = true;
-      this.abort(error as Error);
+  complete(purpose: Purpose, completions: Completions, index: number): void {
+    if (this.isDown) return;
+    if (!completions.ok(index)) return this.linger === undefined ? this.lose(completions.error(index)) : this.abort();
+    if (purpose !== Purpose.Receive) {
+      if (this.outbound.complete(purpose)) this.keepAlive.heard();
+      this.linger?.refresh();
+    } else {
+      this.heard = true;
+      this.keepAlive.heard();
+      try {
+        this.inbound.accept(completions, index, this.outbound.allowance?.immediates === true, this.outbound);
+      } catch (error) {
+        return this.abort(error as Error);
+      }
     }
-    if (this.inbound.closed) this.abort();
-    this.notifySoon();
+    if (this.inbound.closed) this.followClose();
+    scheduleNotice(this.notice);
   }
 
-  private notifySoon(): void {
-    if (this.notifying) return;
-    this.notifying = true;
-    process.nextTick(this.notify);
+  /** The peer reads no more, and the grant in its Close has shown what it did read. */
+  private followClose(): void {
+    if (this.linger !== undefined) return this.abort();
+    // After End the peer owes no reading, as on TCP. What is on its way must still be seen to arrive.
+    if (this.inbound.ended ? this.outbound.allArrived : this.outbound.allRead) return this.leaveInOrder();
+    if (!this.inbound.ended) this.abort(socketError('ECONNRESET', 'The peer closed the socket with bytes unread.'));
   }
 
-  private readonly notify = (): void => {
-    this.notifying = false;
-    // An answer goes out at once, but a writer that was held up has more to add first.
-    if (this.writerWaits) {
-      this.flushSoon();
-      return this.onChange();
-    }
-    this.flushing = true;
-    try {
-      this.onChange();
-    } finally {
+  private lose(cause: Error | undefined): void {
+    if (this.isDown) return;
+    const error = linkError(cause);
+    // A peer that leaves after its last byte has done nothing wrong, until more is written to it.
+    if (error.code === 'ECONNRESET' && this.inbound.ended && this.outbound.allArrived) this.leaveInOrder();
+    else this.abort(error);
+  }
+
+  private leaveInOrder(): void {
+    this.endedInOrder = true;
+    this.abort();
+  }
+
+  private notify(): void {
+    scheduleFlush(this.flushing);
+    this.onChange();
+  }
+
+  private grant(): void {
+    if (this.inbound.grantIsDue) scheduleFlush(this.flushing);
+  }
+
+  /** Waits for all ticks and promises, so that a loop of awaited writes fills a frame. */
+  private flushLater(): void {
+    if (this.flushingLater) return;
+    this.flushingLater = true;
+    void nextTurn().then(() => {
+      this.flushingLater = false;
       this.flush();
-    }
-  };
-
-  /** Waits for the ticks and promises that are due, so that their writes share frames. */
-  private flushSoon(): void {
-    if (this.flushing) return;
-    this.flushing = true;
-    void resolved.then(this.flushInTick);
+    });
   }
 
-  private readonly flushInTick = (): void => process.nextTick(this.flush);
+  private probe(): void {
+    if (this.isDown || this.queuePair.closed) return;
+    this.outbound.probe(this.id);
+    this.flush();
+  }
 
-  private readonly flush = (): void => {
-    this.flushing = false;
-    if (this.failure === undefined) this.outbound.flush();
-  };
+  private flush(): void {
+    const { connection, inbound, outbound, queuePair } = this;
+    if (this.isDown || connection === undefined || queuePair.closed) return;
+    inbound.stageReceives(this.id);
+    // If either process may end, no grant can be counted on to come first.
+    outbound.flush(this.id, !this.referenced || inbound.ended);
+    queuePair.batch.post();
+    const hold = this.referenced || this.writerWaits || !outbound.isFlushed;
+    if (hold !== this.holding) connection[hold ? 'ref' : 'unref']();
+    this.holding = hold;
+  }
 }

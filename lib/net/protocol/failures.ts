@@ -27,14 +27,15 @@ export function quote(text: string): string {
 }
 
 /** Says what a failed operation or connection means for the socket. */
-export function linkError(error: Error | undefined): Error {
-  const { code, status, operation } = (error ?? {}) as Partial<RdmaError>;
+export function linkError(error: Error | undefined): RdmaError {
+  const { code, status, operation, cause } = (error ?? {}) as Partial<RdmaError>;
+  if (status === 'flushed' && cause !== undefined) return linkError(cause as Error);
   if (status === 'retryExceeded') return socketError('ETIMEDOUT', 'The peer has stopped answering.', error);
   // rxe reports a message that overflows its receive as an operation error.
   const overflow = status === 'localLengthError' || (status === 'localOperationError' && operation === 'receive');
   if (overflow) return protocolError('it sent a frame that is too long', error);
   if (status === 'remoteAccessError') return protocolError('its window cannot be reached', error);
   if (status === 'receiverNotReady') return protocolError('it gave credit that it did not have', error);
-  if (error !== undefined && code !== 'ECONNRESET' && status !== 'flushed') return error;
+  if (error !== undefined && code !== 'ECONNRESET' && status !== 'flushed') return error as RdmaError;
   return socketError('ECONNRESET', 'The connection was reset by the peer.', error);
 }

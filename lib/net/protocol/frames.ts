@@ -4,8 +4,19 @@ import { MAX_HANDSHAKE_BYTES } from './hello';
 
 export const FRAME_BYTES = 256;
 export const FRAME_HEADER_BYTES = 8;
-export const FrameType = { Credit: 1, Data: 2, Written: 3, End: 4, Close: 5 } as const;
-/** Types from here on belong to later releases, and only their grant counts. */
+export const FrameType = {
+  Credit: 1,
+  Data: 2,
+  Written: 3,
+  End: 4,
+  Close: 5,
+  Widen: 129,
+  Window: 130,
+  Moved: 131,
+} as const;
+/** The body of a Window frame. */
+export const WINDOW_BYTES = 20;
+/** Of a type from here on that a release does not know, only the grant counts. */
 export const FIRST_IGNORABLE_TYPE = 128;
 
 /** A grant returns credit. It is one uint32, so that it also fits in immediate data. */
@@ -15,13 +26,20 @@ export const bytesIn = (grant: number): number => grant & 0xff_ffff;
 
 /** `length` is that of the stream bytes which the frame carries or announces. */
 export function writeFrameHeader(target: Buffer, at: number, type: number, length: number, grant: number): void {
-  target.writeUInt32BE(type * 2 ** 24 + length, at);
-  target.writeUInt32BE(grant, at + 4);
+  putWord(target, at, (type << 24) | length);
+  putWord(target, at + 4, grant);
 }
 
-export function readFrameHeader(source: Buffer, at: number): { type: number; length: number; grant: number } {
-  const word = source.readUInt32BE(at);
-  return { type: word >>> 24, length: word & 0xff_ffff, grant: source.readUInt32BE(at + 4) };
+// Buffer's own methods check their arguments, at several times the cost.
+function putWord(target: Buffer, at: number, word: number): void {
+  target[at] = word >>> 24;
+  target[at + 1] = word >>> 16;
+  target[at + 2] = word >>> 8;
+  target[at + 3] = word;
+}
+
+export function wordAt(source: Buffer, at: number): number {
+  return ((source[at] << 24) | (source[at + 1] << 16) | (source[at + 2] << 8) | source[at + 3]) >>> 0;
 }
 
 export const VERDICT_BYTES = 8;

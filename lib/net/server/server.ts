@@ -5,6 +5,7 @@ import {
   flag,
   integer,
   knownOptions,
+  nextTick,
   onAbort,
   optionalSignal,
   parseUnsigned,
@@ -17,6 +18,7 @@ import {
   type Applicant,
   type Handshake,
   handshakeFrom,
+  optionalListener,
   type Settings,
   settingsFrom,
   SOCKET_OPTIONS,
@@ -64,6 +66,7 @@ export class Server extends EventEmitter<ServerEvents> {
   constructor(options?: ServerOptions | ((socket: Socket) => void), listener?: (socket: Socket) => void) {
     super();
     if (typeof options === 'function') [options, listener] = [{}, options];
+    optionalListener(listener);
     const given = knownOptions(options ?? {}, [...SOCKET_OPTIONS, 'handshake', 'maxHandshakes', 'pauseOnConnect']);
     const { handshake } = given;
     const reply = typeof handshake === 'function' ? undefined : handshakeFrom(handshake);
@@ -108,6 +111,7 @@ export class Server extends EventEmitter<ServerEvents> {
 
   /** Stops listening, and ends the handshakes under way. Open sockets stay open, and `close` waits for them. */
   close(callback?: (error?: Error) => void): this {
+    optionalListener(callback);
     const error = this.running ? undefined : new RdmaError('ERR_SERVER_NOT_RUNNING', 'The server is not running.');
     if (callback !== undefined) this.once('close', () => callback(error));
     this.stop();
@@ -123,7 +127,7 @@ export class Server extends EventEmitter<ServerEvents> {
 
   /** Counts the open sockets, channels included. */
   getConnections(callback: (error: Error | null, count: number) => void): this {
-    process.nextTick(callback, null, this.connections);
+    nextTick(callback, null, this.connections);
     return this;
   }
 
@@ -166,7 +170,7 @@ export class Server extends EventEmitter<ServerEvents> {
 
   /** Outside the promises, so that a listener's exception is not taken for a failed handshake. */
   private emitInTick<Name extends keyof ServerEvents>(name: Name, ...values: ServerEvents[Name]): void {
-    process.nextTick(() => (this as EventEmitter).emit(name, ...values));
+    nextTick(() => (this as EventEmitter).emit(name, ...values));
   }
 
   private async serve(options: ListenOptions, signal: AbortSignal): Promise<void> {
@@ -174,7 +178,7 @@ export class Server extends EventEmitter<ServerEvents> {
     const listener = await listen({ ...options, typeOfService, requestTimeout: handshakeTimeout });
     if (signal.aborted) return listener.close();
     this.listener = this.referenced ? listener : listener.unref();
-    process.nextTick(() => signal.aborted || this.emit('listening'));
+    nextTick(() => signal.aborted || this.emit('listening'));
 
     let handshakes = 0;
     let onRoom = (): void => {};
@@ -216,13 +220,13 @@ export class Server extends EventEmitter<ServerEvents> {
     // It counts from now, so that handshakes which finish together cannot pass the limit.
     this.connections++;
     await applicant.accept(reply).catch((error: Error) => (this.uncount(), Promise.reject(error)));
-    const socket = new Socket(this.settings).adopt(applicant);
-    this.emitInTick('connection', this.pauseOnConnect ? this.watch(socket).pause() : this.watch(socket));
+    const socket = new Socket(this.settings).adopt(applicant, this.pauseOnConnect);
+    this.emitInTick('connection', this.watch(socket));
   }
 
   /** The application's reply, or as a string its reason to refuse. */
   private async ask({ link, peerHandshake }: Applicant, groupId: string | undefined): Promise<Buffer | string> {
-    const { address: remoteAddress, port: remotePort } = link.connection.remoteAddress;
+    const { address: remoteAddress, port: remotePort } = link.remoteAddress;
     let refusal: string | undefined;
     const refuse = (reason: string): void => void (refusal ??= text('reason', reason));
     const answering = this.answer({ peerHandshake, remoteAddress, remotePort, groupId, refuse });

@@ -1,6 +1,15 @@
+import { types } from 'node:util';
 import type { DestinationOptions } from '../../cm';
-import { knownOptions } from '../../support';
+import { knownOptions, object, parseUnsigned, typeError } from '../../support';
 import { DESTINATION_OPTIONS, type Handshake, SOCKET_OPTIONS, type SocketOptions } from '../handshake';
+
+/** Reading into memory of the caller's, as in `node:net`. The socket then emits no `data`. */
+export interface OnReadOptions {
+  /** Where the bytes go, or a function that gives the place for each read. */
+  buffer: Uint8Array | (() => Uint8Array);
+  /** Gets each read. Returning false pauses the socket until `resume`. */
+  callback(length: number, buffer: Uint8Array): boolean | void;
+}
 
 /** Options of `connect`. */
 export interface ConnectOptions extends SocketOptions, DestinationOptions {
@@ -8,6 +17,8 @@ export interface ConnectOptions extends SocketOptions, DestinationOptions {
   handshake?: Handshake;
   /** As in `node:net`: milliseconds of inactivity until a `timeout` event. `handshakeTimeout` limits connecting. */
   timeout?: number;
+  /** Spares a new buffer for each chunk. */
+  onread?: OnReadOptions;
   /** Destroys the socket. */
   signal?: AbortSignal;
 }
@@ -18,9 +29,32 @@ export type ConnectArguments =
   | [port: number | string, listener?: () => void]
   | [port: number | string, host?: string, listener?: () => void];
 
-const CONNECT_OPTIONS = [...SOCKET_OPTIONS, ...DESTINATION_OPTIONS, 'handshake', 'timeout', 'signal'] as const;
+const CONNECT_OPTIONS = [
+  ...SOCKET_OPTIONS,
+  ...DESTINATION_OPTIONS,
+  'handshake',
+  'timeout',
+  'onread',
+  'signal',
+] as const;
 
 export function connectOptionsFrom([first, second]: ConnectArguments): ConnectOptions {
-  if (typeof first === 'object') return knownOptions(first, CONNECT_OPTIONS);
-  return { port: first, host: typeof second === 'function' ? undefined : second };
+  const options =
+    typeof first === 'object'
+      ? knownOptions(first, CONNECT_OPTIONS)
+      : { port: first, host: typeof second === 'function' ? undefined : second };
+  if (!('serviceId' in options)) parseUnsigned('port', options.port, 0xffff);
+  return options;
+}
+
+export function onreadFrom(given: OnReadOptions | undefined): OnReadOptions | undefined {
+  if (given === undefined) return undefined;
+  const { buffer, callback } = object('onread', given);
+  if (typeof callback !== 'function') throw typeError('onread.callback', 'a function', callback);
+  return { buffer: typeof buffer === 'function' ? buffer : readBufferFrom(buffer), callback };
+}
+
+export function readBufferFrom(value: unknown): Uint8Array {
+  if (types.isUint8Array(value) && value.length > 0) return value;
+  throw typeError('onread.buffer', 'a Buffer or Uint8Array that is not empty, or a function that gives one', value);
 }
