@@ -7,12 +7,17 @@
 const { idle } = require('./idle-rows');
 const peers = require('./peer-rows');
 const rxe = require('./rxe-rows');
+const service = require('./service-rows');
 const standIn = require('./stand-in-rows');
 
 const section = (clock, rows, title, columns = ['Node', 'C']) => ({ clock, rows, title, columns });
 const GENERAL = ['Measured', 'Baseline'];
+const AGAINST_TCP = ['Ours', 'node:net'];
 
 const SECTIONS = {
+  services: section('instructions', service.services, 'Sockets against TCP: instructions per operation', AGAINST_TCP),
+  streams: section('instructions', service.streams, 'Sockets against TCP: instructions per 64 KiB', AGAINST_TCP),
+  busy: section('instructions', service.busySockets, 'Many busy sockets: instructions per echo', GENERAL),
   'stand-in': section('instructions', standIn.instructions, 'Stand-in: instructions per 64-byte request'),
   batches: section('instructions', rxe.batches, 'Soft-RoCE, 32 at a time: instructions per write'),
   latency: section('instructions', rxe.latency, 'Soft-RoCE, 64 bytes one at a time: instructions', ['Measured', 'C']),
