@@ -3,7 +3,7 @@
 const { execFileSync } = require('node:child_process');
 const fs = require('node:fs');
 const { tmpdir } = require('node:os');
-const { basename, dirname, join, relative } = require('node:path');
+const { dirname, join, relative } = require('node:path');
 const { pathToFileURL } = require('node:url');
 const { readChoice, runSuites } = require('./run-suites');
 const { ROOT, runScript, setup } = require('./setup');
@@ -38,7 +38,7 @@ function prepare() {
     GCOV_PREFIX: makeOpenFolder(join(folder, 'gcov', suite)),
     GCOV_ERROR_FILE: '/dev/null',
   });
-  return { folder, variablesFor };
+  return { folder, build, variablesFor };
 }
 
 /** A process that was killed leaves half a file. */
@@ -82,17 +82,21 @@ async function measureLibrary(folder) {
   return JSON.parse(fs.readFileSync(join(REPORTS, 'lib/coverage-summary.json'), 'utf8')).total.lines;
 }
 
-function measureAddon(folder) {
-  const counters = join(folder, 'gcov');
-  // gcov looks for the compiler's notes beside the counters, whose paths are the build's under a suite's folder.
-  for (const file of filesIn(counters, '.gcda')) {
-    const notes = join(dirname(file), `${basename(file, '.gcda')}.gcno`);
-    fs.copyFileSync(relative(counters, notes).replace(/^[^/]+/, ''), notes);
-  }
+function measureAddon({ folder, build }) {
+  const suites = fs.readdirSync(join(folder, 'gcov')).map((suite) => join(folder, 'gcov', suite, build));
+  const merged = suites
+    .filter((counters) => fs.existsSync(counters))
+    .reduce((sum, counters) => {
+      execFileSync('gcov-tool', ['merge', '--output', `${counters}-merged`, sum, counters]);
+      return `${counters}-merged`;
+    });
+  for (const earlier of filesIn(build, '.gcda')) fs.rmSync(earlier);
+  // gcov finds its notes and the sources from there.
+  fs.cpSync(merged, build, { recursive: true });
   const [summary, page] = [join(REPORTS, 'native.json'), join(REPORTS, 'native/index.html')];
   fs.mkdirSync(dirname(page));
   const outputs = ['--json-summary', summary, '--html-details', page, '--txt', join(REPORTS, 'native.txt')];
-  execFileSync('gcovr', ['--root', ROOT, '--filter', 'native/', ...outputs, counters], { cwd: ROOT, stdio: 'inherit' });
+  execFileSync('gcovr', ['--root', ROOT, '--filter', 'native/', ...outputs, build], { cwd: ROOT, stdio: 'inherit' });
   console.log(fs.readFileSync(join(REPORTS, 'native.txt'), 'utf8'));
   const { line_covered: covered, line_total: total } = JSON.parse(fs.readFileSync(summary, 'utf8'));
   return { covered, total };
@@ -105,7 +109,7 @@ runScript(async (words) => {
   try {
     const passed = await runSuites(names, { ...options, coverage });
     fs.rmSync(REPORTS, { recursive: true, force: true });
-    const figures = { 'lib/': await measureLibrary(coverage.folder), 'native/': measureAddon(coverage.folder) };
+    const figures = { 'lib/': await measureLibrary(coverage.folder), 'native/': measureAddon(coverage) };
     const met = Object.entries(figures).map(([name, { covered, total }]) => {
       const percent = (100 * covered) / total;
       console.log(

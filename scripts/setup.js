@@ -19,7 +19,7 @@ const GROUPS = {
   build,
   start,
   hardware: [...build, ...peers, 'iproute2', 'openssl', 'cmake'],
-  test: [...start, ...peers, ...subnet, ...siwBuild, 'openssl', 'git', 'kmod', 'procps', 'cmake'],
+  test: [...start, ...peers, ...subnet, ...siwBuild, 'openssl', 'git', 'kmod', 'procps', 'cmake', 'ccache'],
   check: [...build, ...subnet, 'openssl', 'procps', 'cmake'],
   coverage: [...build, 'cmake', 'gcovr'],
   lint: [...build, 'clang-format', 'clang-tidy', 'cmake'],

@@ -47,7 +47,8 @@ module.exports = {
   rxe: { tests: DEVICE, driver: 'rxe', guest: [] },
   siw: { tests: DEVICE, driver: 'siw', guest: SIW },
   'rxe-newest': inGuest(['--suite', 'trixie-backports'], ['device'], { runs: onlyIf(debian >= 12, 'with --all') }),
-  package: { tests: ['package'], without: TYPES, needs: 'registry' },
+  // It compiles the addon twice.
+  package: { tests: ['package'], without: TYPES, needs: 'registry', environment: () => ({ CXX: 'ccache g++' }) },
   vm: { tests: ['vm'], needs: 'guests' },
   'two-hosts': { tests: ['two-hosts'], needs: 'guests' },
   'sanitized-rxe': inGuest([], ABUSE, sanitized),
