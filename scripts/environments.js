@@ -1,5 +1,5 @@
 // Each function prepares something for a suite or a soak, and returns the variables that make a process use it.
-const { execFileSync } = require('node:child_process');
+const { execFileSync, spawnSync } = require('node:child_process');
 const { existsSync, rmSync, writeFileSync } = require('node:fs');
 const { delimiter, join } = require('node:path');
 
@@ -57,6 +57,15 @@ function standIn(profile, others = {}) {
   return { ...others, ...variables, LD_PRELOAD: [others.LD_PRELOAD, variables.LD_PRELOAD].filter(Boolean).join(':') };
 }
 
+/** The first release, for the tests that talk to it. A guest cannot build it, and finds it in the cache. */
+function release() {
+  // If this fails, so do those tests, and they say why.
+  spawnSync(process.execPath, [require.resolve('../test/support/released')], {
+    stdio: ['ignore', 'ignore', 'inherit'],
+  });
+  return {};
+}
+
 function ownDevice() {
   const { RDMA_VERBS_DEVICE: device, RDMA_VERBS_ADDRESS: address } = process.env;
   if (!device?.trim() || !address?.trim()) {
@@ -65,4 +74,4 @@ function ownDevice() {
   return { RDMA_VERBS_DEVICE: device.trim(), RDMA_VERBS_ADDRESS: address.trim() };
 }
 
-module.exports = { guestSanitizers, newerNodes, newLibrary, ownDevice, sanitizers, standIn };
+module.exports = { guestSanitizers, newerNodes, newLibrary, ownDevice, release, sanitizers, standIn };

@@ -16,11 +16,11 @@ const prepare = require('./environments');
 
 const deviceTests = (...names) => names.map((name) => `device/${name}.test.js`);
 const DEVICE = ['device', 'interop'];
-const ABUSE = deviceTests('misuse', 'shared-queues', 'lifetime', 'process-end', 'faults');
+const ABUSE = deviceTests('misuse', 'shared-queues', 'lifetime', 'process-end', 'faults', 'mapped-memory', 'arguments');
 const PROBE = deviceTests('probe');
 const ORDINARY = deviceTests(
   ...['operations', 'batch', 'datagrams', 'windows', 'shared-queues', 'queue-pair-state', 'isolation'],
-  ...['connections', 'net-behaviour'],
+  ...['blocks', 'connections', 'net-behaviour'],
 );
 const TYPES = 'package/types.test.js';
 const SIW = ['--device', 'siw'];
@@ -37,6 +37,7 @@ const onStandIn = (profile, tests, { others, ...more } = {}) => ({
   environment: () => prepare.standIn(profile, others?.()),
   ...more,
 });
+const withRelease = { environment: prepare.release };
 const sanitized = { environment: prepare.sanitizers };
 
 const cards = Object.keys(PROFILES)
@@ -44,9 +45,12 @@ const cards = Object.keys(PROFILES)
   .map((name) => [`as-${name}`, onStandIn(name, ORDINARY, { except: testsThatCannotHold(PROFILES[name]) })]);
 
 module.exports = {
-  rxe: { tests: DEVICE, driver: 'rxe', guest: [] },
-  siw: { tests: DEVICE, driver: 'siw', guest: SIW },
-  'rxe-newest': inGuest(['--suite', 'trixie-backports'], ['device'], { runs: onlyIf(debian >= 12, 'with --all') }),
+  rxe: { tests: DEVICE, driver: 'rxe', guest: [], ...withRelease },
+  siw: { tests: DEVICE, driver: 'siw', guest: SIW, ...withRelease },
+  'rxe-newest': inGuest(['--suite', 'trixie-backports'], ['device'], {
+    runs: onlyIf(debian >= 12, 'with --all'),
+    ...withRelease,
+  }),
   // It compiles the addon twice.
   package: { tests: ['package'], without: TYPES, needs: 'registry', environment: () => ({ CXX: 'ccache g++' }) },
   vm: { tests: ['vm'], needs: 'guests' },
