@@ -6,9 +6,9 @@ const { median, NODE, output } = require('./programs');
 const OURS = 'rdma-verbs/net';
 // The kernel tells user from system time by its clock's ticks, so a round must last for many of them.
 const ECHO = { work: 'echo', warmUp: 30_000, operations: 10_000 };
-const STREAM = { work: 'stream', warmUp: 3000, operations: 1500 };
-const CONNECT = { work: 'connect', warmUp: 300, operations: 100 };
-const HTTP = { work: 'http', warmUp: 6000, operations: 2000 };
+const HTTP = { work: 'http', warmUp: 6000, operations: 1500 };
+const CONNECT = { work: 'connect', warmUp: 300, operations: 50 };
+const STREAM = { work: 'stream', warmUp: 3000, operations: 800 };
 
 /** The medians of an operation's `user` time, and of its `total` with the kernel's. */
 async function costOf(module, settings, standIn = false) {
@@ -21,15 +21,12 @@ async function costOf(module, settings, standIn = false) {
   };
 }
 
-/** The stand-in has no kernel, so its system time is this process's own: sleeping, waking and page faults. */
+/** The process's system time is its sleeping and page faults, and the calls by which Soft-RoCE is told of work. */
 async function* againstTcp(name, settings, atMost) {
   const baseline = (await costOf('node:net', settings)).total;
-  yield { name, value: (await costOf(OURS, settings)).user, baseline, atMost };
-  yield {
-    name: '… on the stand-in, with system calls and page faults',
-    value: (await costOf(OURS, settings, true)).total,
-    baseline,
-  };
+  const { user, total } = await costOf(OURS, settings);
+  yield { name: `${name}: user space`, value: user, baseline, atMost };
+  yield { name: `${name}: with system calls`, value: total, baseline };
 }
 
 async function* services() {
@@ -39,28 +36,26 @@ async function* services() {
 }
 
 async function* streams() {
-  for (const [name, settings] of [
-    ['One-way writes of 64 KiB', STREAM],
-    ['The same, both with onread', { ...STREAM, onread: 1 }],
+  yield* againstTcp('One-way writes', STREAM, 0.6);
+  const baseline = (await costOf('node:net', { ...STREAM, onread: 'copy' })).total;
+  for (const [onread, name] of [
+    ['copy', 'Both with onread: user space'],
+    ['lend', 'The same, ours with no buffer: user space'],
   ]) {
-    const baseline = (await costOf('node:net', settings)).total;
-    const { user } = await costOf(OURS, settings);
-    yield { name, value: user, baseline, atMost: settings.onread ? undefined : 0.6 };
+    yield { name, value: (await costOf(OURS, { ...STREAM, onread })).user, baseline };
   }
 }
 
 async function* busySockets() {
   const among = (sockets) => ({ ...ECHO, sockets });
   const baseline = (await costOf(OURS, among(10), true)).total;
+  let cost;
   for (const sockets of [100, 1000]) {
-    const value = (await costOf(OURS, among(sockets), true)).total;
+    const value = (cost = await costOf(OURS, among(sockets), true)).total;
     yield { name: `Stand-in, ${sockets.toLocaleString('en')} busy sockets, against 10`, value, baseline, atMost: 1.2 };
   }
-  yield {
-    name: 'Soft-RoCE, user space of 1,000 busy sockets, against node:net',
-    value: (await costOf(OURS, among(1000))).user,
-    baseline: (await costOf('node:net', among(1000))).total,
-  };
+  const tcp = (await costOf('node:net', among(1000))).total;
+  yield { name: 'Stand-in, user space of 1,000 busy sockets, against node:net', value: cost.user, baseline: tcp };
 }
 
 module.exports = { busySockets, services, streams };

@@ -1,6 +1,6 @@
 // One kind of work that services do with sockets, with both ends in this process, over rdma-verbs/net or node:net.
 // It prints the nanoseconds of each operation in each round as JSON: `user` and `system` CPU time, and `elapsed`.
-// Usage: node service.js module=rdma-verbs/net work=echo warmUp=30000 operations=5000 rounds=5 [sockets=1] [onread=1]
+// Usage: node service.js module=rdma-verbs/net work=echo warmUp=30000 operations=5000 rounds=5 [sockets=1] [onread=copy|lend]
 const { once } = require('node:events');
 const http = require('node:http');
 
@@ -58,7 +58,8 @@ const WORK = {
       while (unsent > 0 && (unsent--, writer.write(CHUNK)));
     };
     const take = (length) => void ((awaited -= length) === 0 && finish());
-    const onread = settings.onread && { buffer: Buffer.alloc(CHUNK.length), callback: take };
+    const buffer = settings.onread === 'copy' ? Buffer.alloc(CHUNK.length) : undefined;
+    const onread = settings.onread && { buffer, callback: take };
     await new Promise((resolve) => {
       void serve((socket) => resolve((writer = socket.on('drain', pump)))).then((address) =>
         net.connect({ ...address, onread }).on('data', ({ length }) => take(length)),

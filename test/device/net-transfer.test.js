@@ -80,6 +80,19 @@ test('a stalled reader stops the writer, and the chunks that it kept stay as the
   await writing;
 });
 
+test('onread without a buffer lends the window, which holds still while the callback writes', async () => {
+  const data = randomBytes(3 * MiB);
+  const server = await lab.serve({ allowHalfOpen: true }, (socket) => socket.end(data).resume());
+  const parts = [];
+  const callback = (length, bytes) => {
+    if (parts.length < 20) socket.write(Buffer.alloc(60_000));
+    parts.push(Buffer.from(bytes.subarray(0, length)));
+  };
+  const socket = lab.dial(server, { onread: { callback } });
+  await once(socket, 'close');
+  expect([Buffer.concat(parts).equals(data), socket.bytesRead]).toEqual([true, data.length]);
+});
+
 test('HTTP reuses one socket', async () => {
   const httpServer = http.createServer((request, response) => request.pipe(response));
   const handshakes = [];

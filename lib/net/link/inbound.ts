@@ -1,3 +1,5 @@
+// The global one is a getter.
+import { Buffer } from 'node:buffer';
 import { type Batch, type Completions, type MemoryRegion, type ProtectionDomain, RemoteMemory } from '../../verbs';
 import * as protocol from '../protocol';
 import * as sharedQueue from './shared-queue';
@@ -91,6 +93,16 @@ export class Inbound {
     if (first < length) this.ring.copy(target, first, 0, length - first);
     this.consumed += length;
     return length;
+  }
+
+  /** The next bytes where they lie, up to the end of the ring. */
+  peek(): Buffer {
+    const at = this.consumed % this.size;
+    return this.ring.subarray(at, Math.min(at + this.available, this.size));
+  }
+
+  skip(length: number): void {
+    this.consumed += length;
   }
 
   /** Takes in the next frame. It throws if the peer broke a rule. */

@@ -29,6 +29,9 @@ export interface Link {
   read(limit: number): Buffer;
   /** Like `read`, into the caller's memory. It returns the count. */
   readInto(target: Uint8Array): number;
+  /** Some of the next bytes, without a copy. They stay as they are until `skip`, unless the peer breaks the protocol. */
+  peek(): Buffer;
+  skip(length: number): void;
   /** Has `onChange` called although nothing has changed. */
   notifySoon(): void;
 

@@ -165,6 +165,15 @@ export class VerbsLink implements Link, Completer {
     return length;
   }
 
+  peek(): Buffer {
+    return this.inbound.peek();
+  }
+
+  skip(length: number): void {
+    this.inbound.skip(length);
+    this.grant();
+  }
+
   notifySoon(): void {
     scheduleNotice(this.notice);
   }

@@ -5,8 +5,11 @@ import { DESTINATION_OPTIONS, type Handshake, SOCKET_OPTIONS, type SocketOptions
 
 /** Reading into memory of the caller's, as in `node:net`. The socket then emits no `data`. */
 export interface OnReadOptions {
-  /** Where the bytes go, or a function that gives the place for each read. */
-  buffer: Uint8Array | (() => Uint8Array);
+  /**
+   * Where the bytes go, or a function that gives the place for each read. Without it nothing is copied: the callback
+   * gets the memory that the peer wrote to, until it returns.
+   */
+  buffer?: Uint8Array | (() => Uint8Array);
   /** Gets each read. Returning false pauses the socket until `resume`. */
   callback(length: number, buffer: Uint8Array): boolean | void;
 }
@@ -51,7 +54,7 @@ export function onreadFrom(given: OnReadOptions | undefined): OnReadOptions | un
   if (given === undefined) return undefined;
   const { buffer, callback } = object('onread', given);
   if (typeof callback !== 'function') throw typeError('onread.callback', 'a function', callback);
-  return { buffer: typeof buffer === 'function' ? buffer : readBufferFrom(buffer), callback };
+  return { buffer: buffer === undefined || typeof buffer === 'function' ? buffer : readBufferFrom(buffer), callback };
 }
 
 export function readBufferFrom(value: unknown): Uint8Array {

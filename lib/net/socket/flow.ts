@@ -159,7 +159,7 @@ export class Flow {
       this.patience?.refresh();
       // Nothing is changed for the length of the call, so a listener that throws stops nothing.
       this.askedAgain = this.starved = false;
-      const more = onread === undefined ? this.pushChunk(link) : this.lendChunk(link, onread);
+      const more = onread === undefined ? this.pushChunk(link) : this.report(link, onread);
       if (!more && !this.askedAgain) this.wantsData = false;
     }
   }
@@ -170,7 +170,8 @@ export class Flow {
     return this.socket.push(chunk);
   }
 
-  private lendChunk(link: Link, { buffer, callback }: OnReadOptions): boolean {
+  private report(link: Link, { buffer, callback }: OnReadOptions): boolean {
+    if (buffer === undefined) return this.lend(link, callback);
     let target;
     try {
       target = typeof buffer === 'function' ? readBufferFrom(buffer()) : buffer;
@@ -182,6 +183,18 @@ export class Flow {
     const length = link.readInto(target);
     this.socket.bytesRead += length;
     return callback.call(this.socket, length, target) !== false;
+  }
+
+  private lend(link: Link, callback: OnReadOptions['callback']): boolean {
+    const bytes = link.peek();
+    const { length } = bytes;
+    this.socket.bytesRead += length;
+    try {
+      return callback.call(this.socket, length, bytes) !== false;
+    } finally {
+      // Only now, since a write in the callback would take the grant along.
+      link.skip(length);
+    }
   }
 
   private pushEnd(link: Link): void {
