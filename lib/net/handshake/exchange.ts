@@ -9,16 +9,18 @@ export interface Established {
   channelHeader: Buffer;
 }
 
+type Stream = Pick<Link, 'onChange' | 'isDown' | 'failure' | 'available' | 'readInto' | 'write'>;
+
 export const NOTHING: Buffer = Buffer.alloc(0);
 
-export async function until(link: Link, condition: () => boolean): Promise<void> {
+export async function until(link: Stream, condition: () => boolean): Promise<void> {
   while (!condition()) {
     if (link.isDown) throw link.failure;
     await new Promise<void>((resolve) => (link.onChange = resolve));
   }
 }
 
-export async function readExactly(link: Link, length: number): Promise<Buffer> {
+export async function readExactly(link: Stream, length: number): Promise<Buffer> {
   const bytes = Buffer.alloc(length);
   let filled = 0;
   await until(link, () => {
@@ -28,7 +30,7 @@ export async function readExactly(link: Link, length: number): Promise<Buffer> {
   return bytes;
 }
 
-export function writeAll(link: Link, bytes: Buffer): Promise<void> {
+export function writeAll(link: Stream, bytes: Buffer): Promise<void> {
   let written = 0;
   return until(link, () => !link.isDown && (written += link.write(bytes, written)) === bytes.length);
 }

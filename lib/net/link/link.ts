@@ -4,6 +4,7 @@ import type { Address } from '../../cm';
 export interface Link {
   /** Called, in a tick of its own, when there may be something to read, room to write, or an end. It may throw. */
   onChange: () => void;
+  readonly deviceName: string;
   readonly localAddress: Address;
   readonly remoteAddress: Address;
 

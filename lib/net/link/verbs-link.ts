@@ -72,7 +72,7 @@ export class VerbsLink implements Link, Completer {
     this.down = new Promise((resolve) => (this.markDown = resolve));
     this.keepAlive = new KeepAlive(
       () => this.probe(),
-      () => this.abort(socketError('ETIMEDOUT', 'The peer did not answer a keep-alive.')),
+      () => this.abort(socketError('ETIMEDOUT', `The peer did not answer a keep-alive.${this.advice}`)),
     );
     this.id = takeSeat(this);
     queuePair.once('close', () => {
@@ -88,6 +88,10 @@ export class VerbsLink implements Link, Completer {
   /** This side's part of a hello. */
   get offer(): Pick<Hello, 'frames' | 'window'> {
     return { frames: FRAME_SLOTS, window: this.inbound.window };
+  }
+
+  get deviceName(): string {
+    return this.queuePair.protectionDomain.device.name;
   }
 
   get localAddress(): Address {
@@ -117,6 +121,10 @@ export class VerbsLink implements Link, Completer {
 
   get isFlushed(): boolean {
     return this.outbound.isFlushed;
+  }
+
+  private get advice(): string {
+    return this.connection?.mtuAdvice ?? '';
   }
 
   /** A server does this before it accepts, since frames can overtake the news that the connection is made. */
@@ -248,7 +256,7 @@ export class VerbsLink implements Link, Completer {
 
   private lose(cause: Error | undefined): void {
     if (this.isDown) return;
-    const error = linkError(cause);
+    const error = linkError(cause, this.advice);
     // A peer that leaves after its last byte has done nothing wrong, until more is written to it.
     if (error.code === 'ECONNRESET' && this.inbound.ended && this.outbound.allArrived) this.leaveInOrder();
     else this.abort(error);
