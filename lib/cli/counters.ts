@@ -10,8 +10,7 @@ import {
   readAllCounters,
   readRemoteCounters,
 } from '../fabric';
-import { flagParser, integerFlag, secondsFlag } from './flags';
-import { printJson, printTable } from './output';
+import { flagParser, integerFlag, printJson, printTable, secondsFlag } from './shared';
 
 interface Flags {
   device?: string;

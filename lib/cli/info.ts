@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { type Device, listDevices, openDevice } from '../verbs';
-import { printJson, printTable } from './output';
+import { printJson, printTable } from './shared';
 
 type Description = Pick<
   Device,

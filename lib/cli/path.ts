@@ -10,8 +10,7 @@ import {
 } from '../fabric';
 import { MAX_UINT64, parseUnsigned } from '../support';
 import { normalizeGid } from '../verbs';
-import { flagParser, integerFlag, secondsFlag } from './flags';
-import { printJson, printTable } from './output';
+import { flagParser, integerFlag, printJson, printTable, secondsFlag } from './shared';
 
 interface Flags {
   dlid?: number;

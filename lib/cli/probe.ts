@@ -2,8 +2,7 @@ import type { Command } from 'commander';
 import { checkRequirements, examine, probe } from '../capabilities';
 import { oneOf } from '../support';
 import { type FeatureName, featureNames, openDevice } from '../verbs';
-import { flagParser, secondsFlag } from './flags';
-import { printJson, printTable } from './output';
+import { flagParser, printJson, printTable, secondsFlag } from './shared';
 
 interface Flags {
   device?: string;

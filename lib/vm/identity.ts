@@ -1,5 +1,5 @@
 import { runProgram } from './programs';
-import type { Settings } from './settings';
+import { type Settings } from './plan';
 
 /** Who the command runs as, and under what limit. */
 export interface Identity {

@@ -1,3 +1,3 @@
 export { report } from './programs';
 export { runInGuests } from './run';
-export { type Driver, DRIVERS, type Settings } from './settings';
+export { type Driver, DRIVERS, type Settings } from './plan';

@@ -1,8 +1,6 @@
 import { hostname } from 'node:os';
-import { Folders } from './folders';
+import { Folders, networkEnvironment, networkScript, Settings } from './plan';
 import type { Identity } from './identity';
-import { networkEnvironment, networkScript } from './network';
-import { Settings } from './settings';
 import { SYSTEM_PATH } from './tools';
 
 /** The guest's virtio serial ports, numbered from 1 in this order. The kernel's console is separate. */

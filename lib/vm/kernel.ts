@@ -7,7 +7,7 @@ import { cached } from './cache';
 import { quickestImage } from './image';
 import { extractModules } from './modules';
 import { report } from './programs';
-import type { Settings } from './settings';
+import { type Settings } from './plan';
 
 export interface Kernel {
   /** What `uname -r` prints. */

@@ -1,8 +1,6 @@
 import { accessSync, constants, readFileSync } from 'node:fs';
-import { Folders } from './folders';
+import { Folders, hardwareAddress, Settings } from './plan';
 import { PORTS } from './init';
-import { hardwareAddress } from './network';
-import { Settings } from './settings';
 
 /** Where QEMU finds what it inherits. Nothing has a name on disk, so no other process can connect. */
 export const DESCRIPTORS = { initramfs: 3, firstPort: 4, firstLink: 4 + PORTS.length };

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { planFolders } from './folders';
+import { planFolders, Settings } from './plan';
 import { Guest } from './guest';
 import { planIdentity } from './identity';
 import { initScript } from './init';
@@ -10,7 +10,6 @@ import { prepareKernel } from './kernel';
 import { MODULES, readModules } from './modules';
 import { report } from './programs';
 import { qemuCommand } from './qemu';
-import { Settings } from './settings';
 import { prepareSiw } from './siw';
 import { checkHost, prepareTools } from './tools';
 

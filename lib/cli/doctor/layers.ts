@@ -65,7 +65,10 @@ export const LAYERS: Record<string, Layer> = {
     return `${STREAM_BYTES} bytes were echoed on each of ${CHANNELS} channels.`;
   },
   async counters(device) {
-    const { raw } = await readCounters({ device });
+    // A container may have the device without its files in sysfs.
+    const { raw } = await readCounters({ device }).catch((error: RdmaError) =>
+      error.code === 'ERR_RDMA_NO_DEVICE' ? { raw: {} } : Promise.reject(error),
+    );
     return `It has these counters: ${Object.keys(raw).join(', ') || 'none'}.`;
   },
 };

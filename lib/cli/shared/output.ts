@@ -4,7 +4,7 @@ import { join } from 'node:path';
 /** The version of every JSON report. Fields may be added under it; none is removed or changes meaning. */
 const SCHEMA_VERSION = 1;
 
-export const { version: VERSION } = JSON.parse(readFileSync(join(__dirname, '../../package.json'), 'utf8')) as {
+export const { version: VERSION } = JSON.parse(readFileSync(join(__dirname, '../../../package.json'), 'utf8')) as {
   version: string;
 };
 

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { examine } from './doctor/examination';
-import { Report } from './doctor/report';
-import { printJson, printTable } from './output';
+import { examine } from './examination';
+import { Report } from './report';
+import { printJson, printTable } from '../shared';
 
 interface Flags {
   device?: string;

@@ -1,13 +1,12 @@
 import { type Command, Option } from 'commander';
-import { oneOf, rangeError, text } from '../support';
-import { batchDriver } from './bench/batch-driver';
-import { openRig, type Operation, OPERATIONS } from './bench/lanes';
-import { ATOMIC_BYTES, Bench, isAtomic, type Result } from './bench/measure';
-import { promiseDriver } from './bench/promise-driver';
-import { DEFAULT_PORT, MAX_DEPTH, MAX_QUEUE_PAIRS, MAX_SIZE } from './bench/protocol';
-import { runServer } from './bench/server';
-import { bytesFrom, flagParser, integerFlag, secondsFlag } from './flags';
-import { printJson, printTable } from './output';
+import { oneOf, rangeError, text } from '../../support';
+import { batchDriver } from './batch-driver';
+import { openRig, type Operation, OPERATIONS } from './lanes';
+import { ATOMIC_BYTES, Bench, isAtomic, type Result } from './measure';
+import { promiseDriver } from './promise-driver';
+import { DEFAULT_PORT, MAX_DEPTH, MAX_QUEUE_PAIRS, MAX_SIZE } from './protocol';
+import { runServer } from './server';
+import { bytesFrom, flagParser, integerFlag, printJson, printTable, secondsFlag } from '../shared';
 
 interface Flags {
   server?: boolean;

@@ -1,5 +1,5 @@
 import { InvalidArgumentError } from 'commander';
-import { integer, MAX_DURATION, parseUnsigned, rangeError } from '../support';
+import { integer, MAX_DURATION, parseUnsigned, rangeError } from '../../support';
 
 /** Turns a reader's complaint into a usage error that names the flag. */
 export function flagParser<Value>(read: (written: string) => Value): (written: string) => Value {

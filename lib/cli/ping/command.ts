@@ -1,10 +1,9 @@
 import type { Command } from 'commander';
-import { formatAddress, listen } from '../cm';
-import { integerFlag, secondsFlag } from './flags';
-import { printJson } from './output';
-import { ping } from './ping/client';
-import { DEFAULT_PORT, MAX_SIZE, MIN_SIZE } from './ping/protocol';
-import { answerPings } from './ping/server';
+import { formatAddress, listen } from '../../cm';
+import { integerFlag, printJson, secondsFlag } from '../shared';
+import { ping } from './client';
+import { DEFAULT_PORT, MAX_SIZE, MIN_SIZE } from './protocol';
+import { answerPings } from './server';
 
 interface Flags {
   server?: boolean;

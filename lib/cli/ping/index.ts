@@ -1,0 +1,1 @@
+export { addPingCommand } from './command';

@@ -1,0 +1,3 @@
+export * from './folders';
+export * from './network';
+export * from './settings';
