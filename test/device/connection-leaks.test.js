@@ -1,7 +1,7 @@
 const { once } = require('node:events');
 const { connect, listen } = require('rdma-verbs');
 const { connections, eventually, failure, nextRequest } = require('../support/device');
-const { ADDRESS, DEVICE } = require('../support/drivers');
+const { ADDRESS, DEVICE, testLogic } = require('../support/drivers');
 const { holdings } = require('../support/processes');
 
 let baseline;
@@ -14,7 +14,7 @@ beforeAll(async () => {
 });
 const expectNothingLeft = () => eventually(() => expect(holdings(DEVICE)).toEqual(baseline));
 
-test('200 connections open at once, carry data and close', async () => {
+testLogic('200 connections open at once, carry data and close', async () => {
   const listener = await listen({ host: ADDRESS, requestTimeout: 100_000 });
   const options = { sendDepth: 2, receiveDepth: 2, timeout: 100_000 };
   const echo = ({ protectionDomain, queuePair }) => {

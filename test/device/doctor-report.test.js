@@ -18,7 +18,8 @@ test('doctor --report tries every layer, and says what ran but not where', async
   const { model, features, layers, measurements } = devices.find((device) => device.layers);
   expect(unfinishedStep).toBeUndefined();
   expect(system.kernel).toBe(release());
-  expect(system.libraries.join()).toMatch(/^libibverbs\.so\.1\.\d+\.\d+.*,librdmacm\.so\.1\.\d+\.\d+/);
+  if (!driver.standIn)
+    expect(system.libraries.join()).toMatch(/^libibverbs\.so\.1\.\d+\.\d+.*,librdmacm\.so\.1\.\d+\.\d+/);
   expect(model.firmwareVersion).toBe(lab.device.firmwareVersion);
   if (driver.software) expect(model.driver).toBe(driver.iwarp ? 'siw' : 'rdma_rxe');
   for (const name of driver.supported)

@@ -1,10 +1,13 @@
-const { mkdirSync, writeFileSync } = require('node:fs');
+const { execFileSync } = require('node:child_process');
+const { mkdirSync, readdirSync, rmSync, writeFileSync } = require('node:fs');
 const { join } = require('node:path');
-const { BOOT_TIMEOUT, runVm, temporaryFolder } = require('./runner');
+const { cacheFolder } = require('../../dist/vm/cache');
+const { BOOT_TIMEOUT, runVm, temporaryFolder, testWithAll } = require('./runner');
 
 jest.setTimeout(BOOT_TIMEOUT);
 
 const [empty, modulesOnly, imageOnly] = [temporaryFolder(), temporaryFolder(), temporaryFolder()];
+const unpacked = [temporaryFolder(), temporaryFolder()];
 mkdirSync(join(modulesOnly, 'usr/lib/modules/7.0.0/kernel'), { recursive: true });
 mkdirSync(join(imageOnly, 'usr/lib/modules/7.0.0'), { recursive: true });
 writeFileSync(join(imageOnly, 'usr/lib/modules/7.0.0/vmlinuz'), '');
@@ -47,7 +50,7 @@ test.each([
   expect(result).toMatchObject({ status: 125, stderr: expect.stringMatching(advice) });
 });
 
-test('with --count-instructions, time counts instructions on one CPU', async () => {
+testWithAll('with --count-instructions, time counts instructions on one CPU', async () => {
   // Each round is a fixed number of instructions, so its cost repeats closely however busy the host is.
   const round = `start=\${EPOCHREALTIME/[.,]}; for ((i = 0; i < 5000; i++)); do :; done; echo $((\${EPOCHREALTIME/[.,]} - start))`;
   const script = `nproc; for round in 1 2 3 4 5 6 7; do ${round}; done`;
@@ -56,4 +59,31 @@ test('with --count-instructions, time counts instructions on one CPU', async () 
   rounds.sort((a, b) => a - b);
   expect(cpus).toBe(1);
   expect(rounds[3] / rounds[0]).toBeLessThan(1.01);
+});
+
+testWithAll('--kernel takes the three packages of a newer kernel, unpacked into one folder', async () => {
+  const { stdout: release } = await runVm(['--suite', ' Trixie-Backports', '--', 'uname', '-r']);
+  const [archive, downloads, tree] = [join(cacheFolder(), 'apt-trixie-backports'), ...unpacked];
+  const sources = [
+    `Dir::State::Lists=${archive}/lists`,
+    `Dir::Cache=${downloads}`,
+    `Dir::Etc::SourceList=${archive}/sources.list`,
+    'Dir::Etc::SourceParts=/dev/null',
+  ];
+  const packages = ['base', 'binary', 'modules'].map((part) => `linux-${part}-${release.trim()}`);
+  execFileSync('apt-get', [...sources.flatMap((option) => ['-o', option]), 'download', ...packages], {
+    cwd: downloads,
+    stdio: 'pipe',
+  });
+  for (const file of readdirSync(downloads).filter((name) => name.endsWith('.deb')))
+    execFileSync('dpkg', ['-x', file, tree], { cwd: downloads });
+  const before = readdirSync(cacheFolder());
+  const result = await runVm(['--kernel', tree, '--', 'sh', '-c', 'uname -r; ls /sys/class/infiniband']);
+  // Each unpacking is a new kernel to the cache.
+  for (const name of readdirSync(cacheFolder()).filter(
+    (each) => each.startsWith('folder-') && !before.includes(each),
+  )) {
+    rmSync(join(cacheFolder(), name), { recursive: true });
+  }
+  expect(result).toMatchObject({ status: 0, stdout: `${release}rxe0\n` });
 });

@@ -81,7 +81,11 @@ function readChecks(text) {
   return Object.fromEntries(records.map(([, name, status, output]) => [name, { status: Number(status), output }]));
 }
 
+/** For a test that costs a boot and is seldom affected by a change. */
+const testWithAll = process.env.RDMA_VERBS_WHOLE ? globalThis.test : () => {};
+
 module.exports = {
+  testWithAll,
   BOOT_TIMEOUT,
   checksScript,
   isRunning,

@@ -1,5 +1,5 @@
 const { setTimeout: delay } = require('node:timers/promises');
-const { BOOT_TIMEOUT, isRunning, qemuOf, ROOT, runVm, startVm } = require('./runner');
+const { BOOT_TIMEOUT, isRunning, qemuOf, ROOT, runVm, startVm, testWithAll } = require('./runner');
 
 jest.setTimeout(BOOT_TIMEOUT);
 
@@ -30,7 +30,7 @@ test('QEMU ends even when the runner is killed outright', async () => {
   expect(isRunning(qemu)).toBe(false);
 });
 
-test('a reader that goes away ends the run, as in a pipeline', async () => {
+testWithAll('a reader that goes away ends the run, as in a pipeline', async () => {
   const { child, result, said } = startVm(['--', 'yes']);
   await said('stdout', 'y\n');
   child.stdout.destroy();
@@ -57,7 +57,7 @@ test("an oops gives 125 at once, with the kernel's first lines", async () => {
   expect(stderr).toMatch(/its kernel had an oops:\n.*(BUG|Oops)[^]*siw_cm/);
 });
 
-test("a guest that crashes gives 125 and the kernel's last messages", async () => {
+testWithAll("a guest that crashes gives 125 and the kernel's last messages", async () => {
   const { status, stderr } = await runVm(['--', 'sh', '-c', 'echo c > /proc/sysrq-trigger']);
   expect(status).toBe(125);
   expect(stderr).toMatch(/The guest vanished[^]*Kernel panic/);

@@ -146,6 +146,9 @@ export interface AvailabilityOptions {
 }
 
 /** Whether `openDevice()` finds a device that this process can send from. It never throws. */
+export function isAvailable(): boolean;
+/** The same, with a stricter question. */
+export function isAvailable(options: AvailabilityOptions): boolean;
 export function isAvailable(options?: AvailabilityOptions): boolean {
   try {
     if (options?.connections) return surveyDevices((device) => assess(device).addresses).length > 0;
