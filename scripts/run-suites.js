@@ -8,9 +8,11 @@ const { OFFLINE, ROOT } = require('./setup');
 const SUITES = require('./suites');
 const { filesOf } = require('./test-files');
 
-const CONCURRENT_SUITES = 2;
+const isLight = ({ guest, needs, slowBuild }) => !guest && !needs && !slowBuild;
+/** What each of the suites that run at once may be. Light ones mostly wait for timers, so one more fits on two cores. */
+const LANES = [() => true, () => true, isLight];
 const SUITE_LIMIT_MINUTES = 30;
-const STAND_IN_TEST_LIMIT = 30_000;
+const STAND_IN_TEST_LIMIT = 90_000;
 const REPORTS = join(ROOT, 'build/reports');
 
 const stopping = new AbortController();
@@ -108,12 +110,14 @@ async function runSuites(names, options = {}) {
   const waiting = [...names];
   const width = Math.max(...names.map((name) => name.length));
   const results = [];
-  const work = async () => {
-    for (let name; (name = waiting.shift());) {
+  const work = async (fits) => {
+    for (let name; !stopping.signal.aborted && (name = waiting.find((each) => fits(SUITES[each])));) {
+      waiting.splice(waiting.indexOf(name), 1);
       results.push(await runSuite(name, options, names.length > 1 ? `${name.padEnd(width)} | ` : ''));
     }
   };
-  await Promise.all(Array.from({ length: CONCURRENT_SUITES }, work));
+  await Promise.all(LANES.map(work));
+  stopping.signal.throwIfAborted();
   return sumUp(results, width);
 }
 
@@ -122,7 +126,7 @@ const namesWhere = (fits) => Object.keys(SUITES).filter((name) => fits({ runs: '
 const GROUPS = {
   usual: namesWhere(({ runs }) => runs === 'always'),
   host: namesWhere(({ runs, guest }) => runs === 'always' && !guest),
-  quick: namesWhere(({ runs, guest, needs, slowBuild }) => runs === 'always' && !guest && !needs && !slowBuild),
+  quick: namesWhere((suite) => suite.runs === 'always' && isLight(suite)),
   cards: namesWhere((_, name) => name.startsWith('as-')),
   '--all': namesWhere(({ runs }) => runs !== 'when named'),
 };

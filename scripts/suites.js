@@ -1,4 +1,4 @@
-// The suites of `npm test`, longest first, because two run at a time.
+// The suites of `npm test`, longest first, because several run at a time.
 //
 //   tests        folders or files under test/
 //   without      a file among them that another suite has
