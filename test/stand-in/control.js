@@ -21,7 +21,14 @@ const STATUSES = {
   receiverNotReady: 13,
 };
 /** Values of ibv_event_type. */
-const QUEUE_PAIR_EVENTS = { completionQueueError: 0, queuePairFatal: 1, pathMigrated: 6, pathMigrationError: 7 };
+const QUEUE_PAIR_EVENTS = {
+  completionQueueError: 0,
+  queuePairFatal: 1,
+  established: 4,
+  pathMigrated: 6,
+  pathMigrationError: 7,
+  sharedQueueError: 14,
+};
 const DEVICE_EVENTS = {
   deviceFatal: 8,
   portActive: 9,
@@ -112,7 +119,7 @@ const standIn = {
   /** Makes a queue pair take a receive from its shared queue, and report it only 50 ms after it has failed. */
   interruptReceive: (queuePair) => void commandAbout(queuePair, 'interruptReceive'),
 
-  /** Raises an event about a queue pair or its completion queue, or without one about the first device. */
+  /** Raises an event about a queue pair or one of its queues, or without one about the first device. */
   raise: (event, queuePair) =>
     void (queuePair === undefined
       ? command('raiseOnDevice', 0, lookUp(DEVICE_EVENTS, event))

@@ -67,9 +67,11 @@ static bool interruptReceive(struct QueuePair* queuePair) {
 static void raiseAbout(struct QueuePair* queuePair, enum ibv_event_type type) {
   if (type == IBV_EVENT_CQ_ERR) {
     raiseCompletionQueueError((struct CompletionQueue*)queuePair->verbs.send_cq);
-    return;
+  } else if (type == IBV_EVENT_SRQ_ERR && queuePair->verbs.srq != NULL) {
+    raiseSharedQueueEvent((struct SharedQueue*)queuePair->verbs.srq, type);
+  } else if (type != IBV_EVENT_SRQ_ERR) {
+    raiseQueuePairEvent(queuePair, type);
   }
-  raiseQueuePairEvent(queuePair, type);
   if (type == IBV_EVENT_QP_FATAL) failQueuePair(queuePair);
 }
 

@@ -57,9 +57,8 @@ void raiseCompletionQueueError(struct CompletionQueue* queue) {
   raiseEvent(queue->verbs.context, &queue->unread, (struct ibv_async_event){{.cq = &queue->verbs}, IBV_EVENT_CQ_ERR});
 }
 
-void raiseLowWater(struct SharedQueue* queue) {
-  const struct ibv_async_event event = {{.srq = &queue->verbs}, IBV_EVENT_SRQ_LIMIT_REACHED};
-  raiseEvent(queue->verbs.context, &queue->unread, event);
+void raiseSharedQueueEvent(struct SharedQueue* queue, enum ibv_event_type type) {
+  raiseEvent(queue->verbs.context, &queue->unread, (struct ibv_async_event){{.srq = &queue->verbs}, type});
 }
 
 void raiseDeviceEvent(struct Context* context, enum ibv_event_type type) {

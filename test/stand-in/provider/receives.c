@@ -27,7 +27,7 @@ uint32_t takeReceive(struct QueuePair* queuePair) {
   const uint32_t place = ring->used++ & ring->mask;
   if (shared != NULL && ring->posted - ring->used < shared->lowWaterMark) {
     shared->lowWaterMark = 0;
-    raiseLowWater(shared);
+    raiseSharedQueueEvent(shared, IBV_EVENT_SRQ_LIMIT_REACHED);
   }
   return place;
 }

@@ -40,7 +40,7 @@ struct Letter* takeLetter(struct Mailbox* mailbox);
 void withdrawLetters(struct Letters* subject);
 void raiseQueuePairEvent(struct QueuePair* queuePair, enum ibv_event_type type);
 void raiseCompletionQueueError(struct CompletionQueue* queue);
-void raiseLowWater(struct SharedQueue* queue);
+void raiseSharedQueueEvent(struct SharedQueue* queue, enum ibv_event_type type);
 void raiseDeviceEvent(struct Context* context, enum ibv_event_type type);
 
 // device.c
