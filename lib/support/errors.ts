@@ -45,11 +45,19 @@ export class RdmaError extends Error {
 }
 RdmaError.prototype.name = 'RdmaError';
 
+/** For the failures that any call can have. */
+const GENERAL_ADVICE: Record<string, string | undefined> = {
+  EMFILE:
+    'The process is out of file descriptors, and each completion queue takes one. Close or share some, or start it with a higher limit (`ulimit -n`, LimitNOFILE).',
+  ENFILE: 'The system is out of file descriptors. Close or share some completion queues.',
+  ENOMEM: 'The host or the device is out of resources. Close what is no longer needed.',
+};
+
 /** Describes a failed call by its positive error number. */
 export function systemError(syscall: string, errno: number, advice = ''): RdmaError {
   const knownToSystem = Object.entries(constants.errno).find(([, number]) => number === errno)?.[0];
   const [name, description] = getSystemErrorMap().get(-errno) ?? [knownToSystem ?? 'EUNKNOWN', `error ${errno}`];
-  const message = `${syscall} failed: ${description} (${name}). ${advice}`.trimEnd();
+  const message = `${syscall} failed: ${description} (${name}). ${advice || (GENERAL_ADVICE[name] ?? '')}`.trimEnd();
   return new RdmaError(name as RdmaErrorCode, message, { syscall, errno: -errno });
 }
 

@@ -1,19 +1,23 @@
 import { typeError } from '../../support';
 import type { Domain } from '../device';
 import { Destination } from './destination';
-import { type Endpoint, MAX_ENDPOINT_GIDS } from './endpoint';
+import { type Endpoint, MAX_ENDPOINT_GIDS, MAX_MORE_GIDS } from './endpoint';
 import type { PortWatch } from './port-watch';
 import type { DatagramAddress, Sender } from './sender';
 import type { SourceChoice } from './source-choice';
 
 const MAX_KEPT = 256;
 
+function copyOfList(gids: Endpoint['moreGids'], limit: number): unknown {
+  const isList = Array.isArray(gids) && gids.length <= limit;
+  return isList ? gids.map((entry) => entry && { gid: entry.gid, type: entry.type }) : gids;
+}
+
 /** All that a route depends on, read once. An object's own JSON can leave out what it inherits. */
 function copyOf(address: Endpoint & Sender): object {
-  const { version, type, queuePairNumber, queueKey, lid, gid, gids, destinationGid, serviceLevel } = address;
-  const isList = Array.isArray(gids) && gids.length <= MAX_ENDPOINT_GIDS;
-  const listed = isList ? gids.map((entry) => entry && { gid: entry.gid, type: entry.type }) : gids;
-  return { version, type, queuePairNumber, queueKey, lid, gid, gids: listed, destinationGid, serviceLevel };
+  const { version, type, queuePairNumber, queueKey, lid, gid, gids, moreGids, destinationGid, serviceLevel } = address;
+  const lists = { gids: copyOfList(gids, MAX_ENDPOINT_GIDS), moreGids: copyOfList(moreGids, MAX_MORE_GIDS) };
+  return { version, type, queuePairNumber, queueKey, lid, gid, ...lists, destinationGid, serviceLevel };
 }
 
 const withBigints = (_: string, value: unknown): unknown => (typeof value === 'bigint' ? String(value) : value);

@@ -14,8 +14,8 @@ export interface LockedMemory {
 }
 
 export const MEMLOCK_ADVICE =
-  'Raise it with `ulimit -l unlimited` in a shell (memlock in /etc/security/limits.conf), ' +
-  '`LimitMEMLOCK=infinity` in a systemd unit, or `--ulimit memlock=-1` for Docker.';
+  'Start the process with a higher one: `ulimit -l unlimited` in a shell (past the hard limit, root must first raise ' +
+  'memlock in /etc/security/limits.conf), `LimitMEMLOCK=infinity` in a systemd unit, or `--ulimit memlock=-1` for Docker.';
 
 export function lockedMemory(): LockedMemory {
   const status = readFileSync('/proc/self/status', 'utf8');

@@ -1,4 +1,4 @@
-import { addon } from '../../binding';
+import { addon, type NativeDevice } from '../../binding';
 import { type Port, readPorts } from '../address';
 import {
   DeviceEvent,
@@ -71,26 +71,34 @@ export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
   readonly quirks: Quirks;
   /** @internal */
   readonly lifetime: Lifetime;
+  private readonly native: NativeDevice<DeviceLimits>;
 
-  /** @internal */
-  constructor(name: string) {
+  /**
+   * A second handle to an open device need not ask it again, which on some cards takes firmware commands.
+   * @internal
+   */
+  constructor(name: string, sibling?: Device) {
     super();
     this.lifetime = new Lifetime('device', addon().openDevice(name), {
       onClosed: () => this.emitSoon('close'),
       onNotice: (_, event, port) => this.onDeviceEvent(event, port as number),
     });
     try {
-      const native = addon().queryDevice<DeviceLimits>(this.lifetime.handle);
+      const native = (this.native = sibling?.native ?? addon().queryDevice<DeviceLimits>(this.lifetime.handle));
       ({ name: this.name, guid: this.guid, transport: this.transport } = deviceInfoOf(native));
       this.firmwareVersion = native.firmwareVersion;
       this.vendorId = native.vendorId;
       this.partId = native.partId;
-      this.limits = Object.freeze({ ...native.limits });
+      this.limits = sibling?.limits ?? Object.freeze({ ...native.limits });
       this.portCount = native.portCount;
       this.support = new FeatureSupport(this, native);
-      const { quirks, bits } = quirksOf(this);
-      this.quirks = quirks;
-      addon().setQuirks(this.lifetime.handle, bits);
+      if (sibling === undefined) {
+        const { quirks, bits } = quirksOf(this);
+        this.quirks = quirks;
+        addon().setQuirks(this.lifetime.handle, bits);
+      } else {
+        this.quirks = sibling.quirks;
+      }
     } catch (error) {
       this.lifetime.close();
       throw error;

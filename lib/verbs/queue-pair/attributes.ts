@@ -163,6 +163,7 @@ const CODECS: { [Each in Name]-?: Codec<Given[Each]> } = {
   remoteQueuePairNumber: count('remoteQueuePairNumber', 20, MAX_UINT24),
 };
 
+export const ADDRESS_BIT = 1 << CODECS.address.bit;
 const NAMES = Object.keys(CODECS) as Name[];
 const CONNECTED_ONLY: Name[] = [
   'access',

@@ -1,8 +1,8 @@
 import { integer, knownOptions, typeError } from '../../support';
 import {
-  choosePort,
+  currentPort,
   type Endpoint,
-  MAX_ENDPOINT_GIDS,
+  endpointGids,
   mtuCodeOf,
   type PeerEndpoint,
   pkeyIndexOf,
@@ -12,7 +12,6 @@ import {
   type RouteOptions,
   routeTo,
   summarizeRoute,
-  usableGids,
 } from '../address';
 import { type OpenDevice, TRANSPORTS, unsupportedError } from '../device';
 import type { RemoteAccess } from '../memory';
@@ -75,16 +74,14 @@ export function endpointOf(
   queuePairNumber: number,
   sequenceNumber: number,
 ): Endpoint {
-  const port = choosePort(device, settings.port.number);
-  const gids = usableGids(port, settings.source.on(port)).slice(0, MAX_ENDPOINT_GIDS);
+  const port = currentPort(device, settings.port.number);
   return {
     version: 1,
     type: settings.type,
     queuePairNumber,
     sequenceNumber,
     lid: port.lid,
-    gid: gids[0]?.gid ?? '::',
-    gids: gids.map(({ gid, type }) => ({ gid, type })),
+    ...endpointGids(port, settings.source.on(port)),
     mtuBytes: port.mtuBytes,
     responderDepth: TRANSPORTS[settings.type].reliable ? responderDepthOf(device) : 0,
     ...(!TRANSPORTS[settings.type].connected && { queueKey: settings.queueKey }),
@@ -111,7 +108,7 @@ export function planConnection(
   const peer = readEndpoint(endpoint);
   if ((peer.type ?? type) !== type) throw typeError('endpoint.type', `'${type}', like this queue pair`, peer.type);
   const options = knownOptions(given, [...ROUTE_OPTIONS, ...RETRY_OPTIONS, 'mtuBytes']);
-  const port = choosePort(device, settings.port.number);
+  const port = currentPort(device, settings.port.number);
   if (port.state !== 'active') throw portDownError(device.name, port);
 
   const overridesGid = (options.gidIndex ?? options.sourceGid) !== undefined;

@@ -9,6 +9,7 @@ import { SendQueue, WorkQueue } from '../requests';
 import { type EventResource, Lifetime } from '../resource';
 import { postStaged } from '../scheduler';
 import {
+  ADDRESS_BIT,
   type Change,
   encodeAttributes,
   queryAttributes,
@@ -120,7 +121,8 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
 
   apply({ attributes, mask }: Change): void {
     this.postAllStaged();
-    const { address, readDepth, queueKey = this.queueKey } = attributes;
+    const { readDepth, queueKey = this.queueKey } = attributes;
+    const address = mask & ADDRESS_BIT ? attributes.address : undefined;
     const gids = address?.global ? choosePort(this.device, this.settings.port.number).gids : undefined;
     const state = STATES[attributes.state as number];
     if (this.spent && state !== 'reset') {
