@@ -19,6 +19,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   rdma::exportCompletionQueues(exports);
   rdma::exportSharedReceiveQueues(exports);
   rdma::exportQueuePairs(exports);
+  rdma::exportBlockLists(exports);
   rdma::exportTrials(exports);
   rdma::exportIdentifiers(exports);
   rdma::exportManagement(exports);

@@ -73,6 +73,18 @@ interface Addon {
   ): Native.QueuePairHandle;
   modifyQueuePair(queuePair: Handle, attributes: Partial<Native.NativeAttributes>, mask: number): void;
   queryQueuePair(queuePair: Handle, mask: number): Native.NativeAttributes;
+  /** Returns the number of runs, or for an index that is out of range its position, complemented. */
+  loadBlocks(
+    queuePair: Handle,
+    id: number,
+    locals: Uint32Array,
+    remotes: Uint32Array,
+    localCount: number,
+    remoteCount: number,
+    blockBytes: number,
+    longestRun: number,
+  ): number;
+  unloadBlocks(queuePair: Handle, id: number): void;
   attachMulticast(queuePair: Handle, gid: Buffer, lid: number): void;
   detachMulticast(queuePair: Handle, gid: Buffer, lid: number): void;
 

@@ -49,14 +49,6 @@ export const enum Segment {
   Words = 4,
 }
 
-/** Neighbouring blocks, by the index of the first on each side. The ring has room for `depth`, after its descriptors. */
-export const enum Run {
-  Local = 0,
-  Remote = 1,
-  Count = 2,
-  Words = 3,
-}
-
 /** The operations that have a short path. The header gets these, and the others, from the table of operations. */
 export const enum Operation {
   Send = 0,
@@ -102,8 +94,8 @@ export const enum Control {
   NewRemote = 0x8000,
   SegmentShift = 16,
   /**
-   * A write or read of runs of blocks. Its one segment has their size and where block 0 is. The argument is the number
-   * of runs, and the target the first of them.
+   * A write or read of runs of blocks. Its one segment says where block 0 is. The target is the ID of a list that was
+   * loaded, the first operand one of its runs, and the argument how many to take from there.
    */
   Blocks = 0x1000000,
 }

@@ -1,4 +1,5 @@
 import { addAbortListener } from 'node:events';
+import { types } from 'node:util';
 
 const fired = new WeakMap<AbortSignal, { reason: unknown }>();
 const watched = new WeakMap<AbortSignal, { callbacks: Set<() => void>; listening: Disposable }>();
@@ -31,5 +32,7 @@ export function onAbort(signal: AbortSignal | undefined, callback: () => void): 
 
 /** Why a signal that `onAbort` watches has aborted, if it has. Unlike asking the signal, this runs nobody's code. */
 export function abortOf(signal: AbortSignal): { reason: unknown } | undefined {
-  return fired.get(signal);
+  if (types.isProxy(signal)) return fired.get(signal);
+  const { prototype } = AbortSignal;
+  return Reflect.get(prototype, 'aborted', signal) ? { reason: Reflect.get(prototype, 'reason', signal) } : undefined;
 }

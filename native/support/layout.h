@@ -38,13 +38,6 @@ struct Segment {
   static constexpr size_t kWords = 4;
 };
 
-struct Run {
-  static constexpr size_t kLocal = 0;
-  static constexpr size_t kRemote = 1;
-  static constexpr size_t kCount = 2;
-  static constexpr size_t kWords = 3;
-};
-
 struct Operation {
   static constexpr size_t kSend = 0;
   static constexpr size_t kWrite = 1;

@@ -26,9 +26,12 @@ class SlotTable {
     return entry.ticket;
   }
 
+  // The ticket finds nothing from now on, and its slot stays taken until `vacate`.
+  void clear(uint32_t ticket) { entries_[slotOf(ticket)].item = nullptr; }
+  void vacate(uint32_t ticket) { vacant_.push_back(slotOf(ticket)); }
   void remove(uint32_t ticket) {
-    entries_[slotOf(ticket)].item = nullptr;
-    vacant_.push_back(slotOf(ticket));
+    clear(ticket);
+    vacate(ticket);
   }
 
   Item* find(uint32_t ticket) const {

@@ -39,6 +39,7 @@ void CompletionQueue::release() {
     const WorkQueue* queue = queueOf(completion);
     if (queue != nullptr && queue->isShared()) queue->onOrphan(completion);
   }
+  dropStale();
   taken_ = std::vector<ibv_wc>();
 }
 
@@ -87,12 +88,12 @@ void CompletionQueue::add(const ibv_wc& completion) {
 }
 
 void CompletionQueue::dropStale() {
-  // Only once it has doubled, or closing many queue pairs would go through the others' completions each time.
-  sweptSize_ = std::min(sweptSize_, backlog_.size());
-  if (backlog_.size() < 2 * sweptSize_) return;
+  // Otherwise closing many queue pairs would go through all the others' completions each time.
+  constexpr size_t kCompletionsPerQueue = 16;
+  if (unswept_.size() * kCompletionsPerQueue < backlog_.size()) return;
   auto isStale = [this](const ibv_wc& completion) { return queueOf(completion) == nullptr; };
   backlog_.erase(std::remove_if(backlog_.begin(), backlog_.end(), isStale), backlog_.end());
-  sweptSize_ = backlog_.size();
+  for (const uint32_t ticket : std::exchange(unswept_, {})) queues_.vacate(ticket);
 }
 
 void CompletionQueue::poll() {
@@ -105,9 +106,14 @@ void CompletionQueue::poll() {
   const ibv_wc* const end = next + std::max(taken, 0);
   uint32_t* record = ring_->words() + CompletionHeader::kWords;
   uint32_t count = 0;
-  uint64_t ticket = UINT64_MAX;
-  for (WorkQueue* queue = nullptr; next != end && statusOf(*next) == IBV_WC_SUCCESS; next++) {
-    if (std::exchange(ticket, next->wr_id >> 32) != next->wr_id >> 32) queue = queueOf(*next);
+  // The last two queues, since sends and receives often take turns.
+  std::pair<uint64_t, WorkQueue*> last{UINT64_MAX, nullptr};
+  auto before = last;
+  for (; next != end && statusOf(*next) == IBV_WC_SUCCESS; next++) {
+    if (const uint64_t ticket = next->wr_id >> 32; ticket != last.first) {
+      before = std::exchange(last, ticket == before.first ? before : std::pair(ticket, queueOf(*next)));
+    }
+    WorkQueue* const queue = last.second;
     if (queue == nullptr || !(queue->completePlain(*next, record) || queue->complete(*next, record))) continue;
     record += Completion::kWords;
     count++;

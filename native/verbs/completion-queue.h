@@ -32,7 +32,9 @@ class CompletionQueue final : public Resource {
   void drain();
   // Adds a completion of the library's making.
   void add(const ibv_wc& completion);
-  // Removes from the backlog what it has for closed queues.
+  // Takes over a closed queue's ticket, which must not be given out again while the backlog can still name it.
+  void keepUntilSwept(uint32_t ticket) { unswept_.push_back(ticket); }
+  // Removes from the backlog what it has for closed queues, once that is worth it.
   void dropStale();
   // Forgets failures seen under a queue pair number that is about to be used afresh.
   void pardon(uint32_t number) { failing_.erase(number); }
@@ -50,7 +52,7 @@ class CompletionQueue final : public Resource {
   bool spin();
   WorkQueue* queueOf(const ibv_wc& completion) const { return queues_.find(completion.wr_id >> 32); }
 
-  const WorkQueue::Table& queues_;
+  WorkQueue::Table& queues_;
   std::optional<Ring> ring_;
   std::shared_ptr<FollowUp> followUp_;
   Handle<ibv_comp_channel> channel_;
@@ -60,7 +62,7 @@ class CompletionQueue final : public Resource {
   std::vector<ibv_wc> taken_;
   // Completions that come before any still in the device's queue.
   std::deque<ibv_wc> backlog_;
-  size_t sweptSize_ = 0;
+  std::vector<uint32_t> unswept_;
   // The numbers of queue pairs seen to have failed.
   std::set<uint32_t> failing_;
   enum class Armed : uint8_t { kNo, kSolicited, kAny } armed_ = Armed::kNo;

@@ -13,6 +13,7 @@ void exportAddressHandles(Napi::Object exports);
 void exportCompletionQueues(Napi::Object exports);
 void exportSharedReceiveQueues(Napi::Object exports);
 void exportQueuePairs(Napi::Object exports);
+void exportBlockLists(Napi::Object exports);
 void exportTrials(Napi::Object exports);
 
 }  // namespace rdma

@@ -32,6 +32,7 @@ class QueuePair final : public Resource {
 
   const Handle<ibv_qp>& verbs() const { return verbs_; }
   CompletionQueue& completions() const { return completions_; }
+  SendQueue& sends() { return sends_; }
   bool isDatagram() const { return type_ == IBV_QPT_UD; }
   uint32_t maxInlineBytes() const { return maxInlineBytes_; }
   uint64_t extendedOperations() const { return extendedOperations_; }

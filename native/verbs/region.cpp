@@ -11,7 +11,6 @@ Pinning registerMemory(const Handle<ibv_pd>& domain, void* start, size_t length,
 
 bool Region::Remains::deregister() {
   if (!verbs.end()) return false;
-  if (memory.pages && untouched) memory.pages->discard();
   memory.pages.reset();
   return true;
 }
@@ -23,8 +22,10 @@ void Region::Remains::leak() {
 
 void Region::destroy() {
   if (postponed_) return;
+  const auto untouched = handedOut_ || wasHeld() ? nullptr : memory_.pages;
   Remains remains = takeRemains();
-  if (!remains.deregister()) remains.leak();
+  if (!remains.deregister()) return remains.leak();
+  if (untouched) untouched->discard();
 }
 
 bool Region::isIntact() const {

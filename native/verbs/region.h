@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "support/pages.h"
 #include "verbs/held.h"
 
@@ -54,7 +52,6 @@ class Region final : public Held {
   uint32_t localKey() const { return key_; }
   uint64_t address() const { return memory_.address; }
   bool covers(uint64_t offset, uint64_t length) const { return offset + length <= memory_.length; }
-  uint64_t bytesFrom(uint64_t offset) const { return memory_.length - std::min(offset, memory_.length); }
   bool isHostMemory() const { return memory_.readable; }
   bool isWritable() const { return memory_.writable; }
   bool isDetachable() const { return memory_.detachable; }
@@ -68,7 +65,6 @@ class Region final : public Held {
   struct Remains {
     Memory memory;
     Pinning verbs;
-    bool untouched;
 
     // Returns whether the key is dead. Any thread may call it.
     bool deregister();
@@ -78,7 +74,7 @@ class Region final : public Held {
 
   // Makes closing leave the deregistration to whoever calls `takeRemains`.
   void postpone() { postponed_ = true; }
-  Remains takeRemains() { return {std::move(memory_), std::move(verbs_), !handedOut_ && !wasHeld()}; }
+  Remains takeRemains() { return {std::move(memory_), std::move(verbs_)}; }
 
  private:
   void destroy() override;

@@ -61,6 +61,7 @@ void SendQueue::close() {
   WorkQueue::close();
   work_ = std::vector<ibv_send_wr>();
   lists_ = std::vector<ibv_sge>();
+  blockLists.clear();
   joined_ = std::vector<uint8_t>();
 }
 
@@ -217,18 +218,16 @@ bool SendQueue::postAlone(uint32_t sequence, Request& request, const uint32_t* d
     const uint32_t* segment = descriptor + Descriptor::kWords;
     const uint64_t offset = readSize(segment + Segment::kOffset);
     const uint64_t length = readSize(descriptor + Descriptor::kRemoteOffset);
-    const auto* found = domain_.held.find(descriptor[Descriptor::kTarget]);
-    // Holding a window makes this request answer for its bind, so a second one at once must not get that far.
-    const bool busy =
-        found != nullptr && found->kind() == Kind::kWindow && static_cast<const Window*>(found)->isBinding();
-    auto* window = busy ? nullptr : hold<Window>(sequence, request, descriptor[Descriptor::kTarget]);
+    auto* window = hold<Window>(sequence, request, descriptor[Descriptor::kTarget]);
     auto* region = hold<Region>(sequence, request, segment[Segment::kRegion]);
-    if (window == nullptr || region == nullptr || !region->covers(offset, length) || !isAttached(*region)) {
+    if (window == nullptr || window->isBinding() || region == nullptr || !region->covers(offset, length) ||
+        !isAttached(*region)) {
       request.status = Status::kRegionGone;
       return false;
     }
     const ibv_mw_bind_info range{region->verbs(), region->address() + offset, length,
                                  descriptor[Descriptor::kArgument]};
+    binds_[sequence] = window->id();
     error = window->bind(*queuePair_, queuePair_->verbs().get(), *region, {workId(sequence), flags, range});
   } else {
     error = postExtended(sequence, descriptor, flags);
@@ -239,40 +238,38 @@ bool SendQueue::postAlone(uint32_t sequence, Request& request, const uint32_t* d
 
 // One request that is many work requests. They share its wr_id, and only the last asks for a completion.
 bool SendQueue::postBlocks(uint32_t sequence, Request& request, const uint32_t* descriptor) {
-  constexpr uint64_t kMaxRunBytes = 1U << 31;
   const uint32_t* segment = descriptor + Descriptor::kWords;
-  const uint64_t blockBytes = segment[Segment::kLength];
   const uint64_t localStart = readSize(segment + Segment::kOffset);
   const uint32_t count = descriptor[Descriptor::kArgument];
-  const uint32_t first = descriptor[Descriptor::kTarget];
+  const uint64_t first = descriptor[Descriptor::kFirstOperand];
+  const auto found = blockLists.find(descriptor[Descriptor::kTarget]);
   const bool read = request.operation == Operation::kRead;
   const Region* region = hold<Region>(sequence, request, segment[Segment::kRegion]);
   request.status = Status::kRegionGone;
-  if (region == nullptr || !isAttached(*region) || queuePair_->isDatagram()) return false;
+  if (found == blockLists.end() || region == nullptr || !isAttached(*region) || queuePair_->isDatagram()) return false;
+  const BlockList& list = found->second;
   if (read ? !region->isWritable() : request.operation != Operation::kWrite) return false;
-  if (count == 0 || count > depth_ || first > depth_ - count || blockBytes > kMaxRunBytes) return false;
+  if (count == 0 || count > depth_ || first + count > list.size() || !region->covers(localStart, list.localBytes()))
+    return false;
 
   // Copies, since the compiler must assume that each store into a work request changes them.
   const uint64_t id = workId(sequence);
   const uint64_t localAddress = region->address() + localStart;
-  const uint64_t localBytes = region->bytesFrom(localStart);
+  const uint64_t blockBytes = list.blockBytes();
   const uint32_t localKey = region->localKey();
   const uint64_t remoteAddress = remoteAddressOf(descriptor);
   const uint32_t remoteKey = descriptor[Descriptor::kRemoteKey];
   const ibv_wr_opcode opcode = read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
-  const uint32_t* run = firstRun() + Run::kWords * first;
+  const BlockList::Run* run = list.runs() + first;
   ibv_send_wr* const end = work_.data() + count;
-  for (ibv_send_wr* work = work_.data(); work != end; work++, run += Run::kWords) {
-    const uint64_t offset = run[Run::kLocal] * blockBytes;
-    const uint64_t length = run[Run::kCount] * blockBytes;
-    if (length - 1 >= kMaxRunBytes || offset + length > localBytes) return false;
-    *work->sg_list = {localAddress + offset, static_cast<uint32_t>(length), localKey};
+  for (ibv_send_wr* work = work_.data(); work != end; work++, run++) {
+    *work->sg_list = {localAddress + run->local * blockBytes, static_cast<uint32_t>(run->count * blockBytes), localKey};
     work->wr_id = id;
     work->next = work + 1;
     work->num_sge = 1;
     work->opcode = opcode;
     work->send_flags = 0;
-    work->wr.rdma.remote_addr = remoteAddress + run[Run::kRemote] * blockBytes;
+    work->wr.rdma.remote_addr = remoteAddress + run->remote * blockBytes;
     work->wr.rdma.rkey = remoteKey;
   }
   request.status = Status::kAbandoned;

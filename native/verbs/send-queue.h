@@ -1,5 +1,8 @@
 #pragma once
 
+#include <unordered_map>
+
+#include "verbs/block-list.h"
 #include "verbs/work-queue.h"
 
 namespace rdma {
@@ -15,6 +18,9 @@ class SendQueue final : public WorkQueue {
   // Posts every staged descriptor. One that cannot be posted fails the queue pair.
   void post();
   void close() override;
+
+  // What descriptors with Control::kBlocks can name.
+  std::unordered_map<uint32_t, BlockList> blockLists;
 
  private:
   bool build(uint32_t sequence, Request& request, const uint32_t* descriptor, ibv_send_wr& work);

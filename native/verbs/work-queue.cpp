@@ -35,7 +35,7 @@ WorkQueue::WorkQueue(ProtectionDomain& domain, QueuePair* queuePair, const Shape
       descriptorWords_(Descriptor::kWords + Segment::kWords * segments_),
       mask_(maskFor(depth_)),
       table_(domain.environment().shared<Table>()),
-      ring_(std::in_place, shape.ring, QueueHeader::kWords + descriptorWords_ * (depth_ + 1) + Run::kWords * depth_),
+      ring_(std::in_place, shape.ring, QueueHeader::kWords + descriptorWords_ * depth_),
       heldStride_(segments_ + 1),
       requests_(mask_ + 1),
       held_(requests_.size() * heldStride_),
@@ -49,7 +49,14 @@ uint32_t WorkQueue::open() {
 }
 
 void WorkQueue::close() {
-  if (table_.find(ticket_) == this) table_.remove(ticket_);
+  if (table_.find(ticket_) == this) {
+    table_.clear(ticket_);
+    if (isShared()) {
+      table_.vacate(ticket_);
+    } else {
+      queuePair_->completions().keepUntilSwept(ticket_);
+    }
+  }
   for (uint32_t index = 0; index <= mask_; index++) {
     if (requests_[index].stage != Request::Stage::kRetired) retire(index, false);
   }
@@ -65,22 +72,16 @@ void WorkQueue::revoke(Held& item) {
   for (uint32_t sequence = retired_; !found && sequence != posted_; sequence++) {
     eachHeld(sequence, [&](Held*& entry) { found |= entry == &item; });
   }
-  if (!found) return;
-  queuePair_->fail(Health::kRevoked);
-  // That has let go of all but windows.
-  for (uint32_t sequence = retired_; item.kind() == Kind::kWindow && sequence != posted_; sequence++) {
-    eachHeld(sequence, [&](Held*& entry) {
-      if (entry == &item) std::exchange(entry, nullptr)->drop();
-    });
-  }
+  if (found) queuePair_->fail(Health::kRevoked);
 }
 
 void WorkQueue::finishWindowWork(uint32_t sequence, bool succeeded) {
   const Request& request = requestAt(sequence);
   if (request.operation == Operation::kInvalidate) {
     if (succeeded) Window::invalidated(domain_, request.argument);
-  } else if (Held* first = *heldBy(sequence); first != nullptr && first->kind() == Kind::kWindow) {
-    static_cast<Window*>(first)->bindFinished(succeeded);
+  } else if (const auto bind = binds_.extract(sequence)) {
+    if (const auto window = domain_.environment().find(bind.mapped()))
+      static_cast<Window&>(*window).bindFinished(succeeded);
   }
 }
 
@@ -171,11 +172,9 @@ void WorkQueue::abandonOutstanding(CompletionQueue& completions, uint32_t queueP
     requestAt(sequence).stage = Request::Stage::kAbandoned;
     completions.add(failureOf(sequence, queuePairNumber));
   }
-  // Letting go now spares each region that is closed later a search. A window still has to hear how its bind ended.
+  // Letting go now spares all that is closed later a search.
   for (uint32_t sequence = first; sequence != posted_; sequence++) {
-    eachHeld(sequence, [](Held*& entry) {
-      if (entry->kind() != Kind::kWindow) std::exchange(entry, nullptr)->drop();
-    });
+    eachHeld(sequence, [](Held*& entry) { std::exchange(entry, nullptr)->drop(); });
   }
 }
 

@@ -51,7 +51,7 @@ class WorkQueue {
     return isShared() ||
            (sequence - retired_ < posted_ - retired_ && requests_[sequence & mask_].stage == Request::Stage::kPosted);
   }
-  // Stops the queue pair if it has work on `item`, and lets go of it.
+  // Fails the queue pair if it has work on `item`, which lets go of it.
   void revoke(Held& item);
 
   // Fills in a completion record. Returns false for a completion that nobody waits for.
@@ -92,8 +92,6 @@ class WorkQueue {
 
   static bool isPlain(const uint32_t* descriptor) { return (descriptor[Descriptor::kControl] & Control::kPlain) != 0; }
   const uint32_t* firstDescriptor() const { return ring_->words() + QueueHeader::kWords; }
-  // Each run of blocks in this post has its words here.
-  const uint32_t* firstRun() const { return firstDescriptor() + descriptorWords_ * (depth_ + 1); }
   uint64_t workId(uint32_t sequence) const { return uint64_t{ticket_} << 32 | sequence; }
   Request& requestAt(uint32_t sequence) { return requests_[sequence & mask_]; }
 
@@ -225,6 +223,8 @@ class WorkQueue {
   uint32_t retired_ = 0;
   // For a shared queue, the sequence numbers not in use.
   std::vector<uint32_t> vacant_;
+  // The ids of the windows that have to hear how their binds end, by sequence number.
+  std::map<uint32_t, uint64_t> binds_;
 
  private:
   Held** heldBy(uint32_t sequence) { return &held_[size_t{sequence & mask_} * heldStride_]; }

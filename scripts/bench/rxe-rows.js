@@ -16,6 +16,8 @@ async function* batches() {
     yield { ...(await againstC(`${size} writes, batches of 32`, { ...BATCHES, ...settings })), atMost: 1.05 };
   }
   yield { ...(await againstC('64 B writes, 32 promises in flight', { ...BATCHES, ...PROMISES })), atMost: 1.15 };
+  const blocks = { work: 'blocks', style: 'promise', depth: 1, sendDepth: 64, size: 4096, operations: 4096, rounds: 3 };
+  yield { ...(await againstC('4,096 scattered blocks of 4 KiB', { ...blocks, warmUp: 16 })), atMost: 1.02 };
 }
 
 async function* latency() {
@@ -28,6 +30,14 @@ async function* latency() {
   yield { ...(await againstC('A round trip of sends, by promises', { ...trip, ...PROMISES })), atMost: 1.2 };
 }
 
+/** With no warm-up at all, so the compiler's work is in it. */
+async function* firstOperations() {
+  const cold = { operations: 10_016, warmUp: 0, rounds: 1 };
+  yield await againstC('Batches of 32', { ...BATCHES, ...cold });
+  yield await againstC('32 promises in flight', { ...BATCHES, ...PROMISES, ...cold });
+  yield await againstC('One promise at a time', { ...SINGLY, ...PROMISES, ...cold });
+}
+
 async function* polling() {
   const microsecondsAt = async (busyPoll) =>
     (await measure('node', { ...SINGLY, ...PROMISES, warmUp: 4000, operations: 500, busyPoll })).cost / 1000;
@@ -37,4 +47,4 @@ async function* polling() {
   }
 }
 
-module.exports = { batches, latency, polling };
+module.exports = { batches, firstOperations, latency, polling };

@@ -12,14 +12,29 @@ const WORK = [
   ['Writes, batches of 32', { depth: 32 }, 300],
   ['Sends and receives, batches of 32', { depth: 32, ...SENDS }, 300],
   ['Writes, batches of 1', { depth: 1 }, 900],
-  ['Writes, 32 promises in flight', { depth: 32, ...PROMISES }, 1500],
+  ['Writes, 32 promises in flight', { depth: 32, ...PROMISES }, 1200],
   ['Sends and receives, 32 promises of each', { depth: 32, ...PROMISES, ...SENDS }, 1500],
-  ['Writes, one promise at a time', { depth: 1, ...PROMISES, operations: 6400 }],
+  ['Writes, one promise at a time', { depth: 1, ...PROMISES, operations: 6400 }, 2500],
 ];
 
 async function* instructions() {
   for (const [name, settings, atMost] of WORK) {
     yield { ...(await againstC(name, { ...COUNTED, ...settings })), by: 'difference', atMost };
+  }
+}
+
+async function* blocks() {
+  const settings = {
+    standIn: true,
+    work: 'blocks',
+    style: 'promise',
+    depth: 1,
+    operations: 16 * 4096,
+    warmUp: 6_000_000,
+  };
+  for (const sendDepth of [256, 64]) {
+    const row = await againstC(`4,096 scattered blocks, sendDepth ${sendDepth}`, { ...settings, sendDepth });
+    yield { ...row, by: 'difference', atMost: 60 };
   }
 }
 
@@ -58,4 +73,4 @@ async function* workers() {
   yield { name: 'Two C processes, against one', value: twoProcesses, baseline: oneProcess };
 }
 
-module.exports = { instructions, nanoseconds, scaling, signaling, workers };
+module.exports = { blocks, instructions, nanoseconds, scaling, signaling, workers };

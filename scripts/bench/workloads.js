@@ -1,7 +1,8 @@
 // The Node side of each comparison: `node workloads.js NAME=VALUE...` prints the nanoseconds per operation of each
 // round as JSON. c/baseline takes the same words.
 //
-//   work            write; send (a send and its receive); or roundTrip (one of those each way)
+//   work            write; send (a send and its receive); roundTrip (one of those each way); or blocks (in lists
+//                   of 4,096, by promise, with a sendDepth)
 //   style           batch or promise
 //   depth           how many operations are posted together
 //   signalInterval  how often a write asks for a completion
@@ -17,13 +18,28 @@ const QUEUE_DEPTH = 64;
 /** Just too long to go inline, as the large messages that it stands for are. */
 const WARM_UP_BYTES = 65;
 const WARM_UP_STEPS = 16;
+const BLOCKS = 4096;
 
-function createRig({ style, size, queuePairs, regions, signalInterval, busyPoll }) {
+function createRig({
+  work,
+  style,
+  size: unit,
+  queuePairs,
+  regions,
+  signalInterval,
+  busyPoll,
+  sendDepth = QUEUE_DEPTH,
+}) {
+  const size = work === 'blocks' ? unit * BLOCKS : unit;
   const device = openDevice();
   const domain = device.createProtectionDomain();
   const mode = style === 'batch' ? 'manual' : 'promise';
-  const completionQueue = device.createCompletionQueue({ depth: queuePairs * 4 * QUEUE_DEPTH, mode, busyPoll });
-  const options = { completionQueue, signalInterval, sendDepth: QUEUE_DEPTH, receiveDepth: QUEUE_DEPTH };
+  const completionQueue = device.createCompletionQueue({
+    depth: queuePairs * 2 * (sendDepth + QUEUE_DEPTH),
+    mode,
+    busyPoll,
+  });
+  const options = { completionQueue, signalInterval, sendDepth, receiveDepth: QUEUE_DEPTH };
   const pairs = Array.from({ length: queuePairs }, () => {
     const [initiator, responder] = [domain.createQueuePair(options), domain.createQueuePair(options)];
     initiator.connect(responder.endpoint);
@@ -130,6 +146,16 @@ function promises({ pairs, sources, target, remote }, { work }) {
   };
 }
 
+function blocks({ pairs: [{ initiator }], sources: [source], remote }) {
+  const [localBlocks, remoteBlocks] = [1031, 2053].map((step) =>
+    Uint32Array.from({ length: BLOCKS }, (_, index) => (index * step) % BLOCKS),
+  );
+  return async (count, blockBytes) => {
+    for (; count > 0; count -= BLOCKS)
+      await initiator.writeBlocks(source, remote, { blockBytes, localBlocks, remoteBlocks });
+  };
+}
+
 /** How many bytes of the JavaScript heap `action` allocates. The profiler has a cost, so this is never timed. */
 async function heapBytesOf(action) {
   const profiler = new GCProfiler();
@@ -147,11 +173,12 @@ async function heapBytesOf(action) {
 async function prepare(settings) {
   const { style, size, depth, operations, warmUp } = settings;
   const rig = createRig(settings);
-  const run = (style === 'batch' ? batches : promises)(rig, settings);
+  const run = (settings.work === 'blocks' ? blocks : style === 'batch' ? batches : promises)(rig, settings);
   // The compiler wants thousands of calls of each function, and small, shallow posts provide them soonest.
   const shallow = Math.min(depth, 2);
   const count = Math.ceil(warmUp / WARM_UP_STEPS) * shallow;
-  for (let step = 0; step < WARM_UP_STEPS; step++) await run(count, Math.min(size, WARM_UP_BYTES), shallow);
+  for (let step = 0; count > 0 && step < WARM_UP_STEPS; step++)
+    await run(count, Math.min(size, WARM_UP_BYTES), shallow);
   for (let round = 0; round < settings.rounds - 2; round++) await run(operations, size, depth);
   return {
     runRound: () => run(operations, size, depth),

@@ -81,9 +81,15 @@ if (driver.software && !driver.iwarp)
     test('a datagram whose chosen source is gone is refused alone, by name, until that is back', async () => {
       const [sender, receiver] = [datagramsAt(SOURCE), datagramsAt(PEER)];
       const to = receiver.endpoint;
+      const byIndex = domain.createAddressHandle(to, { gidIndex: indexOf(SOURCE) });
       await arrivesFrom(sender, receiver, to);
       change('delete', SOURCE);
-      for (const action of [() => sender.send(source.slice(0, 8), { to }), () => sender.endpoint]) {
+      change('add', OTHER);
+      for (const action of [
+        () => sender.send([], { to }),
+        () => sender.send([], { to: byIndex }),
+        () => sender.endpoint,
+      ]) {
         expect(await failure(action)).toMatchObject({
           code: 'ERR_RDMA_NO_ROUTE',
           message: expect.stringContaining(`${SOURCE} has been removed`),

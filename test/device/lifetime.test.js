@@ -90,6 +90,29 @@ test('aborting removes work that is not posted, and fails the queue pair for wor
   expect([(await failure(bystander)).status, b.state]).toEqual(['flushed', 'error']);
 });
 
+test('a signal that fails one queue pair only removes what another has not posted', async () => {
+  const [[a], [c]] = [await lab.pair(), await lab.pair()];
+  const [source, target] = [lab.random(8), lab.target(8)];
+  const controller = new AbortController();
+  const { signal } = controller;
+  const posted = failure(a.receive(target, { signal }));
+  await new Promise(setImmediate);
+  const waiting = failure(c.write(source, target.remote(), { signal }));
+  controller.abort();
+  expect(await Promise.all([posted, waiting])).toMatchObject([{ name: 'AbortError' }, { name: 'AbortError' }]);
+  await c.read(lab.target(8), target.remote());
+  expect([a.state, c.state, target.buffer]).toEqual(['error', 'readyToSend', Buffer.alloc(8)]);
+});
+
+test("an operation is aborted even if the user's own listener closes its queue pair first", async () => {
+  const [a] = await lab.pair();
+  const controller = new AbortController();
+  controller.signal.addEventListener('abort', () => a.close());
+  const receiving = a.receive(lab.target(8), { signal: controller.signal });
+  controller.abort();
+  expect((await failure(receiving)).name).toBe('AbortError');
+});
+
 test('an operation that waits for room is refused alone if its region is closed meanwhile', async () => {
   const [a] = await lab.pair({ sendDepth: 1 });
   const [source, doomed, target] = [lab.random(8), lab.random(8), lab.target(8)];

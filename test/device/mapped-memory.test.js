@@ -141,6 +141,14 @@ test('closeAsync ends the key, and the bytes stay', async () => {
   expect([region.buffer, sink.buffer]).toEqual([bytes, Buffer.alloc(100)]);
 });
 
+test('bytes that are stored while a region is being closed stay', async () => {
+  const region = lab.domain.allocate(2 ** 22);
+  const closing = region.closeAsync();
+  region.buffer.fill(1);
+  await closing;
+  expect(region.buffer.includes(0)).toBe(false);
+});
+
 test('allocated memory is kept from child processes, so that fork need not copy it', () => {
   for (const options of [{}, { hugePages: true }]) {
     expect(mappingField(lab.domain.allocate(5000, options), 'VmFlags').split(' ')).toContain('dc');

@@ -51,7 +51,8 @@ export class Destination {
         routeTo(from, peer, { serviceLevel, ...options, sourceGid: options.sourceGid ?? asked?.gid }),
       );
     };
-    return new Destination(domain, route(port), peer.queuePairNumber, peer.queueKey, port, route);
+    const chosen = (options.gidIndex ?? options.sourceGid) !== undefined;
+    return new Destination(domain, route(port), peer.queuePairNumber, peer.queueKey, port, chosen ? undefined : route);
   }
 
   /** Makes `held` right for the port as it is now, or says what has changed. */

@@ -97,13 +97,16 @@ export class Completions {
   }
 
   private field(index: number, field: Completion): number {
-    return this.words[(this.startOf(index) + field) | 0];
+    if (index >>> 0 !== index || index >= this.count) throw this.indexError(index);
+    return this.words[(Math.imul(index, Completion.Words) + (CompletionHeader.Words + field)) | 0];
   }
 
   private startOf(index: number): number {
-    if (typeof index !== 'number' || index >>> 0 !== index || index >= this.count) {
-      throw rangeError('index', `an integer below ${this.count}`, index);
-    }
-    return (Math.imul(index, Completion.Words) + CompletionHeader.Words) | 0;
+    this.field(index, Completion.Status);
+    return CompletionHeader.Words + index * Completion.Words;
+  }
+
+  private indexError(index: number): RangeError {
+    return rangeError('index', `an integer below ${this.count}`, index);
   }
 }

@@ -175,7 +175,9 @@ export class QueuePair<Type extends QueuePairType = 'rc'> extends QueuePairBase<
       const promises = this.promisedSends ?? manualModeError();
       const options = knownOptions(given, ['blockBytes', 'localBlocks', 'remoteBlocks', 'signal']);
       const request = Request.of(row).addPart(local, 'a region or a slice of one');
-      return promises.add(request.readBlocks(options, remote, this.engine.sends.maxMessageBytes), signalOf(options));
+      const signal = signalOf(options);
+      const { lifetime, sends } = this.engine;
+      return promises.add(request.readBlocks(lifetime, options, remote, sends.maxMessageBytes), signal);
     } catch (error) {
       return Promise.reject(error);
     }

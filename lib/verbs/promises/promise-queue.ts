@@ -12,6 +12,7 @@ import { type Listed, WaitingList } from './waiting-list';
 export interface Deferred extends Listed<Deferred> {
   entry: Entry;
   request: Request;
+  signal: AbortSignal | undefined;
   transfer?: BlockTransfer;
   stage: 'unlisted' | 'waiting' | 'posted' | 'settled';
 }
@@ -197,9 +198,9 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
 
   private defer(request: Request, signal: AbortSignal | undefined): Promise<unknown> {
     const { queue } = this;
-    const { window, row } = request;
+    const { window, blocks, row } = request;
     const entry = createEntry(request.control);
-    const deferred: Deferred = { entry, request, stage: 'unlisted', previous: undefined, next: undefined };
+    const deferred: Deferred = { entry, request, signal, stage: 'unlisted', previous: undefined, next: undefined };
     // A signal can run the user's code, so it comes before any look at the queue.
     const stopListening = signal && onAbort(signal, () => this.abort(deferred, abortError(abortOf(signal)!)));
     try {
@@ -208,13 +209,15 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
       if (queue.refusal !== undefined && !this.patient) throw queue.refusal();
     } catch (error) {
       stopListening?.();
+      blocks?.release();
       throw error;
     }
-    if (signal !== undefined || window !== undefined) {
+    if ((signal ?? window ?? blocks) !== undefined) {
       const { resolve, reject } = entry;
       const finish = (): void => {
         deferred.stage = 'settled';
         if (window?.promised === row.name) window.promised = undefined;
+        blocks?.release();
         if (stopListening !== undefined) queueMicrotask(stopListening);
       };
       entry.resolve = (value) => (finish(), resolve(value));
@@ -261,9 +264,12 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     this.dismiss(deferred);
   }
 
-  /** Drops a request whose memory or address has become unusable while it waited. */
+  /** Drops a request that was aborted, or whose memory or address has become unusable, while it waited. */
   protected isStillUsable(deferred: Deferred): boolean {
     try {
+      // Another operation with the same signal can hear of it first, and post this one as it fails its queue pair.
+      const abort = deferred.stage === 'waiting' && deferred.signal && abortOf(deferred.signal);
+      if (abort) throw abortError(abort);
       this.queue.checkHeld(deferred.request);
       return true;
     } catch (error) {

@@ -2,6 +2,7 @@ import { Completion, Control, Descriptor, Operation } from '../../binding';
 import type { CompletionRing, Source } from '../completion';
 import { planAllocation, register, type Registration } from '../memory';
 import { ATOMIC_BYTES, operationOf, type Part, type Request, type SendQueue } from '../requests';
+import { bePatient } from '../scheduler';
 import { BlockTransfer } from './block-transfer';
 import { type Deferred, PromiseQueue } from './promise-queue';
 
@@ -29,6 +30,7 @@ export class PromisedSends extends PromiseQueue<SendQueue> {
       const registration = register(queue.domain, planAllocation(queue.domain, this.capacity * ATOMIC_BYTES, {}));
       this.results = { registration, values: new BigUint64Array(registration.buffer) };
     }
+    if (request.row.needsReceive || request.control & Control.Immediate || signal !== undefined) bePatient();
     return super.add(queue.address(request), signal);
   }
 
@@ -45,6 +47,7 @@ export class PromisedSends extends PromiseQueue<SendQueue> {
     const { queue } = this;
     const id = queue.issued & (this.capacity - 1);
     if (operation === Operation.Send) {
+      bePatient();
       this.signalPrevious();
       if (!queue.stagePlainSend(operation, id, registration, offset, length)) return undefined;
     } else if (!queue.stagePlainAccess(operation, id, registration, offset, length, remote, 0)) {
@@ -95,7 +98,6 @@ export class PromisedSends extends PromiseQueue<SendQueue> {
       this.enter(id, transfer);
       deferred.stage = 'posted';
     }
-    request.blocks.release();
     transfer.settleIfDone();
     this.dismiss(deferred);
     return true;

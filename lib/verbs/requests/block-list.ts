@@ -1,6 +1,7 @@
 import { types } from 'node:util';
-import { Run } from '../../binding';
-import { integer, rangeError, typeError } from '../../support';
+import { addon } from '../../binding';
+import { integer, MAX_UINT32, rangeError, typeError } from '../../support';
+import type { Lifetime } from '../resource';
 
 /** Options of `writeBlocks` and `readBlocks`. Block `localBlocks[i]` goes with block `remoteBlocks[i]`. */
 export interface BlockOptions {
@@ -14,100 +15,82 @@ export interface BlockOptions {
   signal?: AbortSignal;
 }
 
-type Indices = ArrayLike<unknown> | undefined;
-
 const MAX_BLOCKS = 2 ** 22;
 const MAX_RUN_BYTES = 2 ** 30;
-/** An index has to fit in a word of the ring. */
-const MAX_INDEX_COUNT = 2 ** 32;
-/** The runs of the last list that was released are used again, up to this many words. */
-const MAX_KEPT_WORDS = 2 ** 16 * Run.Words;
 
-let spare: Int32Array | undefined;
+let lastId = 0;
 
-function lengthOf(name: string, list: unknown): number | undefined {
+function indexError(name: string, position: number, count: number, value: unknown): Error {
+  const expected = `the index of one of the ${count} whole blocks that the memory has`;
+  return (['number', 'bigint'].includes(typeof value) ? rangeError : typeError)(
+    `${name}[${position}]`,
+    expected,
+    value,
+  );
+}
+
+/** The addon reads a Uint32Array as it is. Anything else is copied into one. */
+function indicesFrom(name: string, list: unknown, count: number): Uint32Array | undefined {
   if (list === undefined) return undefined;
   if (!Array.isArray(list) && !types.isTypedArray(list)) throw typeError(name, 'an array or a typed array', list);
-  return integer(`the length of ${name}`, list.length, 0, MAX_BLOCKS);
+  const length = integer(`the length of ${name}`, list.length, 0, MAX_BLOCKS);
+  if (types.isUint32Array(list)) return list;
+  const indices = new Uint32Array(length);
+  for (let position = 0; position < length; position++) {
+    const value: unknown = list[position];
+    const index = typeof value === 'bigint' ? Number(value) : value;
+    if (typeof index !== 'number' || index >>> 0 !== index) throw indexError(name, position, count, value);
+    indices[position] = index;
+  }
+  return indices;
 }
 
-/** The slow way, for a bigint and to name what is wrong. */
-function indexFrom(name: string, position: number, value: unknown, count: number): number {
-  const index = typeof value === 'bigint' ? Number(value) : value;
-  if (Number.isInteger(index) && (index as number) >= 0 && (index as number) < count) return index as number;
-  const expected = `the index of one of the ${count} whole blocks that the memory has`;
-  throw (typeof index === 'number' ? rangeError : typeError)(`${name}[${position}]`, expected, value);
-}
+const counting = (length: number): Uint32Array => new Uint32Array(length).map((_, index) => index);
 
-/** A checked copy of two lists of blocks, in which neighbours have become runs. */
+/** Two lists of blocks that the addon has checked, and keeps as runs of neighbours until `release`. */
 export class BlockList {
+  readonly id = (lastId = (lastId + 1) | 0);
   readonly blockBytes: number;
-  /** In the layout of Run. */
-  readonly runs: Int32Array;
+  /** How many runs it has. */
   readonly count: number;
 
-  constructor(options: BlockOptions, localBytes: number, remoteBytes: number, maxMessageBytes: number) {
-    const { localBlocks, remoteBlocks } = options;
+  constructor(
+    private readonly queuePair: Lifetime,
+    options: BlockOptions,
+    localBytes: number,
+    remoteBytes: number,
+    maxMessageBytes: number,
+  ) {
     const maxRunBytes = Math.min(maxMessageBytes, MAX_RUN_BYTES);
-    this.blockBytes = integer('blockBytes', options.blockBytes, 1, maxRunBytes);
-    const [locals, remotes] = [lengthOf('localBlocks', localBlocks), lengthOf('remoteBlocks', remoteBlocks)];
-    const length = locals ?? remotes;
+    const blockBytes = (this.blockBytes = integer('blockBytes', options.blockBytes, 1, maxRunBytes));
+    const blocksIn = (bytes: number): number => Math.min(Math.floor(bytes / blockBytes), MAX_UINT32);
+    const [localCount, remoteCount] = [blocksIn(localBytes), blocksIn(remoteBytes)];
+    const localList = indicesFrom('localBlocks', options.localBlocks, localCount);
+    const remoteList = indicesFrom('remoteBlocks', options.remoteBlocks, remoteCount);
+    const length = (localList ?? remoteList)?.length;
     if (length === undefined) throw typeError('localBlocks or remoteBlocks', 'an array or a typed array', undefined);
-    if (length !== (remotes ?? length))
-      throw rangeError('the length of remoteBlocks', `${length}, as of localBlocks`, remotes);
+    const [locals, remotes] = [localList ?? counting(length), remoteList ?? counting(length)];
+    if (remotes.length !== length)
+      throw rangeError('the length of remoteBlocks', `${length}, as of localBlocks`, remotes.length);
 
-    this.runs = spare !== undefined && spare.length >= length * Run.Words ? spare : new Int32Array(length * Run.Words);
-    spare = undefined;
-    const blocksIn = (bytes: number): number => Math.min(Math.floor(bytes / this.blockBytes), MAX_INDEX_COUNT);
-    this.count = merge(
-      this.runs,
-      length,
-      localBlocks,
-      blocksIn(localBytes),
-      remoteBlocks,
-      blocksIn(remoteBytes),
+    this.count = addon().loadBlocks(
+      queuePair.handle,
+      this.id,
+      locals,
+      remotes,
+      localCount,
+      remoteCount,
+      blockBytes,
       blocksIn(maxRunBytes),
     );
+    if (this.count >= 0) return;
+    const position = ~this.count;
+    throw locals[position] >= localCount
+      ? indexError('localBlocks', position, localCount, locals[position])
+      : indexError('remoteBlocks', position, remoteCount, remotes[position]);
   }
 
   release(): void {
-    if (this.runs.length <= MAX_KEPT_WORDS) spare = this.runs;
+    if (!this.queuePair.closed) addon().unloadBlocks(this.queuePair.handle, this.id);
   }
-}
-
-/** Reads each index once, and returns the number of runs. */
-function merge(
-  runs: Int32Array,
-  length: number,
-  locals: Indices,
-  localCount: number,
-  remotes: Indices,
-  remoteCount: number,
-  longestRun: number,
-): number {
-  let at = -Run.Words;
-  let run = longestRun;
-  let lastLocal = 0;
-  let lastRemote = 0;
-  for (let position = 0; position < length; position++) {
-    let local = (locals === undefined ? position : locals[position]) as number;
-    let remote = (remotes === undefined ? position : remotes[position]) as number;
-    if (!(typeof local === 'number' && local >>> 0 === local && local < localCount)) {
-      local = indexFrom('localBlocks', position, local, localCount);
-    }
-    if (!(typeof remote === 'number' && remote >>> 0 === remote && remote < remoteCount)) {
-      remote = indexFrom('remoteBlocks', position, remote, remoteCount);
-    }
-    if (local - lastLocal === 1 && remote - lastRemote === 1 && run < longestRun) {
-      runs[at + Run.Count] = ++run;
-    } else {
-      at += Run.Words;
-      runs[at + Run.Local] = local;
-      runs[at + Run.Remote] = remote;
-      runs[at + Run.Count] = run = 1;
-    }
-    lastLocal = local;
-    lastRemote = remote;
-  }
-  return at / Run.Words + 1;
 }

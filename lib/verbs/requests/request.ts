@@ -3,6 +3,7 @@ import { flag, integer, object, optionalSignal, rangeError, typeError } from '..
 import type { Destination } from '../address';
 import type { FeatureName, QueuePairType } from '../device';
 import { type Place, readPlace, Registration, type WindowState } from '../memory';
+import type { Lifetime } from '../resource';
 import { BlockList, type BlockOptions } from './block-list';
 import type { OperationRow } from './operations';
 
@@ -117,8 +118,8 @@ export class Request {
   }
 
   /** Instead of `read`, for a list of blocks. Such a request is never released. */
-  readBlocks(options: BlockOptions, remote: unknown, maxMessageBytes: number): this {
-    this.blocks = new BlockList(options, this.length, this.aim(remote, 0, 0).length, maxMessageBytes);
+  readBlocks(queuePair: Lifetime, options: BlockOptions, remote: unknown, maxMessageBytes: number): this {
+    this.blocks = new BlockList(queuePair, options, this.length, this.aim(remote, 0, 0).length, maxMessageBytes);
     this.length = this.lengths[0] = this.blocks.blockBytes;
     this.inline = false;
     this.control |= Control.Blocks | Control.Signaled;

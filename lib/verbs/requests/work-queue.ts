@@ -1,4 +1,4 @@
-import { Control, createRing, Descriptor, QueueHeader, type QueueShape, Run, Segment } from '../../binding';
+import { Control, createRing, Descriptor, QueueHeader, type QueueShape, Segment } from '../../binding';
 import { integer, MAX_UINT32, rangeError, RdmaError } from '../../support';
 import { type Domain, unsupportedError } from '../device';
 import { readOnlyError, type Registration } from '../memory';
@@ -29,9 +29,6 @@ export class WorkQueue {
   closed = false;
   /** The remote memory that the staged plain requests last gave: see Control.NewRemote. */
   protected givenRemote: object | null = null;
-  /** The word at which the runs of blocks start. An even number of them keeps the ring a whole number of doubles. */
-  private readonly runsAt: number;
-  private stagedRuns = 0;
   /** The places in the device's queue that block lists take beyond one for each request. */
   private borrowed = 0;
   private readonly doubles: Float64Array;
@@ -49,8 +46,7 @@ export class WorkQueue {
   ) {
     this.stride = Descriptor.Words + Segment.Words * segments;
     // One descriptor more than the depth, so that a remote address can be written before the request is known to fit.
-    this.runsAt = QueueHeader.Words + this.stride * (depth + 1);
-    this.words = createRing(this.runsAt + Run.Words * (depth + (depth & 1)));
+    this.words = createRing(QueueHeader.Words + this.stride * (depth + 1));
     this.doubles = new Float64Array(this.words.buffer);
     this.operands = new BigUint64Array(this.words.buffer);
   }
@@ -137,7 +133,7 @@ export class WorkQueue {
       region?.plainIn !== this.domain ||
       length === 0 ||
       offset + length > region.length ||
-      (region.sentinel !== null && region.sentinel.length === 0)
+      region.sentinel?.length === 0
     ) {
       return false;
     }
@@ -149,7 +145,7 @@ export class WorkQueue {
     words[at + (Descriptor.Words + Segment.Length)] = length;
     words[at + (Descriptor.Words + Segment.Offset)] = offset;
     this.staged = staged + 1;
-    this.hold(region);
+    if (region !== this.lastHeld) this.hold(region);
     return true;
   }
 
@@ -227,10 +223,8 @@ export class WorkQueue {
     const { at, words } = this;
     this.stage(request, id);
     words[at + Descriptor.Argument] = count;
-    words[at + Descriptor.Target] = this.stagedRuns;
-    const runs = request.blocks!.runs.subarray(first * Run.Words, (first + count) * Run.Words);
-    words.set(runs, this.runsAt + this.stagedRuns * Run.Words);
-    this.stagedRuns += count;
+    words[at + Descriptor.Target] = request.blocks!.id;
+    words[at + Descriptor.FirstOperand] = first;
     this.borrowed += count - 1;
     this.credit -= count - 1;
   }
@@ -245,7 +239,7 @@ export class WorkQueue {
       this.words[QueueHeader.Staged] = staged;
       this.posted = (this.posted + staged) | 0;
       this.credit -= staged;
-      this.staged = this.stagedRuns = 0;
+      this.staged = 0;
       this.nativePost();
     }
     while (this.heldCount > 0) this.held[--this.heldCount] = undefined;

@@ -17,7 +17,7 @@ export interface Reaper {
 }
 
 /** How many rounds may follow one another before timers and other I/O get a turn. */
-const ROUNDS_PER_TURN = 32;
+const ROUNDS_PER_TURN = 64;
 
 /** A list that keeps its storage, since a round should allocate nothing. */
 class Agenda<Item> {
@@ -40,7 +40,7 @@ const senders = new Agenda<Stager>();
 const reapers = new Agenda<Reaper>();
 const resolved = Promise.resolve();
 const { nextTick, nextTurn } = support;
-const state = { scheduled: false, rounds: 0, settled: false };
+const state = { scheduled: false, rounds: 0, settled: false, patient: false };
 
 export const followUp: FollowUp = {
   state: createRing(1),
@@ -91,11 +91,12 @@ function reapAll(): void {
 }
 
 function round(): void {
+  state.patient = false;
   postStaged();
   reapAll();
   state.scheduled = reapers.count + senders.count + receivers.count > 0;
   // A tick queued from a microtask runs after all of them, so the work that reactions issue joins the next round.
-  if (state.scheduled) void resolved.then(scheduleRound);
+  if (state.scheduled) void resolved.then(afterReactions);
 }
 
 function roundInNewTurn(): void {
@@ -118,10 +119,30 @@ function scheduleRound(): void {
   else nextTick(round);
 }
 
+/**
+ * A tick costs more than all the rest of a round, and waits for every promise reaction, however deep. Only sends,
+ * receives and what can be aborted gain from that; plain writes and reads go after the reactions that are due.
+ */
+function isHasty(): boolean {
+  return senders.count > 0 && receivers.count === 0 && !state.patient && followUp.state[0] !== FollowUpState.Offered;
+}
+
+function afterReactions(): void {
+  if (!isHasty() || state.rounds >= ROUNDS_PER_TURN) return scheduleRound();
+  state.rounds++;
+  round();
+}
+
 function ensureRound(): void {
   if (state.scheduled) return;
   state.scheduled = true;
-  scheduleRound();
+  if (isHasty()) void resolved.then(afterReactions);
+  else scheduleRound();
+}
+
+/** Says that what is being staged must wait for the end of the tick. */
+export function bePatient(): void {
+  state.patient = true;
 }
 
 export function schedulePost(stager: Stager, receives: boolean): void {

@@ -6,7 +6,7 @@
 
 #include "rig.h"
 
-enum { kPollLimit = 256 };
+enum { kPollLimit = 256, kMaxSendDepth = 256, kBlocks = 4096 };
 
 static char** words;
 static struct Rig rig;
@@ -64,7 +64,9 @@ static void waitForEvent(void) {
   armed = !armed;
 }
 
-static inline void collect(long wanted) {
+// Returns how many came, which can be more than were wanted.
+static inline long collect(const long least) {
+  long wanted = least;
   static struct ibv_wc done[kPollLimit];
   while (wanted > 0) {
     const int count = ibv_poll_cq(rig.completions, kPollLimit, done);
@@ -75,6 +77,7 @@ static inline void collect(long wanted) {
     }
     wanted -= count;
   }
+  return least - wanted;
 }
 
 static inline void postSends(struct ibv_qp* queuePair) {
@@ -113,6 +116,52 @@ static void runRoundTrips(long count) {
   }
 }
 
+static long blockBytes, sendDepth;
+static uint32_t localBlocks[kBlocks], remoteBlocks[kBlocks];
+static struct ibv_sge blockRanges[kMaxSendDepth];
+static struct ibv_send_wr blockWrites[kMaxSendDepth];
+
+// Half a queue, which is filled in for each post. No two blocks are neighbours.
+static void buildBlocks(void) {
+  for (uint32_t index = 0; index < kBlocks; index++) {
+    localBlocks[index] = index * 1031 % kBlocks;
+    remoteBlocks[index] = index * 2053 % kBlocks;
+  }
+  for (long index = 0; index < sendDepth / 2; index++) {
+    const bool last = index == sendDepth / 2 - 1;
+    blockRanges[index] = (struct ibv_sge){0, blockBytes, rig.sources[0]->lkey};
+    blockWrites[index] = (struct ibv_send_wr){
+        .next = last ? NULL : &blockWrites[index + 1],
+        .sg_list = &blockRanges[index],
+        .num_sge = 1,
+        .opcode = IBV_WR_RDMA_WRITE,
+        .send_flags = last ? IBV_SEND_SIGNALED : 0,
+        .wr.rdma = {0, rig.target->rkey},
+    };
+  }
+}
+
+// Keeps two halves of the queue under way.
+static void runBlocks(long count) {
+  const uintptr_t local = (uintptr_t)rig.sources[0]->addr;
+  const uintptr_t remote = (uintptr_t)rig.target->addr;
+  const long half = sendDepth / 2;
+  const long bytes = blockBytes;
+  for (; count > 0; count -= kBlocks) {
+    long parts = 0;
+    for (long first = 0; first < kBlocks; first += half, parts++) {
+      if (parts == 2) parts -= collect(1);
+      for (long index = 0; index < half; index++) {
+        blockRanges[index].addr = local + localBlocks[first + index] * bytes;
+        blockWrites[index].wr.rdma.remote_addr = remote + remoteBlocks[first + index] * bytes;
+      }
+      struct ibv_send_wr* refused = NULL;
+      if (ibv_post_send(rig.initiators[0], blockWrites, &refused) != 0) require(false, "ibv_post_send");
+    }
+    collect(parts);
+  }
+}
+
 static double nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -124,14 +173,20 @@ int main(int count, char** arguments) {
   words = arguments + 1;
   const char* work = textOf("work");
   const bool writes = strcmp(work, "write") == 0;
-  void (*run)(long) = writes ? runWrites : strcmp(work, "send") == 0 ? runSends : runRoundTrips;
+  const bool blocks = strcmp(work, "blocks") == 0;
+  void (*run)(long) = blocks ? runBlocks : writes ? runWrites : strcmp(work, "send") == 0 ? runSends : runRoundTrips;
   const long size = numberOf("size");
   const long operations = numberOf("operations");
   depth = numberOf("depth");
   queuePairs = numberOf("queuePairs");
   regions = numberOf("regions");
   require(depth >= 1 && depth <= kQueueDepth && operations % depth == 0, "checking depth and operations");
-  rig = createRig(queuePairs, regions, size);
+  sendDepth = blocks ? numberOf("sendDepth") : kQueueDepth;
+  require(sendDepth >= 2 && sendDepth <= kMaxSendDepth && kBlocks % sendDepth == 0, "checking sendDepth");
+  blockBytes = size;
+  const long regionBytes = blocks ? size * kBlocks : size;
+  rig = createRig(queuePairs, regions, regionBytes, sendDepth);
+  if (blocks) buildBlocks();
 
   buildLists(writes ? IBV_WR_RDMA_WRITE : IBV_WR_SEND, size);
   run(operations);
@@ -142,6 +197,6 @@ int main(int count, char** arguments) {
     const double each = (nanoseconds() - start) / (double)operations;
     printf("%s%.2f", round == 0 ? "" : ",", each);
   }
-  printf("],\"arrived\":%s}\n", memcmp(rig.target->addr, rig.sources[0]->addr, size) == 0 ? "true" : "false");
+  printf("],\"arrived\":%s}\n", memcmp(rig.target->addr, rig.sources[0]->addr, regionBytes) == 0 ? "true" : "false");
   return 0;
 }

@@ -37,10 +37,10 @@ static struct ibv_ah_attr ownAddress(struct ibv_context* context) {
       .grh = {.dgid = best->gid, .sgid_index = best->gid_index, .hop_limit = 64}, .is_global = 1, .port_num = 1};
 }
 
-static struct ibv_qp* createQueuePair(struct ibv_pd* domain, struct ibv_cq* completions) {
+static struct ibv_qp* createQueuePair(struct ibv_pd* domain, struct ibv_cq* completions, long sendDepth) {
   struct ibv_qp_init_attr creation = {.send_cq = completions,
                                       .recv_cq = completions,
-                                      .cap = {kQueueDepth, kQueueDepth, kSegments, kSegments, kInlineBytes},
+                                      .cap = {sendDepth, kQueueDepth, kSegments, kSegments, kInlineBytes},
                                       .qp_type = IBV_QPT_RC};
   return made(ibv_create_qp(domain, &creation), "ibv_create_qp");
 }
@@ -70,13 +70,14 @@ static void connectTo(struct ibv_qp* queuePair, const struct ibv_qp* peer) {
   }
 }
 
-struct Rig createRig(long queuePairs, long regions, long size) {
+struct Rig createRig(long queuePairs, long regions, long size, long sendDepth) {
   struct ibv_device** devices = made(ibv_get_device_list(NULL), "ibv_get_device_list");
   struct ibv_context* context = made(ibv_open_device(made(devices[0], "finding a device")), "ibv_open_device");
   struct ibv_pd* domain = made(ibv_alloc_pd(context), "ibv_alloc_pd");
   struct ibv_comp_channel* channel = made(ibv_create_comp_channel(context), "ibv_create_comp_channel");
   const struct Rig rig = {
-      .completions = made(ibv_create_cq(context, (int)queuePairs * 4 * kQueueDepth, NULL, channel, 0), "ibv_create_cq"),
+      .completions = made(ibv_create_cq(context, (int)(queuePairs * 2 * (sendDepth + kQueueDepth)), NULL, channel, 0),
+                          "ibv_create_cq"),
       .initiators = made(calloc(queuePairs, sizeof(void*)), "calloc"),
       .responders = made(calloc(queuePairs, sizeof(void*)), "calloc"),
       .sources = made(calloc(regions, sizeof(void*)), "calloc"),
@@ -84,8 +85,8 @@ struct Rig createRig(long queuePairs, long regions, long size) {
   };
   for (long index = 0; index < regions; index++) rig.sources[index] = allocate(domain, size, 1);
   for (long index = 0; index < queuePairs; index++) {
-    rig.initiators[index] = createQueuePair(domain, rig.completions);
-    rig.responders[index] = createQueuePair(domain, rig.completions);
+    rig.initiators[index] = createQueuePair(domain, rig.completions, sendDepth);
+    rig.responders[index] = createQueuePair(domain, rig.completions, sendDepth);
     connectTo(rig.initiators[index], rig.responders[index]);
     connectTo(rig.responders[index], rig.initiators[index]);
   }

@@ -18,4 +18,4 @@ struct Rig {
 // Ends the program if `succeeded` is false.
 void require(bool succeeded, const char* what);
 
-struct Rig createRig(long queuePairs, long regions, long size);
+struct Rig createRig(long queuePairs, long regions, long size, long sendDepth);
