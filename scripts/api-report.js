@@ -3,7 +3,12 @@ const { join } = require('node:path');
 const { Extractor, ExtractorConfig } = require('@microsoft/api-extractor');
 
 const ROOT = join(__dirname, '..');
-const ENTRIES = { 'rdma-verbs': 'index', 'rdma-verbs-net': 'net/public', 'rdma-verbs-fabric': 'fabric/public' };
+const ENTRIES = {
+  'rdma-verbs': 'index',
+  'rdma-verbs-net': 'net/public',
+  'rdma-verbs-rpc': 'rpc/public',
+  'rdma-verbs-fabric': 'fabric/public',
+};
 const silent = { logLevel: 'none', addToApiReportFile: false };
 
 for (const [name, entry] of Object.entries(ENTRIES)) {
@@ -22,7 +27,7 @@ for (const [name, entry] of Object.entries(ENTRIES)) {
       extractorMessageReporting: {
         default: silent,
         'ae-undocumented': { logLevel: 'error', addToApiReportFile: false },
-        // The other two entry points use types that the main one exports.
+        // The other entry points use types that the main one exports.
         'ae-forgotten-export': entry === 'index' ? { logLevel: 'error', addToApiReportFile: false } : silent,
       },
       tsdocMessageReporting: { default: silent },

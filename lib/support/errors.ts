@@ -20,6 +20,10 @@ export type RdmaErrorCode =
   | 'ERR_RDMA_PROTOCOL'
   | 'ERR_RDMA_NO_PATH'
   | 'ERR_RDMA_MANAGEMENT'
+  | 'ERR_RDMA_REMOTE'
+  | 'ERR_RDMA_NO_METHOD'
+  | 'ERR_RDMA_LEASE_ENDED'
+  | 'ERR_RDMA_LIMIT'
   | `E${Uppercase<string>}`;
 
 /** Every failure other than a wrong argument. Users see it through its declaration in verbs/objects/error.ts. */

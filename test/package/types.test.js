@@ -11,6 +11,7 @@ const PAGES = [
     .filter((name) => name.endsWith('.md'))
     .map((name) => `docs/${name}`),
 ];
+const PROGRAMS = ['snippet-context.d.ts', 'refusals.mts', 'rpc-refusals.mts', '../../examples/block-store/client.mts'];
 const read = (path) => readFileSync(join(ROOT, path), 'utf8');
 
 test('every snippet compiles, and the types refuse what cannot work', () => {
@@ -35,7 +36,7 @@ test('every snippet compiles, and the types refuse what cannot work', () => {
     types: ['node'],
   };
   const program = typescript.createProgram(
-    [...snippets, join(__dirname, 'snippet-context.d.ts'), join(__dirname, 'refusals.mts')],
+    [...snippets, ...PROGRAMS.map((path) => join(__dirname, path))],
     typescript.convertCompilerOptionsFromJson(options, ROOT).options,
   );
   const ours = program.getSourceFiles().filter(({ fileName }) => !fileName.includes('/node_modules/'));

@@ -1,0 +1,197 @@
+import { abortError, nextTick, type RdmaError } from '../../support';
+import * as protocol from '../protocol';
+import { type Allowance, Encoding, Frame, Limit } from '../protocol';
+import { Line } from '../waiting';
+import type { Recipient } from './message-reader';
+import type { MessageWriter } from './message-writer';
+import { decode, encode, encodingOf, type Failure, failureOf } from './values';
+
+const { limitError, violation, within } = protocol;
+
+const NO_NAME = Buffer.alloc(0);
+const CANCELLED: Failure = { kind: 'cancelled', message: 'The call was cancelled.' };
+
+export type Handler = (argument: unknown, call: unknown) => unknown;
+
+export interface CalleeSettings extends Allowance {
+  methods: Map<string, Handler>;
+  maxUnsentBytes: number;
+}
+
+const enum Stage {
+  Arriving,
+  Waiting,
+  Running,
+  Answered,
+}
+
+/** What a handler gets. Few use the signal, and it costs more than all the rest of a call. */
+class Context {
+  #controller: AbortController | undefined = undefined;
+
+  constructor(readonly peer: unknown) {}
+
+  static cancel(context: Context, reason: Error): void {
+    (context.#controller ??= new AbortController()).abort(reason);
+  }
+
+  get signal(): AbortSignal {
+    return (this.#controller ??= new AbortController()).signal;
+  }
+}
+
+class Incoming {
+  stage = Stage.Arriving;
+  cancelled = false;
+  context: Context | undefined = undefined;
+  /** Set while it waits. */
+  start: (() => void) | undefined = undefined;
+
+  constructor(
+    readonly slot: number,
+    readonly largeBytes: number,
+  ) {}
+}
+
+/** The peer's calls to this side. */
+export class Callee implements Recipient {
+  /** How many have come and have not had all of their results written. */
+  count = 0;
+  /** Whether new calls are turned away. */
+  closing = false;
+  private ended = false;
+  private largeBytes = 0;
+  private unsentBytes = 0;
+  private readonly slots: (Incoming | undefined)[] = [];
+  /** Calls that have not started, since the peer is slow to take its results. */
+  private readonly waiting = new Line<Incoming>();
+
+  constructor(
+    private readonly writer: MessageWriter,
+    private readonly settings: CalleeSettings,
+    private readonly peerAllowance: Allowance,
+    private readonly peer: unknown,
+  ) {}
+
+  expect(slot: number, length: number): void {
+    const { maxCalls, maxMessageBytes } = this.settings;
+    within('slot', slot, 0, maxCalls - 1);
+    if (this.slots[slot] !== undefined) throw violation('it used the slot of a call that is under way');
+    const largeBytes = length > Limit.Piece ? length : 0;
+    within('total of large arguments', (this.largeBytes += largeBytes), 0, maxMessageBytes);
+    this.slots[slot] = new Incoming(slot, largeBytes);
+    this.count++;
+  }
+
+  deliver(slot: number, name: string, encoding: Encoding, bytes: Buffer, start: number, end: number): void {
+    const call = this.slots[slot] as Incoming;
+    const handler = this.settings.methods.get(name);
+    if (this.closing) return this.fail(call, { kind: 'closing', message: 'The server is closing.' });
+    if (handler === undefined) return this.fail(call, { kind: 'noMethod', message: 'There is no such method.' });
+    const argument = decode(encoding, bytes, start, end);
+    if (this.waiting.size === 0 && !this.isBackedUp) this.run(call, handler, argument);
+    else this.postpone(call, handler, argument);
+  }
+
+  cancel(slot: number): void {
+    const call = this.slots[slot];
+    if (call === undefined || call.cancelled || call.stage === Stage.Answered) return;
+    call.cancelled = true;
+    if (call.context !== undefined) return Context.cancel(call.context, abortError({ reason: CANCELLED.message }));
+    this.waiting.remove(call);
+    this.fail(call, CANCELLED);
+  }
+
+  end(reason: Error): void {
+    this.ended = true;
+    this.count = 0;
+    while (this.waiting.take());
+    for (const call of this.slots.splice(0)) {
+      if (call?.stage === Stage.Running) Context.cancel(call.context as Context, reason);
+    }
+  }
+
+  private get isBackedUp(): boolean {
+    return 4 * this.unsentBytes >= this.settings.maxUnsentBytes;
+  }
+
+  private postpone(call: Incoming, handler: Handler, argument: unknown): void {
+    call.stage = Stage.Waiting;
+    call.start = () => this.run(call, handler, argument);
+    this.waiting.add(call);
+  }
+
+  private readonly startWaiting = (): void => {
+    while (this.waiting.size > 0 && !this.isBackedUp) this.waiting.take()?.start?.();
+  };
+
+  private run(call: Incoming, handler: Handler, argument: unknown): void {
+    call.stage = Stage.Running;
+    try {
+      const result = handler(argument, (call.context = new Context(this.peer)));
+      if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') this.await(call, result);
+      else this.succeed(call, result);
+    } catch (error) {
+      this.fail(call, failureOf(error));
+    }
+  }
+
+  private await(call: Incoming, result: unknown): void {
+    Promise.resolve(result).then(
+      (value) => this.succeed(call, value),
+      (error) => this.fail(call, failureOf(error)),
+    );
+  }
+
+  private succeed(call: Incoming, result: unknown): void {
+    if (call.cancelled) return this.fail(call, CANCELLED);
+    const encoding = encodingOf(result);
+    let body;
+    try {
+      body = encode(encoding, result);
+    } catch (error) {
+      return this.fail(call, failureOf(error));
+    }
+    const excess = this.excessOf(body.length);
+    if (excess === undefined) this.answer(call, encoding, body);
+    else this.fail(call, { kind: 'limit', message: excess.message, limit: excess.limit });
+  }
+
+  private excessOf(length: number): RdmaError | undefined {
+    const { maxMessageBytes } = this.peerAllowance;
+    const { maxUnsentBytes } = this.settings;
+    if (length > maxMessageBytes) {
+      return limitError(`The call ran, but its result of ${length} bytes`, 'maxMessageBytes', maxMessageBytes);
+    }
+    if (length <= Limit.Piece || this.unsentBytes + length <= maxUnsentBytes) return undefined;
+    return limitError('The call ran, but its result', "the peer's maxUnsentBytes", maxUnsentBytes);
+  }
+
+  private fail(call: Incoming, failure: Failure): void {
+    this.answer(call, Encoding.Failure, encode(Encoding.Json, failure));
+  }
+
+  private answer(call: Incoming, encoding: Encoding, body: Uint8Array): void {
+    if (this.ended) return;
+    call.stage = Stage.Answered;
+    if (this.writer.writeNow(Frame.Result, call.slot, encoding, NO_NAME, body)) this.free(call);
+    else this.enqueue(call, encoding, encoding === Encoding.Bytes ? Buffer.from(body) : body);
+  }
+
+  private enqueue(call: Incoming, encoding: Encoding, body: Uint8Array): void {
+    this.unsentBytes += body.length;
+    const onWritten = (): void => {
+      this.unsentBytes -= body.length;
+      this.free(call);
+      // A handler must not run in the middle of a write.
+      if (this.waiting.size > 0) nextTick(this.startWaiting);
+    };
+    this.writer.enqueue({ type: Frame.Result, slot: call.slot, encoding, name: NO_NAME, body, written: 0, onWritten });
+  }
+
+  private free({ slot, largeBytes }: Incoming): void {
+    this.slots[slot] = undefined;
+    this.largeBytes -= largeBytes;
+    this.count--;
+  }
+}

@@ -1,0 +1,3 @@
+export * from './backing';
+export * from './domain';
+export * from './memory';

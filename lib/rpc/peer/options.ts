@@ -1,0 +1,72 @@
+import { duration, flag, integer, object, oneOf, parseUnsigned, positiveDuration, typeError } from '../../support';
+import type { Handler } from '../calls';
+import { Limit } from '../protocol';
+import type { Settings } from '../session';
+import { TRANSPORTS } from '../transport';
+import type { Methods } from './types';
+
+/** What `connect` and `listen` both take. Each limit is for one peer. */
+export interface PeerOptions {
+  /** What the other side may call: the object's own properties, as they are now. */
+  methods?: Methods;
+  /** The default is `'rdma'`. `'tcp'` copies, and needs no device. Both sides must use the same. */
+  transport?: 'rdma' | 'tcp';
+  /** How many of the peer's calls may be under way. Further ones wait on its side. The default is 1,024. */
+  maxCalls?: number;
+  /** The longest argument or result that this side takes, 1 KiB to 1 GiB. The default is 64 MiB. */
+  maxMessageBytes?: number;
+  /** How many bytes of results may wait for the peer to take them. The default is 256 MiB. */
+  maxUnsentBytes?: number;
+  /** How many leases the peer may hold, up to 65,536. The default is 4,096. */
+  maxLeases?: number;
+  /** How many bytes they may cover together. The default is 4 GiB, or no limit with `trustPeers`. */
+  maxLentBytes?: number;
+  /** Shares one registration of each memory among all peers. Leases then do not hold against a hostile one. */
+  trustPeers?: boolean;
+  /** Milliseconds that slices get to drain after a revoke or an abort, before their lanes are cut. The default is 1,000. */
+  revokeTimeout?: number;
+  /** Milliseconds of silence after which a rail that is in use is dead. The default is 5,000. */
+  railTimeout?: number;
+  /** Milliseconds for each step of opening a rail or a lane. The default is 30 seconds. */
+  handshakeTimeout?: number;
+  /** The most bytes of a transfer that go on one lane in one go, 4 KiB to 1 MiB. The default is 256 KiB. */
+  sliceBytes?: number;
+}
+
+export const PEER_OPTIONS = [
+  ...['methods', 'transport', 'maxCalls', 'maxMessageBytes', 'maxUnsentBytes', 'maxLeases', 'maxLentBytes'],
+  ...['trustPeers', 'revokeTimeout', 'railTimeout', 'handshakeTimeout', 'sliceBytes'],
+];
+
+const MIB = 2 ** 20;
+
+function methodsFrom(methods: Methods): Map<string, Handler> {
+  const entries = Object.entries(object('methods', methods)).map(([name, method]): [string, Handler] => {
+    if (typeof method !== 'function') throw typeError(`methods.${name}`, 'a function', method);
+    return [name, (method as Handler).bind(methods)];
+  });
+  return new Map(entries);
+}
+
+export function portFrom(port: unknown): number {
+  return Number(parseUnsigned('port', port, 0xffff));
+}
+
+export function settingsFrom(options: PeerOptions): Settings {
+  const trustPeers = flag('trustPeers', options.trustPeers);
+  const { maxMessageBytes = 64 * MIB, maxLentBytes = trustPeers ? Infinity : 4096 * MIB } = options;
+  return {
+    methods: methodsFrom(options.methods ?? {}),
+    transport: TRANSPORTS[oneOf('transport', options.transport ?? 'rdma', ['rdma', 'tcp'])],
+    maxCalls: integer('maxCalls', options.maxCalls ?? 1024, 1, Limit.Calls),
+    maxMessageBytes: integer('maxMessageBytes', maxMessageBytes, Limit.LeastMessageBytes, Limit.MessageBytes),
+    maxUnsentBytes: integer('maxUnsentBytes', options.maxUnsentBytes ?? 256 * MIB, 1),
+    maxLeases: integer('maxLeases', options.maxLeases ?? 4096, 0, Limit.Leases),
+    maxLentBytes: maxLentBytes === Infinity ? Infinity : integer('maxLentBytes', maxLentBytes, 0),
+    trustPeers,
+    revokeTimeout: duration('revokeTimeout', options.revokeTimeout ?? 1000),
+    railTimeout: positiveDuration('railTimeout', options.railTimeout ?? 5000),
+    handshakeTimeout: positiveDuration('handshakeTimeout', options.handshakeTimeout ?? 30_000),
+    sliceBytes: integer('sliceBytes', options.sliceBytes ?? MIB / 4, 4096, Limit.SliceBytes),
+  };
+}

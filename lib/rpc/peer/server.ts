@@ -1,0 +1,131 @@
+import { EventEmitter } from 'node:events';
+import type { Address } from '../../cm';
+import { type Handshake, handshakeFrom, type HandshakeRequest } from '../../net';
+import {
+  clearInterval,
+  integer,
+  knownOptions,
+  nextTick,
+  onAbort,
+  optionalSignal,
+  setInterval,
+  text,
+} from '../../support';
+import type { Acceptor } from '../transport';
+import { Deferred } from '../waiting';
+import { Admission } from './admission';
+import { PEER_OPTIONS, type PeerOptions, portFrom, settingsFrom } from './options';
+import type { Peer } from './peer';
+import type { UnknownMethods } from './types';
+
+/** How often a closing server looks for peers that are done. Asking spares every call a check. */
+const DRAIN_INTERVAL = 10;
+
+/** Options of `listen`. */
+export interface ListenOptions extends PeerOptions {
+  /** The address to listen on. By default it is every one, which is what clients with several rails need. */
+  host?: string;
+  /** The port. The default, 0, picks a free one. */
+  port?: number | string;
+  /** The reply that clients get as `peerHandshake`, or a function that sees their handshake and replies or refuses. */
+  handshake?: Handshake | ((request: HandshakeRequest) => Handshake | void | Promise<Handshake | void>);
+  /** With so many peers, further ones get `ECONNREFUSED`. The default is 4,096. */
+  maxPeers?: number;
+}
+
+/** The events of a {@link Server}. None needs a listener. */
+export interface ServerEvents<Remote = UnknownMethods> {
+  /** A client has been admitted. None of its calls has run yet. */
+  peer: [peer: Peer<Remote>];
+  /** A handshake failed, and the server carries on. */
+  handshakeError: [error: Error, peer: Address];
+  /** It has stopped listening, and its last peer has closed. There is an error only if its device was removed. */
+  close: [error: Error | undefined];
+}
+
+/** Serves calls, from `listen`. `Remote` is the type of its clients' `methods`. */
+export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<Remote>> {
+  #admission!: Admission;
+  #acceptor!: Acceptor;
+  #draining: NodeJS.Timeout | undefined = undefined;
+  #failure: Error | undefined = undefined;
+  readonly #closed = new Deferred();
+
+  private constructor() {
+    super();
+  }
+
+  /** @internal */
+  static async listen<Remote>(options: ListenOptions): Promise<Server<Remote>> {
+    const given = knownOptions(options, [...PEER_OPTIONS, 'host', 'port', 'handshake', 'maxPeers']);
+    const { host, port = 0, handshake, maxPeers = 4096 } = given;
+    const settings = settingsFrom(given);
+    const reply = typeof handshake === 'function' ? undefined : handshakeFrom(handshake);
+    const gate = typeof handshake === 'function' ? handshake : () => reply;
+    const where = { host: host === undefined ? undefined : text('host', host), port: portFrom(port) };
+    const server = new Server<Remote>();
+    const onPeer = (peer: Peer): void => server.#emitSoon('peer', peer as Peer<Remote>);
+    const admission = (server.#admission = new Admission(settings, gate, integer('maxPeers', maxPeers, 1), onPeer));
+    server.#acceptor = await settings.transport.listen(where, {
+      handshakeTimeout: settings.handshakeTimeout,
+      receive: (visitor, signal) => admission.receive(visitor, signal),
+      refusalOf: (error) => admission.refusalOf(error),
+      onHandshakeError: (error, peer) => server.#emitSoon('handshakeError', error, peer),
+      onFailure(error) {
+        server.#failure = error;
+        void server.close();
+      },
+    });
+    return server;
+  }
+
+  /** The peers that are connected. */
+  get peers(): Peer<Remote>[] {
+    return [...this.#admission.members.values()].flatMap(({ peer }) => (peer.closed ? [] : [peer as Peer<Remote>]));
+  }
+
+  /** Where it listens, with the port that was picked for 0. */
+  address(): Address {
+    return this.#acceptor.address;
+  }
+
+  /**
+   * Takes no new peers or calls, and closes each peer once its calls have finished, or all of them when `signal` fires.
+   * It resolves when their leases have ended.
+   */
+  async close(options: { signal?: AbortSignal } = {}): Promise<void> {
+    const signal = optionalSignal(knownOptions(options, ['signal']).signal);
+    const closeAll = (): void => this.peers.forEach((peer) => void peer.close());
+    if (!this.#admission.closing) {
+      this.#admission.closing = true;
+      for (const { session } of this.peers) session.callee.closing = true;
+      this.#draining = setInterval(() => this.#drain(), DRAIN_INTERVAL);
+    }
+    if (signal?.aborted) closeAll();
+    await this.#closed.promise.finally(onAbort(signal, closeAll));
+  }
+
+  /** The same as `close`, for `await using`. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  /** It listens until the end, since a call that is under way may need a new lane. */
+  #drain(): void {
+    for (const peer of this.peers) if (!peer.session.hasWork) void peer.close();
+    if (this.#admission.members.size > 0) return;
+    clearInterval(this.#draining);
+    this.#acceptor.close();
+    this.#closed.resolve();
+    this.#emitSoon('close', this.#failure);
+  }
+
+  #emitSoon<Name extends keyof ServerEvents>(name: Name, ...values: ServerEvents<Remote>[Name]): void {
+    nextTick(() => (this as EventEmitter).emit(name, ...values));
+  }
+}
+
+/** Starts a server. `Remote` is the type of its clients' `methods`, for calling them. */
+export function listen<Remote = UnknownMethods>(options: ListenOptions = {}): Promise<Server<Remote>> {
+  return Server.listen(options);
+}

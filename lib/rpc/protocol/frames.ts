@@ -1,0 +1,115 @@
+// The numbers of docs/rpc-protocol.md. They are enums so that the compiler puts them in place.
+/* eslint-disable @typescript-eslint/no-duplicate-enum-values -- sizes and limits may well be equal */
+import { RemoteMemory } from '../../verbs';
+import { violation, within } from './failures';
+
+export const enum Frame {
+  Call = 1,
+  Result,
+  More,
+  Cancel,
+  Ack,
+  Sync,
+  Synced,
+  Lease,
+  Key,
+  Revoke,
+  Drained,
+  LaneReady,
+  CloseLane,
+  Close,
+  FirstIgnorable = 128,
+}
+
+export const enum Encoding {
+  Bytes,
+  Json,
+  Nothing,
+  Failure,
+}
+
+export const enum Right {
+  Read = 1,
+  Write = 2,
+}
+
+export const enum Size {
+  FrameHeader = 8,
+  MessageHeader = 6,
+  Number = 8,
+  RemoteMemory = 20,
+}
+
+export const enum Limit {
+  FrameBody = 32_768,
+  /** A longer message is large. */
+  Piece = 16_384,
+  NameBytes = 255,
+  Calls = 1 << 20,
+  LeastMessageBytes = 1024,
+  MessageBytes = 1 << 30,
+  Leases = 65_536,
+  Rails = 8,
+  LanesOfRail = 16,
+  Domains = 16,
+  SliceBytes = 1 << 20,
+  SliceBlocks = 256,
+  SlicesOfLane = 64,
+  /** A lane has the bytes of so many whole slices in flight. */
+  LaneWindow = 4,
+}
+
+/** Unlike Buffer's own methods, these two check nothing, which makes them several times as fast. */
+export function wordAt(bytes: Uint8Array, at: number): number {
+  return ((bytes[at] << 24) | (bytes[at + 1] << 16) | (bytes[at + 2] << 8) | bytes[at + 3]) >>> 0;
+}
+
+export function putWord(bytes: Uint8Array, at: number, word: number): void {
+  bytes[at + 3] = word;
+  bytes[at + 2] = word >>> 8;
+  bytes[at + 1] = word >>> 16;
+  bytes[at] = word >>> 24;
+}
+
+export function encodeNumbers(...numbers: number[]): Buffer {
+  const bytes = Buffer.allocUnsafe(numbers.length * Size.Number);
+  numbers.forEach((number, index) => bytes.writeBigUInt64BE(BigInt(number), index * Size.Number));
+  return bytes;
+}
+
+/** Reads the fields of a body in turn. */
+export class Fields {
+  private at = 0;
+
+  constructor(private readonly body: Buffer) {}
+
+  get remaining(): number {
+    return this.body.length - this.at;
+  }
+
+  word(): number {
+    return wordAt(this.body, this.skip(4));
+  }
+
+  number(): number {
+    return within('number', this.word(), 0, 2 ** 21 - 1) * 2 ** 32 + this.word();
+  }
+
+  bytes(length: number): Buffer {
+    return this.body.subarray(this.skip(length), this.at);
+  }
+
+  remoteMemory(): RemoteMemory {
+    const bytes = this.bytes(Size.RemoteMemory);
+    try {
+      return RemoteMemory.fromBytes(bytes);
+    } catch {
+      throw violation('it named memory beyond the address space');
+    }
+  }
+
+  private skip(length: number): number {
+    if (length > this.remaining) throw violation('it sent a frame that is too short');
+    return (this.at += length) - length;
+  }
+}

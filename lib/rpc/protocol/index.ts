@@ -1,0 +1,3 @@
+export * from './failures';
+export * from './frames';
+export * from './opening';

@@ -1,0 +1,3 @@
+export * from './dialler';
+export * from './rails';
+export * from './session';

@@ -1,0 +1,151 @@
+import { closedError } from '../../support';
+import { Callee, type CalleeSettings, Caller, MessageReader, MessageWriter } from '../calls';
+import { type Allowance, Fields, Frame, lostError, violation } from '../protocol';
+import { Barrier, type FrameHandler, Inbox, Outbox } from '../stream';
+import { Borrower, Lanes, Lender, type LenderSettings, Transfers, type TransferSettings } from '../transfers';
+import type { Transport } from '../transport';
+import { Deferred } from '../waiting';
+import { Rails } from './rails';
+
+export interface Settings extends CalleeSettings, LenderSettings, TransferSettings {
+  transport: Transport;
+  railTimeout: number;
+  handshakeTimeout: number;
+}
+
+/** What the two openings settled. */
+export interface Terms {
+  isClient: boolean;
+  secret: string;
+  rails: number;
+  peer: Allowance;
+}
+
+/** All that two sides share from an opening until their last rail dies. A peer that reconnects gets another. */
+export class Session implements FrameHandler {
+  ended = false;
+  /** Why it has ended. */
+  reason: Error | undefined = undefined;
+  /** Gets no error if either side closed it. It must not run the user's code. */
+  onEnd: (error: Error | undefined) => void = () => {};
+  /** Resolves once it has ended, and holds no memory or device any more. */
+  readonly released = new Deferred();
+  readonly outbox: Outbox;
+  readonly inbox: Inbox;
+  readonly barrier: Barrier;
+  readonly rails: Rails;
+  readonly caller: Caller;
+  readonly callee: Callee;
+  readonly lender: Lender;
+  readonly borrower: Borrower;
+  readonly lanes: Lanes;
+  readonly transfers: Transfers;
+  private readonly writer: MessageWriter;
+  private readonly reader: MessageReader;
+
+  /** `peer` is what handlers get. */
+  constructor(
+    settings: Settings,
+    readonly terms: Terms,
+    peer: unknown,
+  ) {
+    const { isClient } = terms;
+    const severalRails = terms.rails > 1;
+    const fail = (error: Error): void => this.fail(error);
+    const rails = (this.rails = new Rails(this, terms.rails, settings.transport.name, settings.railTimeout));
+    const refill = (): boolean => this.writer.refill();
+    const outbox = (this.outbox = new Outbox({ refill, noteActivity: () => rails.noteActivity(), fail }, severalRails));
+    this.inbox = new Inbox(this, severalRails ? outbox : undefined);
+    this.barrier = new Barrier(outbox);
+
+    this.writer = new MessageWriter(outbox);
+    this.caller = new Caller(outbox, this.writer, terms.peer);
+    this.callee = new Callee(this.writer, settings, terms.peer, peer);
+    this.reader = new MessageReader(this.callee, this.caller, settings.maxMessageBytes);
+
+    const cutLanes = (): void => this.lanes.loseAll(lostError('The peer did not drain a lease in time.'));
+    this.lender = new Lender(outbox, settings, { cutLanes, fail });
+    this.borrower = new Borrower(outbox);
+    const laneSettings = { isClient, severalRails, handshakeTimeout: settings.handshakeTimeout };
+    const onRoom = (): void => this.transfers.dispatch();
+    this.lanes = new Lanes(outbox, this.barrier, this.lender, laneSettings, { onRoom, fail });
+    this.transfers = new Transfers(this.lanes, this.borrower, this.barrier, settings, fail);
+  }
+
+  /** Whether calls or transfers are under way, in either direction. */
+  get hasWork(): boolean {
+    return this.caller.count + this.callee.count + this.transfers.all.size > 0 || !this.outbox.isFlushed;
+  }
+
+  get isBusy(): boolean {
+    return this.hasWork || this.lender.draining > 0 || !this.barrier.isIdle;
+  }
+
+  accept(type: number, subject: number, bytes: Buffer, start: number, end: number): void {
+    if (type === Frame.Call || type === Frame.Result) this.reader.begin(type, subject, bytes, start, end);
+    else if (type === Frame.More) this.reader.continue(bytes, start, end);
+    else if (type < Frame.FirstIgnorable) this.acceptControl(type, subject, new Fields(bytes.subarray(start, end)));
+  }
+
+  /** Ends it, and tells the peer if the link has room for that. */
+  close(): void {
+    if (this.ended) return;
+    this.outbox.send(Frame.Close);
+    this.outbox.flush();
+    this.end(closedError('peer'), true);
+  }
+
+  fail(error: Error): void {
+    this.end(error, false);
+  }
+
+  private acceptControl(type: number, subject: number, fields: Fields): void {
+    switch (type) {
+      case Frame.Cancel:
+        this.reader.dropCall(subject);
+        return this.callee.cancel(subject);
+      case Frame.Ack:
+        return this.outbox.acknowledge(fields.number());
+      case Frame.Sync:
+        return this.outbox.send(Frame.Synced);
+      case Frame.Synced:
+        return this.barrier.acceptSynced();
+      case Frame.Lease:
+        return this.borrower.acceptLease(subject, fields);
+      case Frame.Key:
+        return this.borrower.acceptKey(subject, fields);
+      case Frame.Revoke:
+        return this.borrower.acceptRevoke(fields.number());
+      case Frame.Drained:
+        return this.lender.acceptDrained(fields.number());
+      case Frame.LaneReady:
+        return this.lanes.acceptReady(subject, fields);
+      case Frame.CloseLane:
+        return this.lanes.acceptClose(subject);
+      case Frame.Close:
+        return this.end(lostError('The peer has closed.'), true);
+      default:
+        throw violation(`it sent a frame of the unknown type ${type}`);
+    }
+  }
+
+  private end(reason: Error, inOrder: boolean): void {
+    if (this.ended) return;
+    this.ended = true;
+    this.reason = reason;
+    // The transfers first, so that they reject with this reason, and none is posted again or taken as confirmed.
+    const drained = this.transfers.end(reason);
+    this.lanes.loseAll(reason);
+    this.rails.end(reason, inOrder);
+    this.barrier.end();
+    this.writer.clear();
+    this.reader.clear();
+    this.outbox.discard();
+    this.borrower.leases.clear();
+    this.caller.end(reason);
+    void Promise.all([drained, this.lender.end(reason)]).then(() => this.released.resolve());
+    this.onEnd(inOrder ? undefined : reason);
+    // Last, since the handlers' signals run the user's code.
+    this.callee.end(reason);
+  }
+}

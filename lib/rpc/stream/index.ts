@@ -1,0 +1,3 @@
+export * from './barrier';
+export * from './inbox';
+export * from './outbox';

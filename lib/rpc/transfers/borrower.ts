@@ -1,0 +1,48 @@
+// The peer's leases to this side.
+import type { RemoteMemory } from '../../verbs';
+import type { User } from '../memory';
+import { encodeNumbers, type Fields, Frame, leaseEndedError, Limit, Right, violation, within } from '../protocol';
+import type { Outbox } from '../stream';
+
+export interface Borrowed {
+  readonly rights: number;
+  readonly length: number;
+  /** By the number of the lender's domain. */
+  readonly keys: (RemoteMemory | undefined)[];
+  readonly transfers: Set<User>;
+}
+
+export class Borrower {
+  readonly leases = new Map<number, Borrowed>();
+
+  constructor(private readonly outbox: Outbox) {}
+
+  acceptLease(rights: number, fields: Fields): void {
+    const [id, length] = [fields.number(), fields.number()];
+    if (this.leases.has(id)) throw violation('it gave a lease twice');
+    within('count of leases', this.leases.size + 1, 1, Limit.Leases);
+    within('set of rights', rights, Right.Read, Right.Read | Right.Write);
+    this.leases.set(id, { rights, length, keys: [], transfers: new Set() });
+  }
+
+  acceptKey(domain: number, fields: Fields): void {
+    const lease = this.find(fields.number());
+    const key = fields.remoteMemory();
+    within('length of a key', key.length, lease.length, lease.length);
+    lease.keys[within('domain', domain, 0, Limit.Domains - 1)] = key;
+  }
+
+  acceptRevoke(id: number): void {
+    const { transfers } = this.find(id);
+    this.leases.delete(id);
+    const sendDrained = (): void => this.outbox.send(Frame.Drained, 0, encodeNumbers(id));
+    if (transfers.size === 0) sendDrained();
+    else void Promise.all([...transfers].map((transfer) => transfer.stop(leaseEndedError()))).then(sendDrained);
+  }
+
+  private find(id: number): Borrowed {
+    const lease = this.leases.get(id);
+    if (lease === undefined) throw violation('it named a lease that it had not given');
+    return lease;
+  }
+}

@@ -1,0 +1,161 @@
+// A session's lanes, from dialling to the fence that follows their loss.
+import type { RemoteMemory } from '../../verbs';
+import { type Fields, Frame, Limit, lostError, Size, violation, within } from '../protocol';
+import type { Barrier, Outbox } from '../stream';
+import type { Channel, Site } from '../transport';
+import { Deferred, whenImpatient } from '../waiting';
+import type { Lender } from './lender';
+
+/** So many looks in a row without a finished slice make a lane lost, although its link may be alive. */
+const MAX_STALLS = 3;
+
+/** A rail, as its lanes see it. */
+export interface Carrier {
+  readonly deviceName: string | undefined;
+  readonly lanes: Set<Lane>;
+  readonly counts: { bytesRead: number; bytesWritten: number };
+}
+
+export interface LaneSettings {
+  /** Whether this side dials. */
+  isClient: boolean;
+  severalRails: boolean;
+  handshakeTimeout: number;
+}
+
+export interface LanesOwner {
+  /** More slices may be able to go. */
+  onRoom(): void;
+  fail(error: Error): void;
+}
+
+export class Lane {
+  channel: Channel | undefined = undefined;
+  /** What the peer said in LaneReady. */
+  peer: { domain: number; scratch: RemoteMemory | undefined } | undefined = undefined;
+  /** Whether it came into use. */
+  readonly ready = new Deferred<boolean>();
+  readonly lost = new Deferred<Error>();
+  readonly heard = new Deferred();
+  readonly attempt = new AbortController();
+  // What is in flight.
+  slices = 0;
+  bytes = 0;
+  stalls = 0;
+
+  constructor(
+    readonly id: number,
+    readonly carrier: Carrier,
+  ) {}
+}
+
+export class Lanes {
+  private readonly all = new Map<number, Lane>();
+  private usable: Lane[] = [];
+  /** How many lost lanes had slices in flight, and may still be open at the peer. */
+  private fences = 0;
+
+  constructor(
+    private readonly outbox: Outbox,
+    private readonly barrier: Barrier,
+    private readonly lender: Lender,
+    private readonly settings: LaneSettings,
+    private readonly owner: LanesOwner,
+  ) {}
+
+  has(id: number): boolean {
+    return this.all.has(id);
+  }
+
+  /** It is known from now on, since frames about it can overtake its connection. */
+  open(id: number, carrier: Carrier, connect: (site: Site) => Promise<Channel>): Lane {
+    const lane = new Lane(id, carrier);
+    this.all.set(id, lane);
+    carrier.lanes.add(lane);
+    const timeout = this.settings.handshakeTimeout;
+    void lane.ready.promise.then(whenImpatient('Opening a lane', { timeout }, (error) => this.lose(lane, error)));
+    this.bringUp(lane, connect).catch((error) => this.lose(lane, error));
+    return lane;
+  }
+
+  /** The lane with the least in flight, if it may take another slice. */
+  choose(sliceBytes: number): Lane | undefined {
+    if (this.fences > 0) return undefined;
+    let best: Lane | undefined;
+    for (const lane of this.usable) {
+      const hasRoom = lane.slices < Limit.SlicesOfLane && lane.bytes <= (Limit.LaneWindow - 1) * sliceBytes;
+      if (hasRoom && (best === undefined || lane.bytes < best.bytes)) best = lane;
+    }
+    return best;
+  }
+
+  acceptReady(id: number, fields: Fields): void {
+    const domain = within('domain', fields.word(), 0, Limit.Domains - 1);
+    const scratch = fields.remaining >= Size.RemoteMemory ? fields.remoteMemory() : undefined;
+    const lane = this.all.get(id);
+    if (lane === undefined) return;
+    if (lane.peer !== undefined) throw violation('it made a lane ready twice');
+    lane.peer = { domain, scratch };
+    lane.heard.resolve();
+  }
+
+  acceptClose(id: number): void {
+    const lane = this.all.get(id);
+    if (lane !== undefined) this.lose(lane, lostError('The peer closed a lane.'), false);
+  }
+
+  /** When this returns, nothing more comes in through the lane. */
+  lose(lane: Lane, reason: Error, tellPeer = true): void {
+    if (!lane.carrier.lanes.delete(lane)) return;
+    this.all.delete(lane.id);
+    this.usable = this.usable.filter((other) => other !== lane);
+    lane.attempt.abort(reason);
+    lane.channel?.close();
+    if (tellPeer) this.outbox.send(Frame.CloseLane, lane.id);
+    lane.ready.resolve(false);
+    lane.lost.resolve(reason);
+    if (lane.slices > 0) {
+      this.fences++;
+      this.barrier.pass(() => (this.fences--, this.owner.onRoom()));
+    }
+    if ((reason as NodeJS.ErrnoException).code === 'ERR_RDMA_PROTOCOL') this.owner.fail(reason);
+  }
+
+  loseAll(reason: Error): void {
+    for (const lane of this.all.values()) this.lose(lane, reason);
+  }
+
+  /** To be called once in each `railTimeout`. A network can drop one flow alone, and rxe then retries for ever. */
+  loseStalled(): void {
+    for (const lane of this.usable) {
+      if (lane.slices > 0 && ++lane.stalls >= MAX_STALLS) this.lose(lane, lostError('A lane made no progress.'));
+    }
+  }
+
+  private async bringUp(lane: Lane, connect: (site: Site) => Promise<Channel>): Promise<void> {
+    const { isClient, severalRails } = this.settings;
+    const { deviceName } = lane.carrier;
+    const { signal } = lane.attempt;
+    const place = deviceName === undefined ? undefined : this.lender.placeOn(deviceName);
+    const findLease: Site['findLease'] = (id, right) => this.lender.find(id, right);
+    const channel = await connect({ domain: place?.domain, severalRails, findLease, signal });
+    if (signal.aborted) return channel.close();
+    lane.channel = channel;
+    channel.onLost = (error) => this.lose(lane, error ?? lostError('The peer closed a lane.'));
+    await place?.covered;
+
+    const announce = (): void => {
+      signal.throwIfAborted();
+      const scratch = channel.scratch === undefined ? [] : [channel.scratch.toBytes()];
+      this.outbox.send(Frame.LaneReady, lane.id, Uint8Array.of(0, 0, 0, place?.number ?? 0), ...scratch);
+    };
+    if (!isClient) announce();
+    await lane.heard.promise;
+    await channel.begin(lane.peer?.scratch, isClient);
+    if (isClient) announce();
+    signal.throwIfAborted();
+    this.usable.push(lane);
+    lane.ready.resolve(true);
+    this.owner.onRoom();
+  }
+}

@@ -1,0 +1,202 @@
+// Spreads the slices of transfers over the lanes, and tries again those that were lost.
+import { clearTimeout, RdmaError, setTimeout } from '../../support';
+import type { User } from '../memory';
+import { leaseEndedError, lostError, Right, violation } from '../protocol';
+import type { Barrier } from '../stream';
+import type { Channel, Slice } from '../transport';
+import { Deferred, Line, type WaitOptions, whenImpatient } from '../waiting';
+import type { Borrowed, Borrower } from './borrower';
+import type { Lane, Lanes } from './lanes';
+import type { Plan } from './plan';
+
+/** A slice that has been lost so often is taken to be the cause. */
+const MAX_FAILURES = 16;
+
+export interface TransferSettings {
+  sliceBytes: number;
+  revokeTimeout: number;
+}
+
+class Transfer extends Deferred implements User {
+  lease: Borrowed | undefined = undefined;
+  /** The bytes that are not known to have arrived. */
+  remaining: number;
+  /** The lane of each slice in flight. It settles only when there is none. */
+  readonly flying = new Map<Slice, Lane>();
+  readonly retries: Slice[] = [];
+  /** Whether its bytes count only if the lease is still open afterwards. */
+  doubtful = false;
+  awaitedKey = false;
+  error: Error | undefined = undefined;
+  settled = false;
+  stopWaiting: (() => void) | undefined = undefined;
+  drainTimer: NodeJS.Timeout | undefined = undefined;
+
+  constructor(
+    private readonly transfers: Transfers,
+    readonly plan: Plan,
+  ) {
+    super();
+    this.remaining = plan.bytes;
+  }
+
+  get hasMore(): boolean {
+    return this.retries.length > 0 || this.plan.hasMore;
+  }
+
+  /** Its rejection then only follows from a close or a revoke, and so counts as handled. */
+  stop(reason: Error): Promise<void> {
+    this.transfers.stop(this, reason);
+    return this.promise.catch(() => {});
+  }
+}
+
+export class Transfers {
+  readonly all = new Set<Transfer>();
+  /** They take turns, a slice each, so that a long one does not hold up a short one. */
+  private readonly turns = new Line<Transfer>();
+
+  constructor(
+    private readonly lanes: Lanes,
+    private readonly borrower: Borrower,
+    private readonly barrier: Barrier,
+    private readonly settings: TransferSettings,
+    private readonly fail: (error: Error) => void,
+  ) {}
+
+  start(plan: Plan, options: WaitOptions): Promise<void> {
+    const transfer = new Transfer(this, plan);
+    this.all.add(transfer);
+    plan.local.backing.users.add(transfer);
+    if ((options.timeout ?? options.signal) !== undefined) {
+      transfer.stopWaiting = whenImpatient('The transfer', options, (error) => this.stop(transfer, error));
+    }
+    // A token can come by another way, and so before its lease.
+    if (this.borrower.leases.has(plan.lease)) this.begin(transfer);
+    else this.barrier.pass(() => transfer.settled || this.begin(transfer));
+    return transfer.promise;
+  }
+
+  dispatch(): void {
+    const { turns } = this;
+    const { sliceBytes } = this.settings;
+    for (let lane; turns.size > 0 && (lane = this.lanes.choose(sliceBytes)) !== undefined;) {
+      const transfer = turns.take() as Transfer;
+      if (this.post(transfer, lane) && transfer.hasMore) turns.add(transfer);
+    }
+  }
+
+  /** It posts no more, and rejects once its slices have drained. Lanes that take too long for that are cut. */
+  stop(transfer: Transfer, reason: Error): void {
+    if (transfer.settled || transfer.error !== undefined) return;
+    transfer.error = reason;
+    this.turns.remove(transfer);
+    if (transfer.flying.size === 0) return this.settle(transfer);
+    const cut = (lane: Lane): void => this.lanes.lose(lane, lostError('A lane did not drain in time.'));
+    transfer.drainTimer = setTimeout(() => transfer.flying.forEach(cut), this.settings.revokeTimeout);
+  }
+
+  /** Resolves once all have rejected, for which the lanes must be closed. */
+  end(reason: Error): Promise<unknown> {
+    return Promise.all([...this.all].map((transfer) => transfer.stop(reason)));
+  }
+
+  private begin(transfer: Transfer): void {
+    const { plan } = transfer;
+    const lease = this.borrower.leases.get(plan.lease);
+    try {
+      if (lease === undefined) throw leaseEndedError();
+      if ((lease.rights & (plan.writes ? Right.Write : Right.Read)) === 0) {
+        throw new RdmaError('EACCES', `The lease was given without { ${plan.writes ? 'write' : 'read'}: true }.`);
+      }
+      plan.checkAgainst(lease.length);
+    } catch (error) {
+      return this.stop(transfer, error as Error);
+    }
+    if (!plan.hasMore) return this.settle(transfer);
+    transfer.lease = lease;
+    lease.transfers.add(transfer);
+    this.turns.add(transfer);
+    this.dispatch();
+  }
+
+  private post(transfer: Transfer, lane: Lane): boolean {
+    const channel = lane.channel as Channel;
+    const key = transfer.lease?.keys[lane.peer?.domain as number];
+    if (key === undefined && channel.scratch !== undefined) {
+      this.awaitKey(transfer);
+      return false;
+    }
+    const slice = transfer.retries.pop() ?? transfer.plan.cut(this.settings.sliceBytes);
+    transfer.flying.set(slice, lane);
+    transfer.doubtful ||= channel.readsLate && !slice.writes;
+    lane.slices++;
+    lane.bytes += slice.bytes;
+    channel.move(slice, key).then(
+      () => this.arrive(transfer, slice, lane),
+      (error) => this.miss(transfer, slice, lane, error),
+    );
+    return true;
+  }
+
+  /** A token that came by another way can be used between Lease and its Keys. */
+  private awaitKey(transfer: Transfer): void {
+    if (transfer.awaitedKey) return this.fail(violation('it made a lane ready without the key of a lease'));
+    this.barrier.pass(() => {
+      transfer.awaitedKey = true;
+      if (transfer.error === undefined && transfer.hasMore) this.turns.add(transfer);
+      this.dispatch();
+    });
+  }
+
+  private arrive(transfer: Transfer, slice: Slice, lane: Lane): void {
+    const { counts } = lane.carrier;
+    if (slice.writes) counts.bytesWritten += slice.bytes;
+    else counts.bytesRead += slice.bytes;
+    lane.stalls = 0;
+    transfer.remaining -= slice.bytes;
+    this.land(transfer, slice, lane);
+  }
+
+  private miss(transfer: Transfer, slice: Slice, lane: Lane, error: RdmaError): void {
+    const { broken } = lane.channel as Channel;
+    // While the slice still counts as in flight, so that the loss is fenced.
+    if (broken) this.lanes.lose(lane, error);
+    // A fault of the local memory would only break the next lane too.
+    if (!broken || error.status === 'localProtectionError' || ++slice.failures >= MAX_FAILURES) {
+      this.stop(transfer, error);
+    } else if (error.status === 'remoteAccessError') {
+      // If the lease has ended, the news of that comes first.
+      this.barrier.pass(() => this.stop(transfer, error));
+    } else if (transfer.error === undefined) {
+      transfer.retries.push(slice);
+      this.turns.add(transfer);
+    }
+    this.land(transfer, slice, lane);
+  }
+
+  private land(transfer: Transfer, slice: Slice, lane: Lane): void {
+    lane.slices--;
+    lane.bytes -= slice.bytes;
+    transfer.flying.delete(slice);
+    if (transfer.error !== undefined) {
+      if (transfer.flying.size === 0) this.settle(transfer);
+    } else if (transfer.remaining === 0) {
+      if (transfer.doubtful) this.barrier.pass(() => this.settle(transfer));
+      else this.settle(transfer);
+    }
+    this.dispatch();
+  }
+
+  private settle(transfer: Transfer): void {
+    if (transfer.settled) return;
+    transfer.settled = true;
+    transfer.stopWaiting?.();
+    clearTimeout(transfer.drainTimer);
+    this.all.delete(transfer);
+    transfer.lease?.transfers.delete(transfer);
+    transfer.plan.local.backing.users.delete(transfer);
+    if (transfer.error === undefined) transfer.resolve();
+    else transfer.reject(transfer.error);
+  }
+}

@@ -1,0 +1,73 @@
+// The exchange of openings on a wire.
+import type { Address } from '../../cm';
+import { quote, readExactly, writeAll } from '../../net';
+import { onAbort, RdmaError } from '../../support';
+import { decodeOpening, Kind, lengthOfOpening, type Opening, PREFIX_BYTES, Refusal, violation } from '../protocol';
+import { patiently } from '../waiting';
+import type { Reception, Visitor, Wire } from './types';
+
+async function readOpening(wire: Wire): Promise<Opening> {
+  const prefix = await readExactly(wire, PREFIX_BYTES);
+  return decodeOpening(Buffer.concat([prefix, await readExactly(wire, lengthOfOpening(prefix) - PREFIX_BYTES)]));
+}
+
+function refusalError({ subject, body }: Opening): RdmaError {
+  const reason = body.toString();
+  const other = subject === Refusal.Protocol ? 'ERR_RDMA_PROTOCOL' : 'ERR_RDMA_REJECTED';
+  const code = subject === Refusal.Unavailable ? 'ECONNREFUSED' : other;
+  return new RdmaError(code, `The server refused this peer: ${quote(reason)}`, { reason });
+}
+
+/** Sends an opening, and gives the server's welcome. Otherwise the wire is closed. */
+export async function greet(wire: Wire, opening: Buffer, signal: AbortSignal): Promise<Opening> {
+  const stopListening = onAbort(signal, () => wire.abort());
+  try {
+    signal.throwIfAborted();
+    await writeAll(wire, opening);
+    const answer = await readOpening(wire);
+    if (answer.kind === Kind.Welcome) return answer;
+    throw answer.kind === Kind.Refusal ? refusalError(answer) : violation('it sent no welcome');
+  } catch (error) {
+    wire.abort();
+    throw error;
+  } finally {
+    stopListening();
+  }
+}
+
+export function answer(wire: Wire, opening: Buffer): Promise<void> {
+  return writeAll(wire, opening);
+}
+
+/** Hands a new wire to the server, once its opening has come. */
+export async function receiveWire(
+  wire: Wire,
+  acceptLane: Visitor['acceptLane'],
+  reception: Reception,
+  signal: AbortSignal,
+): Promise<void> {
+  // A refusal is far shorter than any wire's window, so it is taken at once.
+  const refuse = (refusal: Buffer): void => (wire.write(refusal, 0), wire.close());
+  const stopListening = onAbort(signal, () => wire.abort());
+  try {
+    const opening = await readOpening(wire);
+    await reception.receive({ opening, deviceName: wire.deviceName, wire, acceptLane, refuse }, signal);
+  } catch (error) {
+    refuse(reception.refusalOf(error as Error));
+    throw error;
+  } finally {
+    stopListening();
+  }
+}
+
+/** Runs one connection's handshake under the time limit. It never rejects. */
+export function runHandshake(
+  reception: Reception,
+  peer: Address,
+  closing: AbortSignal,
+  steps: (signal: AbortSignal) => Promise<void>,
+): Promise<void> {
+  return patiently('The handshake', { timeout: reception.handshakeTimeout, signal: closing }, steps).catch((error) => {
+    if (!closing.aborted) reception.onHandshakeError(error, peer);
+  });
+}

@@ -1,0 +1,95 @@
+// What a session needs of RDMA or TCP.
+import type { Address } from '../../cm';
+import type { Link } from '../../net';
+import type { RemoteMemory } from '../../verbs';
+import type { Domain, Part } from '../memory';
+import type { Opening } from '../protocol';
+import type { Slice } from './slice';
+
+/** A rail's link. */
+export type Wire = Pick<
+  Link,
+  | 'onChange'
+  | 'localAddress'
+  | 'remoteAddress'
+  | 'available'
+  | 'isDown'
+  | 'failure'
+  | 'write'
+  | 'read'
+  | 'readInto'
+  | 'notifySoon'
+  | 'close'
+  | 'abort'
+  | 'setKeepAlive'
+> & { readonly deviceName: string | undefined };
+
+/** A connection that carries slices. */
+export interface Channel {
+  /** Called when it has failed, or the peer has closed it. */
+  onLost: (error: Error | undefined) => void;
+  /** Whether it can carry no more. */
+  readonly broken: boolean;
+  /** Whether a read can bring bytes that were stored after its lease ended. */
+  readonly readsLate: boolean;
+  /** What the peer reads to confirm its writes. */
+  readonly scratch: RemoteMemory | undefined;
+  /** Takes the peer's scratch byte. `first` is for the side that dialled. */
+  begin(peerScratch: RemoteMemory | undefined, first: boolean): Promise<void>;
+  /** Once this has settled, the slice's local memory is left alone. */
+  move(slice: Slice, key: RemoteMemory | undefined): Promise<void>;
+  /** When this returns, nothing more comes in through it. */
+  close(): void;
+}
+
+/** What a channel needs of its session. */
+export interface Site {
+  /** With RDMA. */
+  readonly domain: Domain | undefined;
+  readonly severalRails: boolean;
+  /** For TCP, where the library does a device's checking: the bytes of a lease that is open and has the right. */
+  findLease(id: number, right: number): Part | undefined;
+  readonly signal: AbortSignal;
+}
+
+/** Where a rail goes. */
+export interface Target {
+  host?: string;
+  port: number;
+  localAddress?: string;
+}
+
+/** A connection to a server whose opening has been read. It is a link only if it has a wire. */
+export interface Visitor {
+  readonly opening: Opening;
+  readonly deviceName: string | undefined;
+  readonly wire: Wire | undefined;
+  /** Absent if it cannot be a lane. */
+  readonly acceptLane: ((site: Site, welcome: Buffer) => Promise<Channel>) | undefined;
+  refuse(refusal: Buffer): void;
+}
+
+/** What a listener does with its connections. */
+export interface Reception {
+  readonly handshakeTimeout: number;
+  /** Until this has settled, the connection counts as a handshake. The signal ends it. */
+  receive(visitor: Visitor, signal: AbortSignal): Promise<void>;
+  /** The answer to an opening that cannot be read. */
+  refusalOf(error: Error): Buffer;
+  onHandshakeError(error: Error, peer: Address): void;
+  onFailure(error: Error): void;
+}
+
+export interface Acceptor {
+  readonly address: Address;
+  /** Also ends the handshakes under way. */
+  close(): void;
+}
+
+export interface Transport {
+  readonly name: 'rdma' | 'tcp';
+  dialLink(target: Target, timeout: number, signal: AbortSignal): Promise<Wire>;
+  /** Dials the other end of `beside` again. */
+  dialLane(beside: Wire, opening: Buffer, site: Site): Promise<Channel>;
+  listen(where: { host?: string; port: number }, reception: Reception): Promise<Acceptor>;
+}

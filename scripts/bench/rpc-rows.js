@@ -1,0 +1,118 @@
+// The sections about rdma-verbs/rpc. Our user space is the least that a perfect card would leave.
+const { join } = require('node:path');
+const { variablesFor } = require('../../test/stand-in/profiles');
+const { ROOT } = require('../setup');
+const { measure, median, NODE, output } = require('./programs');
+
+const MIB = 2 ** 20;
+
+/** The medians of what rpc-work.js reports. */
+async function costOf({ standIn, ...settings }) {
+  const environment = standIn ? { ...process.env, ...variablesFor('roce') } : undefined;
+  const command = [...NODE, join(__dirname, 'rpc-work.js'), JSON.stringify(settings)];
+  const rounds = JSON.parse(await output(command, environment));
+  return Object.fromEntries(Object.keys(rounds[0]).map((name) => [name, median(rounds.map((round) => round[name]))]));
+}
+
+const costInC = async (settings) => (await measure('c', { depth: 1, sendDepth: 64, ...settings })).cost;
+
+/** The kernel tells user from system time by its clock's ticks, so only the sum of the two is exact. */
+function* userSpace(name, { user, total }, baseline, atMost) {
+  yield { name: `${name}: user space`, value: user, baseline, atMost };
+  yield { name: 'The same, with system calls', value: total, baseline };
+}
+
+async function* calls() {
+  const value = (await costOf({ work: 'call', warmUp: 12_000, operations: 1000 })).elapsed;
+  const baseline = await costInC({ work: 'roundTrip', operations: 500 });
+  yield { name: 'A 64-byte call, against a C round trip of sends', value, baseline, atMost: 1.5 };
+
+  const many = { work: 'call', depth: 32, warmUp: 320_000, operations: 96_000 };
+  const tcp = await costOf({ ...many, transport: 'tcp' });
+  yield* userSpace("32 calls in flight, against transport 'tcp'", await costOf(many), tcp.total, 0.7);
+
+  const grpc = await costOf({ work: 'fetchByGrpc', size: 65_536, warmUp: 3000, operations: 200 });
+  const ours = await costOf({ work: 'fetch', size: 65_536, warmUp: 12_000, operations: 500 });
+  yield* userSpace('Fetching 64 KiB, against @grpc/grpc-js', ours, grpc.total, 0.05);
+}
+
+async function* transfers() {
+  const long = { work: 'write', size: 64 * MIB, operations: 1, rounds: 1 };
+  const value = (await costOf({ ...long, warmUp: 4000 })).elapsed;
+  yield { name: 'A write of 64 MiB', value, baseline: await costInC(long), atMost: 1.03 };
+
+  const blocks = { work: 'blocks', size: 4096, rounds: 1 };
+  const list = (await costOf({ ...blocks, operations: 1, warmUp: 8 })).elapsed;
+  const baseline = 4096 * (await costInC({ ...blocks, operations: 4096 }));
+  yield { name: '4,096 scattered blocks of 4 KiB', value: list, baseline, atMost: 1.05 };
+}
+
+async function* leases() {
+  for (const [label, size, operations] of [
+    ['4 KiB', 4096, 200],
+    ['256 MiB', 256 * MIB, 1],
+  ]) {
+    const settings = { size, operations, warmUp: 2000 };
+    const [ours, bare] = [await costOf({ ...settings, work: 'lend' }), await costOf({ ...settings, work: 'register' })];
+    yield { name: `lend of ${label}`, value: ours.first, baseline: bare.first };
+    yield { name: `revoke of ${label}`, value: ours.elapsed - ours.first, baseline: bare.elapsed - bare.first };
+  }
+}
+
+async function* scaling() {
+  const cost = async (settings) => (await costOf({ work: 'call', standIn: true, ...settings })).total;
+  const among = (peers) => cost({ peers, depth: peers, warmUp: 40_000, operations: 10_000 });
+  yield { name: '1,000 busy peers, against 10', value: await among(1000), baseline: await among(10), atMost: 1.2 };
+  const underWay = (depth) => cost({ depth, warmUp: 400_000, operations: 400_000, rounds: 1 });
+  const [few, many] = [await underWay(100), await underWay(100_000)];
+  yield { name: '100,000 calls under way, against 100', value: many, baseline: few, atMost: 1.2 };
+}
+
+async function* byWallTime() {
+  const idle = async (peers) =>
+    (await costOf({ work: 'idle', standIn: true, peers, warmUp: 0, operations: 1 })).total / 5e6;
+  yield {
+    name: 'Stand-in: CPU ms per second with 1,000 idle peers, against none',
+    value: await idle(1000),
+    baseline: await idle(0),
+    by: 'difference',
+  };
+
+  const vm = [
+    process.execPath,
+    join(ROOT, 'dist/cli/main.js'),
+    'vm',
+    '--guests',
+    2,
+    '--device',
+    'rxe,siw',
+    '--cpus',
+    1,
+  ];
+  const plan = JSON.stringify({ driver: 'rxe', length: 8 * MIB, rate: '4mbit' });
+  const scenario = [process.execPath, join(ROOT, 'test/scenarios/rpc-rails.js'), plan];
+  const [one, two] = JSON.parse(await output([...vm, '--memory', 1024, '--timeout', 400, '--', ...scenario]));
+  yield {
+    name: 'Two guests: kB/s over two rails of 4 Mbit/s, against one',
+    value: two / 1000,
+    baseline: one / 1000,
+    atLeast: 1.8,
+  };
+}
+
+const section = (rows, title, columns = ['Ours', 'Baseline'], clock = 'instructions') => ({
+  clock,
+  rows,
+  title,
+  columns,
+});
+
+const sections = {
+  'rpc-calls': section(calls, 'Calls on Soft-RoCE: instructions for each'),
+  'rpc-transfers': section(transfers, 'Transfers on Soft-RoCE: instructions', ['Ours', 'C']),
+  'rpc-leases': section(leases, 'Leases on Soft-RoCE: instructions', ['Lease', 'Bare registration']),
+  'rpc-scaling': section(scaling, 'Calls on the stand-in: instructions for each'),
+  'rpc-timed': section(byWallTime, 'Peers by wall time', undefined, 'host'),
+};
+
+module.exports = { sections };

@@ -1,0 +1,107 @@
+// Runs in both guests of `vm --guests 2 --device rxe,siw`, whose two links become two rails of one driver. Guest 0
+// serves, and guest 1 prints what it saw as JSON. Its argument is JSON: `driver`, `length`, and for timing a `rate`.
+const { execFile } = require('node:child_process');
+const { createHash, randomFillSync } = require('node:crypto');
+const { once } = require('node:events');
+const { setTimeout: delay } = require('node:timers/promises');
+const { promisify } = require('node:util');
+const { allocate, connect, listen } = require('rdma-verbs/rpc');
+
+const { driver, length, rate } = JSON.parse(process.argv[2]);
+const { RDMA_VERBS_GUEST, RDMA_VERBS_ADDRESS_RXE0, RDMA_VERBS_ADDRESS_SIW0, PATH } = process.env;
+const INTERFACES = ['net-rxe', 'net-siw'];
+const ADDRESSES = [RDMA_VERBS_ADDRESS_RXE0, RDMA_VERBS_ADDRESS_SIW0];
+const OPTIONS = { port: 7471, railTimeout: 8000, sliceBytes: rate === undefined ? 65_536 : undefined };
+
+const run = (program, ...words) => promisify(execFile)(program, words, { env: { PATH: `${PATH}:/usr/sbin` } });
+const hashOf = ({ buffer }) => createHash('sha256').update(buffer).digest('hex');
+const written = (peer) => peer.stats().rails.map(({ bytesWritten }) => bytesWritten);
+const sum = (numbers) => numbers.reduce((total, number) => total + number);
+
+async function until(condition) {
+  while (!(await condition())) await delay(20);
+}
+
+async function serve(memory) {
+  let calls = 0;
+  const methods = {
+    open: async (_, { peer }) => (await peer.lend(memory, { write: true })).token,
+    hash: () => hashOf(memory),
+    count: () => ++calls,
+    quit: () => void server.close(),
+  };
+  const server = await listen({ ...OPTIONS, methods });
+  await once(server, 'close');
+}
+
+async function open(rails) {
+  const hosts = ADDRESSES.slice(0, rails).map((address) => address.replace(/2$/, '1'));
+  let peer;
+  await until(async () => (peer = await connect({ ...OPTIONS, hosts }).catch(() => delay(500))));
+  await until(() => peer.stats().rails.every(({ state }) => state === 'up'));
+  return { peer, token: await peer.call('open') };
+}
+
+async function loseEachRail(memory) {
+  const { peer, token } = await open(2);
+  const rounds = [];
+  let calls = 0;
+  for (const rail of [0, 1]) {
+    const address = [`${ADDRESSES[rail]}/24`, 'dev', INTERFACES[rail]];
+    const state = () => peer.stats().rails[rail].state;
+    randomFillSync(memory.buffer);
+    const before = sum(written(peer));
+    let [done, inOrder] = [false, true];
+    const writing = peer.write(memory, token).finally(() => (done = true));
+    const calling = until(
+      async () => ((inOrder &&= (await peer.call('count')) === ++calls), done && state() === 'down'),
+    );
+    await until(() => sum(written(peer)) - before >= length / 2);
+    await run('ip', 'address', 'delete', ...address);
+    const interrupted = !done;
+    await Promise.all([writing, calling]);
+    const intact = (await peer.call('hash')) === hashOf(memory);
+
+    await run('ip', 'address', 'add', ...address);
+    const stalledAt = written(peer)[rail];
+    await until(() => state() === 'up');
+    await until(
+      async () => (await peer.write(memory.slice(0, 2 * OPTIONS.sliceBytes), token), written(peer)[rail] > stalledAt),
+    );
+    rounds.push({ interrupted, intact, inOrder, devices: peer.stats().rails.map(({ device }) => device) });
+  }
+  await peer.call('quit');
+  await peer.close();
+  return rounds;
+}
+
+/** Bytes per second over one rail, and over two. */
+async function timeRails(memory) {
+  const rates = [];
+  for (const rails of [1, 2]) {
+    const { peer, token } = await open(rails);
+    randomFillSync(memory.buffer);
+    await peer.write(memory.slice(0, 1), token);
+    const began = performance.now();
+    await peer.write(memory, token);
+    rates.push((1000 * length) / (performance.now() - began));
+    if ((await peer.call('hash')) !== hashOf(memory)) throw new Error('The bytes did not arrive.');
+    if (rails === 2) await peer.call('quit');
+    await peer.close();
+  }
+  return rates;
+}
+
+async function main() {
+  const other = driver === 'rxe' ? 'siw' : 'rxe';
+  await run('rdma', 'link', 'delete', `${other}0`);
+  await run('rdma', 'link', 'add', `${driver}1`, 'type', driver, 'netdev', `net-${other}`);
+  for (const name of rate === undefined ? [] : INTERFACES) {
+    await run('tc', 'qdisc', 'replace', 'dev', name, 'root', 'netem', 'rate', rate);
+  }
+  const memory = await allocate(length);
+  if (RDMA_VERBS_GUEST === '0') await serve(memory);
+  else console.log(JSON.stringify(await (rate === undefined ? loseEachRail : timeRails)(memory)));
+}
+
+void main();
