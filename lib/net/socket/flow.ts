@@ -165,9 +165,14 @@ export class Flow {
   }
 
   private pushChunk(link: Link): boolean {
+    const { socket } = this;
     const chunk = link.read(MAX_CHUNK_BYTES);
-    this.socket.bytesRead += chunk.length;
-    return this.socket.push(chunk);
+    socket.bytesRead += chunk.length;
+    const passesThrough = socket.readableFlowing && socket.readableLength === 0 && socket.readableEncoding === null;
+    if (!passesThrough || !socket.readableDidRead || socket.listenerCount('data') === 0) return socket.push(chunk);
+    // This is all that `push` would do, but for spending a tick on asking for more.
+    socket.emit('data', chunk);
+    return true;
   }
 
   private report(link: Link, { buffer, callback }: OnReadOptions): boolean {
