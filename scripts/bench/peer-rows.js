@@ -9,6 +9,8 @@ const SIZE = 65536;
 const WRITES_PER_ROUND = 128;
 /** The first half finishes the warm-up. */
 const SOCKET_ROUNDS = 18;
+/** A counted guest's second is a thousand million instructions. */
+const SECONDS = process.argv[2] === 'reads' ? 0.5 : 4;
 const LISTEN_DEADLINE = 180_000;
 
 /** Gives the client's output. It starts once the kernel shows a listener on `port`. */
@@ -46,7 +48,7 @@ async function* sockets() {
   const baseline = SIZE / numberIn(report, /^custom.*\s([\d.]+)\s*$/m);
   const name = 'A socket, 64 KiB writes, against rstream';
   yield { name, value: await socketRate(7472), baseline, atLeast: 1 };
-  yield { name: "The same, with rstream's 512 KiB window", value: await socketRate(7474, 512 * 1024), baseline };
+  yield { name: "The same, with rstream's 512 KiB window", value: await socketRate(7475, 512 * 1024), baseline };
 }
 
 async function perftestOutput(port, words) {
@@ -56,7 +58,7 @@ async function perftestOutput(port, words) {
 
 async function ownResult(port, words) {
   const command = [process.execPath, join(ROOT, 'dist/cli/main.js'), 'bench', '--port', port, HOST];
-  const client = [...command, '--style', 'batch', '--duration', 4, '--warm-up', 4, '--json', ...words];
+  const client = [...command, '--style', 'batch', '--duration', SECONDS, '--warm-up', SECONDS, '--json', ...words];
   return JSON.parse(await clientOutput(port, [...command, '--server'], client)).results[0];
 }
 
@@ -67,12 +69,23 @@ async function* perftest() {
     value: (await ownResult(18516, ['-o', 'write', '-s', SIZE, '-t', 32])).bytesPerSecond / 1e6,
     baseline: (numberIn(bandwidth, /^\s*65536\s+1000\s+\S+\s+([\d.]+)/m) * 2 ** 20) / 1e6,
   };
-  const latency = await perftestOutput(18517, ['ib_read_lat', '-s', 64, '-n', 4000, '--events']);
+  yield* readLatency();
+}
+
+/** The tool, and a loop that does nothing but read, against `ib_read_lat --events`, which never spins. */
+async function* readLatency() {
+  const report = await perftestOutput(18517, ['ib_read_lat', '-s', 64, '-n', 4000, '--events']);
+  const baseline = numberIn(report, /^\s*64\s+4000\s+\S+\s+\S+\s+([\d.]+)/m);
+  const ofTool = async (port, ...words) =>
+    (await ownResult(port, ['-o', 'read', '-s', 64, '-t', 1, ...words])).latencyMicroseconds.p50;
+  const peer = (role) => [...NODE, join(__dirname, 'read-peer.js'), role, HOST, 18520, 0];
+  yield { name: 'Median read: rdma-verbs bench', value: await ofTool(18518), baseline };
+  yield { name: 'The same, with --busy-poll 0', value: await ofTool(18519, '--busy-poll', 0), baseline };
   yield {
-    name: '64 B reads, against ib_read_lat --events (median µs)',
-    value: (await ownResult(18518, ['-o', 'read', '-s', 64, '-t', 1])).latencyMicroseconds.p50,
-    baseline: numberIn(latency, /^\s*64\s+4000\s+\S+\s+\S+\s+([\d.]+)/m),
+    name: 'A bare loop of reads, with busyPoll 0',
+    value: Number(await clientOutput(18520, peer('server'), peer('client'))),
+    baseline,
   };
 }
 
-module.exports = { perftest, sockets };
+module.exports = { perftest, readLatency, sockets };

@@ -6,6 +6,7 @@
 // A row is judged by the ratio of the two, or with `by: 'difference'` by that, against its `atMost` or `atLeast`.
 const { idle } = require('./idle-rows');
 const peers = require('./peer-rows');
+const resources = require('./resource-rows');
 const rxe = require('./rxe-rows');
 const service = require('./service-rows');
 const standIn = require('./stand-in-rows');
@@ -21,6 +22,24 @@ const SECTIONS = {
   'stand-in': section('instructions', standIn.instructions, 'Stand-in: instructions per 64-byte request'),
   batches: section('instructions', rxe.batches, 'Soft-RoCE, 32 at a time: instructions per write'),
   latency: section('instructions', rxe.latency, 'Soft-RoCE, 64 bytes one at a time: instructions', ['Measured', 'C']),
+  blocks: section('instructions', standIn.blocks, 'Stand-in: instructions per block of a list'),
+  first: section(
+    'instructions',
+    rxe.firstOperations,
+    'Soft-RoCE, the first 10,000 writes of 64 bytes: instructions each',
+  ),
+  reads: section('instructions', peers.readLatency, 'Soft-RoCE, a 64-byte read: thousands of instructions', [
+    'Measured',
+    'ib_read_lat',
+  ]),
+  closing: section('instructions', resources.closing, 'Stand-in, ending many things: thousands of instructions', [
+    '4,000',
+    '400',
+  ]),
+  spawning: section('instructions', resources.spawning, 'Soft-RoCE, spawning a child: thousands of instructions', [
+    'Measured',
+    'With none',
+  ]),
   scaling: section('instructions', standIn.scaling, 'Stand-in: instructions that Node adds to a write', GENERAL),
   sockets: section('instructions', peers.sockets, 'Soft-RoCE: bytes per 1,000 instructions'),
   signaling: section('instructions', standIn.signaling, 'Stand-in, 32 promises in flight: instructions per write', [

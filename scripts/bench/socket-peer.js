@@ -6,8 +6,14 @@ const { connect, createServer } = require('../../dist/net');
 
 const [role, host] = process.argv.slice(2);
 const [port, size, count, rounds, windowBytes] = process.argv.slice(4).map(Number);
-/** The compiler wants thousands of calls of each function. Small writes in a window as tight provide them soonest. */
-const WARM_UP = { size: 2340, windowBytes: 4096, highWaterMark: 512, rounds: 40 };
+/**
+ * The compiler wants thousands of calls of each function. Small writes in a window as tight provide them soonest,
+ * once large ones have shown it the paths that they take.
+ */
+const WARM_UPS = [
+  { size, windowBytes, rounds: 1 },
+  { size: 2340, windowBytes: 4096, highWaterMark: 512, rounds: 60 },
+];
 
 async function sendAll(socket, chunk) {
   for (let sent = 0; sent < count; sent++) if (!socket.write(chunk)) await once(socket, 'drain');
@@ -44,7 +50,7 @@ function runServer(port, { size, windowBytes, highWaterMark }) {
 
 async function main() {
   const run = role === 'server' ? runServer : runClient;
-  await run(port + 1, WARM_UP);
+  for (const [index, warmUp] of WARM_UPS.entries()) await run(port + 1 + index, warmUp);
   const rates = await run(port, { size, rounds, windowBytes });
   if (role === 'client') console.log(JSON.stringify(rates));
 }

@@ -11,6 +11,7 @@ const model = useSockets(require('node:net'));
 
 const STREAM = randomBytes(8 * 1024 * 1024);
 const seed = Number(process.env.RDMA_VERBS_SEED ?? 1);
+const runs = (count) => (process.env.RDMA_VERBS_WHOLE ? 10 * count : count);
 const WEIGHTS = { write: 8, burst: 2, cork: 1, uncork: 1, pause: 3, resume: 1, end: 2, destroy: 2, reset: 1, unref: 1 };
 
 function lives(sizes) {
@@ -115,7 +116,7 @@ function check(sizes, numRuns, predicate) {
 // Only where steps can be kept apart is there one right answer. The writes fit either side's buffers.
 if (driver.name === 'stand-in-roce') {
   test('no byte that node:net delivers is lost, and no loss that it reports goes unheard', () =>
-    check([1, 100, 249, 3000, 10_000], 400, async (life) => {
+    check([1, 100, 249, 3000, 10_000], runs(200), async (life) => {
       const [expected, actual] = [await play(model, life), await play(ours, life)];
       expectTheRules(actual);
       for (const side of [0, 1]) {
@@ -127,6 +128,6 @@ if (driver.name === 'stand-in-roce') {
 }
 
 test('the rules hold with writes larger than the window too', () =>
-  check([1, 249, 20_000, 70_000, 200_000], driver.standIn ? 150 : 12, async (life) =>
+  check([1, 249, 20_000, 70_000, 200_000], runs(driver.standIn ? 130 : 10), async (life) =>
     expectTheRules(await play(ours, life)),
   ));

@@ -69,9 +69,12 @@ test('a closed socket lets go of a peer that is silent', async () => {
 });
 
 test('an echo takes two requests, and few of them complete', async () => {
+  // The sockets of the test before may still be closing.
+  await openQueuePairs(0);
   const [client, accepted] = await lab.pair();
   accepted.pipe(accepted);
   const complete = jest.spyOn(client.flow.link.outbound, 'complete');
+  await once(client, 'data', void client.write('x'));
   const before = standIn.counts().requests;
   for (let count = 0; count < 240; count++) await once(client, 'data', void client.write('x'));
   expect(standIn.counts().requests - before).toBe(480);
