@@ -11,9 +11,10 @@ const codeOf = (promise) =>
     (error) => error.code ?? error.name,
   );
 
+/** It asks ever less often, since in a guest that takes the processor from what it waits for. */
 async function until(condition) {
-  for (const deadline = Date.now() + 120_000; !(await condition()); await delay(5)) {
-    if (Date.now() > deadline) throw new Error(`This never came true: ${condition}`);
+  for (const began = Date.now(); !(await condition()); await delay(Math.min(2 + (Date.now() - began) / 4, 500))) {
+    if (Date.now() - began > 120_000) throw new Error(`This never came true: ${condition}`);
   }
 }
 

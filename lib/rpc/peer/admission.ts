@@ -1,10 +1,10 @@
 // The server's side of the openings: new peers, and the rails and lanes that join them.
 import { randomBytes } from 'node:crypto';
-import { type Handshake, handshakeFrom, type HandshakeRequest } from '../../net';
+import { type Handshake, handshakeFrom, type HandshakeRequest, writeAll } from '../../net';
 import { onAbort, type RdmaError, text } from '../../support';
 import { encodeOpening, Kind, Limit, type Opening, Refusal, SECRET_BYTES, violation } from '../protocol';
 import { Session, type Settings } from '../session';
-import { answer, type Visitor, type Wire } from '../transport';
+import type { Visitor, Wire } from '../transport';
 import { Peer } from './peer';
 
 const MAX_REASON_CHARACTERS = 1024;
@@ -72,7 +72,7 @@ export class Admission {
     this.members.set(secret, { peer, joins: [] });
     void session.released.promise.then(() => this.members.delete(secret));
     try {
-      await answer(wire, encodeOpening(Kind.Welcome, this.settings, { secret, rails, body }));
+      await writeAll(wire, encodeOpening(Kind.Welcome, this.settings, { secret, rails, body }));
     } catch (error) {
       session.fail(error as Error);
       throw error;
@@ -112,7 +112,7 @@ export class Admission {
     // One that was delayed must not replace the link that the client made after giving up on it.
     if (subject <= (member.joins[rail] ?? 0)) return wire.abort();
     member.joins[rail] = subject;
-    await answer(wire, encodeOpening(Kind.Welcome, this.settings, { secret, rail, rails }));
+    await writeAll(wire, encodeOpening(Kind.Welcome, this.settings, { secret, rail, rails }));
     const { session } = member.peer;
     if (session.ended || member.joins[rail] !== subject) wire.abort();
     else session.rails.attach(rail, wire);

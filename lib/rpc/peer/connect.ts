@@ -1,8 +1,8 @@
 import { type Handshake, handshakeFrom } from '../../net';
-import { flag, integer, knownOptions, type RdmaError, text, typeError } from '../../support';
+import { flag, integer, knownOptions, text, typeError } from '../../support';
 import { Limit } from '../protocol';
 import { Dialler, type Route, type Settings } from '../session';
-import type { Target } from '../transport';
+import { RefusedError, type Target } from '../transport';
 import { backOff, patiently, WAIT_OPTIONS, type WaitOptions } from '../waiting';
 import { PEER_OPTIONS, type PeerOptions, portFrom, settingsFrom } from './options';
 import { Peer } from './peer';
@@ -111,8 +111,7 @@ class Client {
         await this.open(signal);
         return peer.emitSoon('reconnect');
       } catch (error) {
-        // Only the application's refusal has its own words. The rest may pass.
-        if ((error as RdmaError).code === 'ERR_RDMA_REJECTED') return peer.finish(error as Error);
+        if (error instanceof RefusedError) return peer.finish(error);
       }
     }
   }

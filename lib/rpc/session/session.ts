@@ -63,8 +63,7 @@ export class Session implements FrameHandler {
     this.callee = new Callee(this.writer, settings, terms.peer, peer);
     this.reader = new MessageReader(this.callee, this.caller, settings.maxMessageBytes);
 
-    const cutLanes = (): void => this.lanes.loseAll(lostError('The peer did not drain a lease in time.'));
-    this.lender = new Lender(outbox, settings, { cutLanes, fail });
+    this.lender = new Lender(outbox, settings, { prepareCut: () => this.lanes.prepareCut(), fail });
     this.borrower = new Borrower(outbox);
     const laneSettings = { isClient, severalRails, handshakeTimeout: settings.handshakeTimeout };
     const onRoom = (): void => this.transfers.dispatch();

@@ -33,6 +33,8 @@ export class Lane {
   channel: Channel | undefined = undefined;
   /** What the peer said in LaneReady. */
   peer: { domain: number; scratch: RemoteMemory | undefined } | undefined = undefined;
+  /** Whether this side has sent LaneReady. */
+  announced = false;
   /** Whether it came into use. */
   readonly ready = new Deferred<boolean>();
   readonly lost = new Deferred<Error>();
@@ -125,6 +127,12 @@ export class Lanes {
     for (const lane of this.all.values()) this.lose(lane, reason);
   }
 
+  /** A lane that is announced later is spared: the peer cannot use it before it has read what was sent until now. */
+  prepareCut(): () => void {
+    const lanes = [...this.all.values()].filter(({ announced }) => announced);
+    return () => lanes.forEach((lane) => this.lose(lane, lostError('The peer did not drain a lease in time.')));
+  }
+
   /** To be called once in each `railTimeout`. A network can drop one flow alone, and rxe then retries for ever. */
   loseStalled(): void {
     for (const lane of this.usable) {
@@ -146,6 +154,7 @@ export class Lanes {
 
     const announce = (): void => {
       signal.throwIfAborted();
+      lane.announced = true;
       const scratch = channel.scratch === undefined ? [] : [channel.scratch.toBytes()];
       this.outbox.send(Frame.LaneReady, lane.id, Uint8Array.of(0, 0, 0, place?.number ?? 0), ...scratch);
     };

@@ -15,8 +15,8 @@ export interface LenderSettings {
 }
 
 export interface LenderOwner {
-  /** When this returns, no lane is open. */
-  cutLanes(): void;
+  /** Gives the way to close the lanes that the peer may be using by now. */
+  prepareCut(): () => void;
   fail(error: Error): void;
 }
 
@@ -106,8 +106,9 @@ export class Lender {
     this.draining++;
     this.outbox.send(Frame.Revoke, 0, encodeNumbers(loan.id));
     clearTimeout(loan.timer);
+    const cut = this.owner.prepareCut();
     loan.timer = setTimeout(() => {
-      this.owner.cutLanes();
+      cut();
       void this.close(loan);
     }, this.settings.revokeTimeout);
   }

@@ -11,11 +11,15 @@ async function readOpening(wire: Wire): Promise<Opening> {
   return decodeOpening(Buffer.concat([prefix, await readExactly(wire, lengthOfOpening(prefix) - PREFIX_BYTES)]));
 }
 
+/** The application's own no. Unlike a rejection by rdma_cm, which has the same code, it will not pass. */
+export class RefusedError extends RdmaError {}
+
 function refusalError({ subject, body }: Opening): RdmaError {
   const reason = body.toString();
-  const other = subject === Refusal.Protocol ? 'ERR_RDMA_PROTOCOL' : 'ERR_RDMA_REJECTED';
-  const code = subject === Refusal.Unavailable ? 'ECONNREFUSED' : other;
-  return new RdmaError(code, `The server refused this peer: ${quote(reason)}`, { reason });
+  const message = `The server refused this peer: ${quote(reason)}`;
+  if (subject === Refusal.Protocol) return new RdmaError('ERR_RDMA_PROTOCOL', message, { reason });
+  if (subject === Refusal.Unavailable) return new RdmaError('ECONNREFUSED', message, { reason });
+  return new RefusedError('ERR_RDMA_REJECTED', message, { reason });
 }
 
 /** Sends an opening, and gives the server's welcome. Otherwise the wire is closed. */
@@ -33,10 +37,6 @@ export async function greet(wire: Wire, opening: Buffer, signal: AbortSignal): P
   } finally {
     stopListening();
   }
-}
-
-export function answer(wire: Wire, opening: Buffer): Promise<void> {
-  return writeAll(wire, opening);
 }
 
 /** Hands a new wire to the server, once its opening has come. */

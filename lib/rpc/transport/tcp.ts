@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer } from 'node:net';
-import { answer, greet, receiveWire, runHandshake } from './greeting';
+import { writeAll } from '../../net';
+import { greet, receiveWire, runHandshake } from './greeting';
 import { TcpChannel } from './tcp-channel';
 import { addressOf, TcpWire } from './tcp-wire';
 import type { Site, Target, Transport } from './types';
@@ -39,7 +40,7 @@ export const tcp: Transport = {
       handshakes++;
       const wire = new TcpWire(socket);
       const acceptLane = async (site: Site, welcome: Buffer): Promise<TcpChannel> => {
-        await answer(wire, welcome);
+        await writeAll(wire, welcome);
         return new TcpChannel(wire, site);
       };
       const steps = (signal: AbortSignal): Promise<void> => receiveWire(wire, acceptLane, reception, signal);

@@ -6,7 +6,7 @@ const { codeOf, until } = require('../rpc');
 
 async function writer(require, { place, ports }) {
   const { allocate, connect } = require('rdma-verbs/rpc');
-  const mine = await allocate(2 ** 21);
+  const mine = await allocate(2 ** 19);
   mine.buffer.fill(1);
   for (const port of ports) {
     const peer = await connect({ ...place, port });
@@ -38,7 +38,7 @@ module.exports = (lab, place) => {
   test('a writer that is stopped, revoked and continued changes no byte, and can still call', async () => {
     const rounds = [];
     for (const trustPeers of [false, true]) {
-      const round = { pool: await lab.zeros(2 ** 21), proof: await lab.zeros(1) };
+      const round = { pool: await lab.zeros(2 ** 19), proof: await lab.zeros(1) };
       const methods = {
         open: async (_, { peer }) => (round.lease = await peer.lend(round.pool, { write: true })).token,
         report: async (code, { peer }) => ((round.code = code), (await peer.lend(round.proof, { write: true })).token),
