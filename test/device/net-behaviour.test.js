@@ -1,4 +1,5 @@
 // One table for node:net and rdma-verbs/net: whatever is expected here is what Node's own sockets do.
+const { AsyncLocalStorage } = require('node:async_hooks');
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
 const { Duplex } = require('node:stream');
@@ -139,6 +140,19 @@ describe.each(['node:net', 'rdma-verbs/net'])('%s', (name) => {
     await once(socket.resume(), 'end');
     expect([Buffer.concat(parts).equals(data), socket.bytesRead]).toEqual([true, data.length]);
     expect(onData).not.toHaveBeenCalled();
+  });
+
+  test('events have the asynchronous context of their socket, and callbacks that of their write', async () => {
+    const storage = new AsyncLocalStorage();
+    lab.later(() => storage.disable());
+    const server = await lab.serve({}, (socket) => socket.on('error', () => {}).pipe(socket));
+    const [first, second] = ['first', 'second'].map((store) => storage.run(store, () => lab.dial(server)));
+    await Promise.all([once(first, 'connect'), once(second, 'connect')]);
+    const contextOf = (start) => new Promise((resolve) => start(() => resolve(storage.getStore())));
+    const seen = [first, second].map((socket) => contextOf((note) => socket.on('data', note)));
+    first.write('x');
+    seen.push(storage.run('writer', () => contextOf((note) => second.write(Buffer.alloc(200_000), note))));
+    expect(await Promise.all(seen)).toEqual(['first', 'second', 'writer']);
   });
 
   test('destroy with an error', async () => {

@@ -1,7 +1,7 @@
 // The link under faults and delays that only the stand-in can make.
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
-const { setTimeout: delay } = require('node:timers/promises');
+const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promises');
 const net = require('rdma-verbs/net');
 const { timeLimits } = require('../../dist/net/link');
 const { standIn } = require('../stand-in/control');
@@ -66,6 +66,16 @@ test('a closed socket lets go of a peer that is silent', async () => {
   client.destroy();
   expect((await outcomeOf(accepted)).events).toEqual(['ECONNRESET']);
   await openQueuePairs(0);
+});
+
+test('a closed socket lets go of a peer that ignores that and keeps talking', async () => {
+  timeLimits.linger = 300;
+  const [client, accepted] = await lab.pair();
+  const { link } = accepted.on('error', () => {}).flow;
+  link.followClose = () => {};
+  client.destroy();
+  for (const deadline = Date.now() + 20_000; !link.isDown && Date.now() < deadline; await nextTurn()) link.greet();
+  expect(link.isDown).toBe(true);
 });
 
 test('an echo takes two requests, and few of them complete', async () => {

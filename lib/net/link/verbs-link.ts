@@ -231,8 +231,9 @@ export class VerbsLink implements Link, Completer {
     if (this.isDown) return;
     if (!completions.ok(index)) return this.linger === undefined ? this.lose(completions.error(index)) : this.abort();
     if (purpose !== Purpose.Receive) {
+      // Only the last frames count as progress, or a peer could stay for ever by making this side grant.
+      if (this.linger !== undefined && !this.outbound.isFlushed) this.linger.refresh();
       if (this.outbound.complete(purpose)) this.keepAlive.heard();
-      this.linger?.refresh();
     } else {
       this.heard = true;
       this.keepAlive.heard();

@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { Duplex } from 'node:stream';
 import { clearTimeout, nextTick, RdmaError, setTimeout, stateError } from '../../support';
 import { type Link, timeLimits } from '../link';
@@ -14,6 +15,7 @@ interface Writing {
   index: number;
   offset: number;
   callback: Callback;
+  context: AsyncResource;
 }
 
 /**
@@ -28,6 +30,8 @@ export class Flow {
   referenced = true;
   /** Set while a write whose callback will be told of its loss passes through the stream. */
   discarding = false;
+  /** Links share their ticks, which must not carry one socket's asynchronous context into another's events. */
+  private readonly context = new AsyncResource('RdmaSocket');
   private started = false;
   private wantsData = false;
   private askedAgain = false;
@@ -44,7 +48,7 @@ export class Flow {
 
   attach(link: Link): void {
     this.link = link;
-    link.onChange = () => this.advance(link);
+    link.onChange = () => this.context.runInAsyncScope(this.advance, this, link);
     link.setReferenced(this.referenced);
     link.notifySoon();
     this.idleTimer?.refresh();
@@ -96,7 +100,7 @@ export class Flow {
     if (this.link === undefined && !this.socket.connecting) {
       return callback(stateError('Connect the socket before writing.'));
     }
-    this.writing = { chunks, index: 0, offset, callback };
+    this.writing = { chunks, index: 0, offset, callback, context: new AsyncResource('RdmaWrite') };
     if (this.link !== undefined) this.continueWriting(this.link);
   }
 
@@ -228,7 +232,7 @@ export class Flow {
     }
     for (const { length } of writing.chunks) this.bytesTaken += length;
     this.writing = undefined;
-    writing.callback();
+    writing.context.runInAsyncScope(writing.callback);
   }
 
   private continueEnding(link: Link): void {
