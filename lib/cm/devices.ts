@@ -1,7 +1,6 @@
-import { networkInterfaces } from 'node:os';
 import { addon } from '../binding';
 import { now, type RdmaError } from '../support';
-import { assess, Device, isLinkLocal, listDevices, openDevice, surveyDevices } from '../verbs';
+import { assess, Device, isLinkLocal, listDevices, openDevice, runningInterfaces, surveyDevices } from '../verbs';
 
 /** librdmacm keeps a device open for the life of the process anyway, and this makes every later handle cheap. */
 const keptOpen = new Map<string, Device>();
@@ -17,7 +16,8 @@ export function keptDevice(name: string): Device {
 
 /** A new handle, so that closing one connection's device closes no other connection. */
 export function deviceFor(name: string): Device {
-  return new Device(keptDevice(name).name);
+  const kept = keptDevice(name);
+  return new Device(kept.name, kept);
 }
 
 export function forgetDevice(name: string | undefined): void {
@@ -34,7 +34,7 @@ export function survey<Finding>(look: (device: Device) => Finding[]): Finding[] 
 
 /** What `localhost` stands for: the best address of the first device that has one. */
 export function localAddress(): string | undefined {
-  const interfaces = JSON.stringify(networkInterfaces());
+  const interfaces = JSON.stringify(runningInterfaces());
   if (lastSurvey?.interfaces === interfaces && now() < lastSurvey.expires) return lastSurvey.address;
   const addresses = survey((device) => assess(device).addresses);
   const address = addresses.find((each) => !isLinkLocal(each)) ?? addresses.at(0);

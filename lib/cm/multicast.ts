@@ -10,8 +10,9 @@ import {
   type Port,
   type QueuePair,
   routeTo,
+  unsupportedError,
 } from '../verbs';
-import { lookUpHost, portSpaceOf } from './addressing';
+import { isLoopback, lookUpHost, portSpaceOf } from './addressing';
 import { Attempt, WAIT_OPTIONS, type WaitOptions } from './attempt';
 import { checkDatagramQueuePair } from './datagram';
 import { bind } from './bind';
@@ -37,9 +38,18 @@ export interface MulticastEvents {
   close: [error: Error | undefined];
 }
 
+/** The kernel's own number, which has no name outside it. */
+const KERNEL_ENOTSUPP = 524;
+
 function joinError(group: string, device: string, cause: RdmaError): Error {
   const { code, syscall, errno } = cause;
   if (syscall === undefined) return cause;
+  if (errno === -KERNEL_ENOTSUPP && group.includes(':')) {
+    return unsupportedError(
+      'multicast',
+      `Linux has no IPv6 groups on RoCE v2, so ${device} cannot join ${group}. Use an IPv4 group.`,
+    );
+  }
   const advice =
     code === 'ENOMEM'
       ? 'The device has no room for another group, or for another member of this one. Leave one first.'
@@ -124,10 +134,9 @@ export async function joinMulticast(options: MulticastOptions): Promise<Multicas
     const [group] = await attempt.wait(lookUpHost('group', options.group, 0));
     if (!/^(22[4-9]\.|23\d\.|ff[\da-f]{2}:)/.test(group.address))
       throw rangeError('group', 'a multicast address', options.group);
-    const sources =
-      options.localAddress === undefined
-        ? addressesOf(device).map((address) => ipAddress(address, 0))
-        : await attempt.wait(lookUpHost('localAddress', options.localAddress, 0));
+    const given =
+      options.localAddress === undefined ? [] : await attempt.wait(lookUpHost('localAddress', options.localAddress, 0));
+    const sources = given.every(isLoopback) ? addressesOf(device).map((address) => ipAddress(address, 0)) : given;
     const source = sources.find(({ family }) => family === group.family);
     const encoded = encodeAddress(group);
 

@@ -1,5 +1,5 @@
 import { addon, type ConnectionParameters, type NativeAddress } from '../binding';
-import { integer, typeError } from '../support';
+import { integer, stateError, typeError } from '../support';
 import {
   type Change,
   choosePort,
@@ -84,7 +84,6 @@ export class Setup {
   private readonly overrides: Change['attributes'];
   /** For errors, where the two sides may differ in MTU. It is empty, or starts with a space. */
   mtuAdvice = '';
-  private pkeyIndex: number | undefined = undefined;
 
   /** If this throws, nothing is left behind and the identifier is untouched. `offered` is what a request asks for. */
   constructor(
@@ -159,13 +158,16 @@ export class Setup {
 
   /** Posts the staged receives, and ties the identifier to the queue pair, just before the peer hears of it. */
   commit(): void {
+    this.restoreAfterPrepare();
     this.queuePair.managed.postAllStaged();
     addon().attachQueuePair(this.identifier.handle, this.queuePair.lifetime.handle);
   }
 
   /** With `hold`, promises wait for `open`: what is sent before the peer is ready is lost until a timeout. */
   activate(hold: boolean): void {
-    for (const state of ['init', 'readyToReceive', 'readyToSend'] as const) this.advance(state);
+    this.restoreAfterPrepare();
+    this.advance('readyToReceive');
+    this.advance('readyToSend');
     if (hold && this.queuePair.managed.usesPromises) this.queuePair.managed.enter('readyToReceive');
   }
 
@@ -182,16 +184,23 @@ export class Setup {
     if (this.ownsDomain) this.protectionDomain.close();
   }
 
+  /** The port and the partition were known from the start, so the first state needs no second visit otherwise. */
+  private restoreAfterPrepare(): void {
+    const { state, managed } = this.queuePair;
+    if (state === 'reset') this.advance('init');
+    if (state !== 'error') return;
+    managed.reap();
+    const cause = managed.failure;
+    throw stateError(
+      `The queue pair failed before it was connected. ${cause?.message ?? 'In prepare, close no region that has a receive.'}`,
+    );
+  }
+
   private advance(state: QueuePairState): void {
     const { attributes, mask } = addon().attributesForState(this.identifier.handle, STATES.indexOf(state));
     // The mask decides which of the overrides count.
     Object.assign(attributes, this.overrides, { state: STATES.indexOf(state) });
-    if (state === 'init') {
-      // The route is known before the queue pair is made, so the partition is all that the handshake could change.
-      if (this.queuePair.state === 'init' && attributes.pkeyIndex === this.pkeyIndex) return;
-      this.pkeyIndex = attributes.pkeyIndex;
-    }
-    if (state === 'readyToReceive' && attributes.mtu !== 0)
+    if (state === 'readyToReceive' && attributes.mtu)
       this.describeRoute(attributes.address, mtuBytesOf(attributes.mtu));
     try {
       this.queuePair.managed.apply({ attributes, mask });

@@ -1,7 +1,7 @@
 import { isIPv4 } from 'node:net';
-import { endianness, type NetworkInterfaceInfo, networkInterfaces } from 'node:os';
+import { endianness, type NetworkInterfaceInfo } from 'node:os';
 import { MAX_UINT64, typeError } from '../support';
-import { addressesOf, type Device, formatGid, ipv4Of, isLinkLocal, parseGid } from '../verbs';
+import { addressesOf, type Device, formatGid, ipv4Of, isLinkLocal, parseGid, runningInterfaces } from '../verbs';
 
 /** An IP address and port, in the shape that `node:net` uses. */
 export interface IpAddress {
@@ -52,7 +52,7 @@ export function infinibandAddress(gid: string, pkey: number, serviceId: bigint):
 function scopeOf(address: string): number {
   const zone = address.split('%')[1];
   if (zone === undefined || /^\d+$/.test(zone)) return Number(zone ?? 0);
-  const scope = networkInterfaces()[zone]?.find(({ scopeid }) => scopeid)?.scopeid;
+  const scope = runningInterfaces()[zone]?.find(({ scopeid }) => scopeid)?.scopeid;
   if (scope === undefined)
     throw typeError('the zone of an address', 'an interface that has a link-local address', zone);
   return scope;
@@ -62,7 +62,7 @@ function scopeOf(address: string): number {
 function zoneOf(scope: number): string {
   const hasScope = ([, entries]: [string, NetworkInterfaceInfo[]?]): boolean =>
     entries?.some(({ scopeid }) => scopeid === scope) ?? false;
-  return Object.entries(networkInterfaces()).find(hasScope)?.[0] ?? String(scope);
+  return Object.entries(runningInterfaces()).find(hasScope)?.[0] ?? String(scope);
 }
 
 export function lacksZone({ family, address }: Address): boolean {

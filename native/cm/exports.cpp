@@ -115,14 +115,38 @@ Napi::Object queryIdentifier(Call call) {
   return result;
 }
 
-// The attributes and mask that rdma_cm wants for a queue pair's next state.
+// Only those that the mask selects: building all forty costs more than the rest of a handshake's calls.
+Napi::Object describeSelected(Napi::Env env, const ibv_qp_attr& attributes, int mask) {
+  if ((mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)) != 0) return toObject(env, attributes);
+  Fields selected(env);
+  const auto select = [&](int bit, const char* name, uint32_t value) {
+    if ((mask & bit) != 0) selected.set(name, value);
+  };
+  select(IBV_QP_PORT, "port", attributes.port_num);
+  select(IBV_QP_PKEY_INDEX, "pkeyIndex", attributes.pkey_index);
+  select(IBV_QP_PATH_MTU, "mtu", attributes.path_mtu);
+  select(IBV_QP_DEST_QPN, "remoteQueuePairNumber", attributes.dest_qp_num);
+  select(IBV_QP_RQ_PSN, "receiveSequenceNumber", attributes.rq_psn);
+  select(IBV_QP_SQ_PSN, "sendSequenceNumber", attributes.sq_psn);
+  select(IBV_QP_MAX_QP_RD_ATOMIC, "readDepth", attributes.max_rd_atomic);
+  select(IBV_QP_MAX_DEST_RD_ATOMIC, "responderDepth", attributes.max_dest_rd_atomic);
+  select(IBV_QP_TIMEOUT, "ackTimeout", attributes.timeout);
+  select(IBV_QP_RETRY_CNT, "retryCount", attributes.retry_cnt);
+  select(IBV_QP_RNR_RETRY, "receiverNotReadyRetryCount", attributes.rnr_retry);
+  select(IBV_QP_MIN_RNR_TIMER, "receiverNotReadyDelay", attributes.min_rnr_timer);
+  if ((mask & IBV_QP_AV) != 0) selected.set("address", toObject(env, attributes.ah_attr));
+  return selected;
+}
+
+// The attributes and mask that rdma_cm wants for a queue pair's next state. The caller supplies the state and the
+// access.
 Napi::Object attributesForState(Call call) {
   ibv_qp_attr attributes{};
   attributes.qp_state = integerOf<ibv_qp_state>(call[1]);
   int mask = 0;
   checkErrno("rdma_init_qp_attr", rdma_init_qp_attr(identifierFrom(call).boundVerbs(), &attributes, &mask));
   Fields result(call.Env());
-  result.set("attributes", toObject(call.Env(), attributes));
+  result.set("attributes", describeSelected(call.Env(), attributes, mask));
   result.set("mask", mask);
   return result;
 }

@@ -146,3 +146,21 @@ test('a group that cannot be joined is named, and leaves no address handle', asy
   });
   expect(standIn.counts().addressHandles).toBe(before);
 });
+
+test('a queue pair that prepare has failed is named, and one that it has reset connects', async () => {
+  const closeTooSoon = async ({ protectionDomain, queuePair }) => {
+    const inbox = protectionDomain.allocate(8);
+    queuePair.receive(inbox).catch(() => {});
+    await null;
+    inbox.close();
+  };
+  const { to } = await listening();
+  expect(await failure(connect({ ...to, prepare: closeTooSoon }))).toMatchObject({
+    code: 'ERR_RDMA_INVALID_STATE',
+    message: expect.stringMatching(/failed before it was connected.*region/),
+  });
+  const prepare = ({ queuePair }) => queuePair.modify({ state: 'reset' });
+  const ends = await connections({ prepare }, { prepare });
+  opened.push(...ends);
+  expect(ends.map(({ queuePair }) => queuePair.query().state)).toEqual(['readyToSend', 'readyToSend']);
+});

@@ -1,6 +1,7 @@
 // Ties ports to this process's network interfaces. Each transport shows that link in its own way.
 import { readFileSync } from 'node:fs';
-import { type NetworkInterfaceInfo, networkInterfaces } from 'node:os';
+import { constants, type NetworkInterfaceInfo, networkInterfaces } from 'node:os';
+import { systemError } from '../../support';
 import type { DeviceInfo } from '../device';
 import { ipv4Of, isLinkLocal, normalizeGid, parseGid } from './gid';
 import type { GidEntry, Port } from './port';
@@ -14,9 +15,20 @@ const MAC_BYTES = 6;
 const GUID_BYTES = 8;
 const IPOIB_ADDRESS_BYTES = 20;
 
-/** Only those of running interfaces in this network namespace. */
+/** The running interfaces of this network namespace. A sandbox that forbids netlink shows none. */
+export function runningInterfaces(): NodeJS.Dict<NetworkInterfaceInfo[]> {
+  try {
+    return networkInterfaces();
+  } catch (error) {
+    const errno = Math.abs((error as { errno: number }).errno);
+    const { EMFILE, ENFILE, ENOMEM } = constants.errno;
+    if ([EMFILE, ENFILE, ENOMEM].includes(errno)) throw systemError('getifaddrs', errno);
+    return {};
+  }
+}
+
 function hostAddresses(): HostAddress[] {
-  return Object.entries(networkInterfaces()).flatMap(([label, entries = []]) =>
+  return Object.entries(runningInterfaces()).flatMap(([label, entries = []]) =>
     // An alias such as eth0:1 is no interface.
     entries.map(({ address, mac }) => ({ name: label.split(':')[0], address, mac, gid: normalizeGid('', address) })),
   );

@@ -24,6 +24,9 @@ function causeOf(code: string, device: OpenDevice, address: NativeAddress): stri
   }
   const to = readable(formatGid(address.gid));
   const from = `${readable(source.gid)} on ${source.networkInterface ?? device.name}`;
+  if (to.includes(':') !== readable(source.gid).includes(':')) {
+    return `${to} cannot be reached from ${from}: one is IPv4, and the other IPv6. Choose another gidIndex.`;
+  }
   if (SILENCE.includes(code)) {
     return `${to} did not answer when ${from} asked for its hardware address. Check that the peer, or the router to it, is up, and that its endpoint is not an old one.`;
   }
