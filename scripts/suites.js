@@ -66,7 +66,9 @@ module.exports = {
   'newer-nodes': inGuest([], deviceTests('process-end'), { environment: prepare.newerNodes }),
   'rxe-new-library': inGuest([], PROBE, { environment: prepare.newLibrary }),
   'rxe-6.1': inGuest(['--kernel', '6.1'], PROBE, { runs: onlyIf(debian === 12, 'with --all') }),
-  'siw-6.1': inGuest([...SIW, '--kernel', '6.1'], PROBE, { runs: onlyIf(debian === 12, 'with --all') }),
+  'siw-6.1': inGuest([...SIW, '--kernel', '6.1'], deviceTests('probe', 'addresses'), {
+    runs: onlyIf(debian === 12, 'with --all'),
+  }),
   sanitized: onStandIn('roce', [...new Set([...ABUSE, ...ORDINARY])], { others: prepare.sanitizers, slowBuild: true }),
   'sanitized-stand-in': {
     tests: ['stand-in'],
