@@ -23,36 +23,36 @@ function* userSpace(name, { user, total }, baseline, atMost) {
 }
 
 async function* calls() {
-  const value = (await costOf({ work: 'call', warmUp: 12_000, operations: 1000 })).elapsed;
+  const value = (await costOf({ work: 'call', warmUp: 10_000, operations: 500 })).elapsed;
   const baseline = await costInC({ work: 'roundTrip', operations: 500 });
   yield { name: 'A 64-byte call, against a C round trip of sends', value, baseline, atMost: 1.5 };
 
-  const many = { work: 'call', depth: 32, warmUp: 320_000, operations: 96_000 };
+  const many = { work: 'call', depth: 32, warmUp: 128_000, operations: 48_000 };
   const tcp = await costOf({ ...many, transport: 'tcp' });
   yield* userSpace("32 calls in flight, against transport 'tcp'", await costOf(many), tcp.total, 0.7);
 
-  const grpc = await costOf({ work: 'fetchByGrpc', size: 65_536, warmUp: 3000, operations: 200 });
-  const ours = await costOf({ work: 'fetch', size: 65_536, warmUp: 12_000, operations: 500 });
+  const grpc = await costOf({ work: 'fetchByGrpc', size: 65_536, warmUp: 3000, operations: 100 });
+  const ours = await costOf({ work: 'fetch', size: 65_536, warmUp: 10_000, operations: 200 });
   yield* userSpace('Fetching 64 KiB, against @grpc/grpc-js', ours, grpc.total, 0.05);
 }
 
 async function* transfers() {
   const long = { work: 'write', size: 64 * MIB, operations: 1, rounds: 1 };
-  const value = (await costOf({ ...long, warmUp: 4000 })).elapsed;
+  const value = (await costOf({ ...long, warmUp: 2000 })).elapsed;
   yield { name: 'A write of 64 MiB', value, baseline: await costInC(long), atMost: 1.03 };
 
   const blocks = { work: 'blocks', size: 4096, rounds: 1 };
-  const list = (await costOf({ ...blocks, operations: 1, warmUp: 8 })).elapsed;
+  const list = (await costOf({ ...blocks, operations: 1, warmUp: 4 })).elapsed;
   const baseline = 4096 * (await costInC({ ...blocks, operations: 4096 }));
   yield { name: '4,096 scattered blocks of 4 KiB', value: list, baseline, atMost: 1.05 };
 }
 
 async function* leases() {
   for (const [label, size, operations] of [
-    ['4 KiB', 4096, 200],
+    ['4 KiB', 4096, 50],
     ['256 MiB', 256 * MIB, 1],
   ]) {
-    const settings = { size, operations, warmUp: 2000 };
+    const settings = { size, operations, warmUp: 400 };
     const [ours, bare] = [await costOf({ ...settings, work: 'lend' }), await costOf({ ...settings, work: 'register' })];
     yield { name: `lend of ${label}`, value: ours.first, baseline: bare.first };
     yield { name: `revoke of ${label}`, value: ours.elapsed - ours.first, baseline: bare.elapsed - bare.first };

@@ -1,7 +1,7 @@
 import { abortError, nextTick, type RdmaError } from '../../support';
 import * as protocol from '../protocol';
 import { type Allowance, Encoding, Frame, Limit } from '../protocol';
-import { Line } from '../waiting';
+import { Line, type Standing } from '../waiting';
 import type { Recipient } from './message-reader';
 import type { MessageWriter } from './message-writer';
 import { decode, encode, encodingOf, type Failure, failureOf } from './values';
@@ -40,7 +40,8 @@ class Context {
   }
 }
 
-class Incoming {
+class Incoming implements Standing {
+  line?: object;
   stage = Stage.Arriving;
   cancelled = false;
   context: Context | undefined = undefined;

@@ -1,7 +1,7 @@
 import { markHandled } from '../../support';
 import { type Allowance, Encoding, Frame, Limit, limitError, violation } from '../protocol';
 import type { Outbox } from '../stream';
-import { Line, type WaitOptions, whenImpatient } from '../waiting';
+import { Line, type Standing, type WaitOptions, whenImpatient } from '../waiting';
 import type { Recipient } from './message-reader';
 import type { Message, MessageWriter } from './message-writer';
 import { decode, errorOf } from './values';
@@ -15,7 +15,10 @@ function capture(resolve: typeof resolveNew, reject: typeof rejectNew): void {
   rejectNew = reject;
 }
 
-class Outgoing {
+class Outgoing implements Standing {
+  line: object | undefined = undefined;
+  ahead: this | undefined = undefined;
+  behind: this | undefined = undefined;
   readonly promise = new Promise(capture);
   readonly resolve = resolveNew;
   readonly reject = rejectNew;

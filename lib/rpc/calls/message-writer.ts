@@ -1,12 +1,12 @@
 import * as protocol from '../protocol';
 import { type Encoding, Frame, Limit, Size } from '../protocol';
 import type { Outbox } from '../stream';
-import { Line } from '../waiting';
+import { Line, type Standing } from '../waiting';
 
 const { putWord } = protocol;
 
 /** A call or a result that could not be written at once. */
-export interface Message {
+export interface Message extends Standing {
   readonly type: Frame.Call | Frame.Result;
   readonly slot: number;
   readonly encoding: Encoding;

@@ -4,7 +4,7 @@ import type { User } from '../memory';
 import { leaseEndedError, lostError, Right, violation } from '../protocol';
 import type { Barrier } from '../stream';
 import type { Channel, Slice } from '../transport';
-import { Deferred, Line, type WaitOptions, whenImpatient } from '../waiting';
+import { Deferred, Line, type Standing, type WaitOptions, whenImpatient } from '../waiting';
 import type { Borrowed, Borrower } from './borrower';
 import type { Lane, Lanes } from './lanes';
 import type { Plan } from './plan';
@@ -17,7 +17,8 @@ export interface TransferSettings {
   revokeTimeout: number;
 }
 
-class Transfer extends Deferred implements User {
+class Transfer extends Deferred implements User, Standing {
+  line?: object;
   lease: Borrowed | undefined = undefined;
   /** The bytes that are not known to have arrived. */
   remaining: number;

@@ -1,18 +1,24 @@
-/** First in, first out, and any item can leave early. Every step takes constant time. */
-export class Line<Item> {
+/** What can stand in a line, though only in one at a time. */
+export interface Standing {
+  line?: object;
+  ahead?: this;
+  behind?: this;
+}
+
+/** First in, first out, and any item can leave early. No step allocates, or depends on the length. */
+export class Line<Item extends Standing> {
   size = 0;
-  private readonly items = new Set<Item>();
-  /** A set's iterator sees later additions. A new one for each item would walk over all the deleted ones. */
-  private cursor: Iterator<Item> | undefined = undefined;
-  private head: Item | undefined = undefined;
+  first: Item | undefined = undefined;
+  private last: Item | undefined = undefined;
 
-  get first(): Item | undefined {
-    if (this.size === 0) return undefined;
-    return (this.head ??= (this.cursor ??= this.items.values()).next().value as Item);
-  }
-
+  /** An item that stands in it already keeps its place. */
   add(item: Item): void {
-    this.size = this.items.add(item).size;
+    if (item.line === this) return;
+    item.line = this;
+    item.ahead = this.last;
+    if (this.size++ === 0) this.first = item;
+    else (this.last as Item).behind = item;
+    this.last = item;
   }
 
   take(): Item | undefined {
@@ -23,10 +29,14 @@ export class Line<Item> {
 
   /** Returns whether it was in the line. */
   remove(item: Item): boolean {
-    if (!this.items.delete(item)) return false;
-    // An iterator that stands still keeps every table that the set has outgrown.
-    if (--this.size === 0 || item !== this.head) this.cursor = undefined;
-    this.head = undefined;
+    const { line, ahead, behind } = item;
+    if (line !== this) return false;
+    if (item === this.first) this.first = behind;
+    if (item === this.last) this.last = ahead;
+    if (ahead !== undefined) ahead.behind = behind;
+    if (behind !== undefined) behind.ahead = ahead;
+    item.line = item.ahead = item.behind = undefined;
+    this.size--;
     return true;
   }
 }
