@@ -19,7 +19,7 @@ const stopping = new AbortController();
 
 /** Node's arguments for one suite. */
 function commandOf(suite, variables, reportFile, { whole, jestArguments = [], coverage }) {
-  const { guest, except } = suite;
+  const { guest, except, shard } = suite;
   // Jest makes a list of an option that comes twice.
   const isGiven = (...flags) => jestArguments.some((word) => flags.includes(word.split('=')[0]));
   const jest = [
@@ -31,6 +31,7 @@ function commandOf(suite, variables, reportFile, { whole, jestArguments = [], co
     // A failed test can leave a connection open, which would keep jest running.
     ...['--runInBand', '--no-watchman', '--forceExit', '--json', `--outputFile=${reportFile}`],
     ...(suite.driver === 'stand-in' && !isGiven('--testTimeout') ? [`--testTimeout=${STAND_IN_TEST_LIMIT}`] : []),
+    ...(shard ? [`--shard=${shard}`] : []),
     ...(guest ? ['--cacheDirectory=/dev/shm/jest'] : []),
     ...(jestArguments.length > 0 ? ['--passWithNoTests'] : []),
     ...jestArguments,
@@ -127,6 +128,7 @@ const GROUPS = {
   usual: namesWhere(({ runs }) => runs === 'always'),
   host: namesWhere(({ runs, guest }) => runs === 'always' && !guest),
   quick: namesWhere((suite) => suite.runs === 'always' && isLight(suite)),
+  simulated: namesWhere((_, name) => name.startsWith('simulated-')),
   cards: namesWhere((_, name) => name.startsWith('as-')),
   '--all': namesWhere(({ runs }) => runs !== 'when named'),
 };

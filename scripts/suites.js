@@ -4,6 +4,7 @@
 //   without      a file among them that another suite has
 //   driver       chooses among them by their first lines: see test-files.js
 //   except       patterns for the names of tests that cannot hold there
+//   shard        the part of them that it runs, as jest divides them
 //   guest        options for `rdma-verbs vm`; without it the suite runs on the host
 //   runs         'always' (the default), 'with --all', or 'when named'
 //   needs        'guests' if its tests start their own, or 'registry' if they also install from npm's
@@ -20,9 +21,11 @@ const ABUSE = deviceTests('misuse', 'shared-queues', 'lifetime', 'process-end', 
 const PROBE = deviceTests('probe');
 const ORDINARY = deviceTests(
   ...['operations', 'batch', 'datagrams', 'windows', 'shared-queues', 'queue-pair-state', 'isolation'],
-  ...['blocks', 'connections', 'net-behaviour'],
+  ...['blocks', 'connections', 'net-behaviour', 'rpc'],
 );
 const TYPES = 'package/types.test.js';
+/** What one profile runs beside those. */
+const MORE = { iwarp: ['simulated/rpc-faults.test.js'] };
 const SIW = ['--device', 'siw'];
 
 // Only Debian 12's package sources have kernel 6.1, and only Debian can fetch another suite's.
@@ -42,7 +45,10 @@ const sanitized = { environment: prepare.sanitizers };
 
 const cards = Object.keys(PROFILES)
   .filter((name) => name !== 'roce' && PROFILES[name].connects !== false)
-  .map((name) => [`as-${name}`, onStandIn(name, ORDINARY, { except: testsThatCannotHold(PROFILES[name]) })]);
+  .map((name) => [
+    `as-${name}`,
+    onStandIn(name, [...ORDINARY, ...(MORE[name] ?? [])], { except: testsThatCannotHold(PROFILES[name]) }),
+  ]);
 
 module.exports = {
   rxe: { tests: DEVICE, driver: 'rxe', guest: [], ...withRelease },
@@ -75,7 +81,8 @@ module.exports = {
     runs: 'with --all',
     environment: prepare.sanitizers,
   },
-  simulated: onStandIn('roce', ['device', 'simulated']),
+  'simulated-1': onStandIn('roce', ['device', 'simulated'], { shard: '1/2' }),
+  'simulated-2': onStandIn('roce', ['device', 'simulated'], { shard: '2/2' }),
   'stand-in': { tests: ['stand-in'], packages: 'check' },
   fabric: { tests: ['fabric'], packages: 'check' },
   unit: { tests: ['unit', TYPES], packages: 'check' },

@@ -141,23 +141,28 @@ test("a closed region's key fails although another region has its place", async 
   expect((await failure(a.write(source, stale))).status).toBe('remoteAccessError');
 });
 
-test('a thousand connections and 20,000 regions work, and are counted until they close', async () => {
+const COUNT = process.env.RDMA_VERBS_WHOLE ? 1000 : 200;
+
+test(`${COUNT} connections and ${20 * COUNT} regions work, and are counted until they close`, async () => {
   const before = standIn.counts();
-  const options = { protectionDomain: lab.domain, completionQueue: lab.device.createCompletionQueue({ depth: 4000 }) };
+  const options = {
+    protectionDomain: lab.domain,
+    completionQueue: lab.device.createCompletionQueue({ depth: 4 * COUNT }),
+  };
   const small = { ...options, sendDepth: 1, receiveDepth: 1 };
-  const [source, whole] = [lab.random(1000), Buffer.from(new SharedArrayBuffer(20_000))];
+  const [source, whole] = [lab.random(COUNT), Buffer.from(new SharedArrayBuffer(20 * COUNT))];
   const regions = Array.from(whole, (_, at) => lab.domain.register(whole.subarray(at, at + 1), { remoteWrite: true }));
   const [listener] = keep(await listen({ host: ADDRESS }));
   const to = { host: ADDRESS, port: listener.address().port, ...small };
-  for (let at = 0; at < 1000; at++) {
+  for (let at = 0; at < COUNT; at++) {
     const [client] = keep(
       ...(await Promise.all([connect(to), nextRequest(listener).then((request) => request.accept(small))])),
     );
     await client.queuePair.write(source.slice(at, at + 1), regions[at].remote());
   }
-  expect(whole.subarray(0, 1000)).toEqual(source.buffer);
-  expect(standIn.queuePairs()).toHaveLength(before.queuePairs + 2000);
-  expect(standIn.counts()).toMatchObject({ requests: before.requests + 1000, bytes: before.bytes + 1000 });
+  expect(whole.subarray(0, COUNT)).toEqual(source.buffer);
+  expect(standIn.queuePairs()).toHaveLength(before.queuePairs + 2 * COUNT);
+  expect(standIn.counts()).toMatchObject({ requests: before.requests + COUNT, bytes: before.bytes + COUNT });
   lab.domain.close();
   expect(standIn.counts()).toMatchObject({ queuePairs: before.queuePairs, regions: before.regions });
 });
