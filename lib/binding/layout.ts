@@ -66,6 +66,7 @@ export const enum Quirk {
   ErasesLateReceives = 16,
   KeepsNoOrder = 32,
   RefusesToStop = 64,
+  WorksInKernelThreads = 128,
 }
 
 /** Where the pages of a new region come from. */

@@ -59,6 +59,7 @@ struct Quirk {
   static constexpr size_t kErasesLateReceives = 16;
   static constexpr size_t kKeepsNoOrder = 32;
   static constexpr size_t kRefusesToStop = 64;
+  static constexpr size_t kWorksInKernelThreads = 128;
 };
 
 struct Backing {

@@ -1,5 +1,7 @@
 #include "verbs/completion-queue.h"
 
+#include <sched.h>
+
 #include <algorithm>
 
 #include "verbs/exports.h"
@@ -23,7 +25,8 @@ CompletionQueue::CompletionQueue(Device& device, int depth, const Napi::Value& r
       verbs_(own("ibv_create_cq", ibv_create_cq(device.verbs().get(), depth, contextOf(id()), channel_.get(), 0),
                  ibv_destroy_cq, channel_)),
       capacity_(capacity),
-      taken_(capacity) {
+      taken_(capacity),
+      yields_(device.context().has(Quirk::kWorksInKernelThreads)) {
   poller_.emplace(environment().loop(), channel_->fd, [this] { onReadable(); });
   dependOn(device);
 }
@@ -179,15 +182,22 @@ bool CompletionQueue::spin() {
     spinsToSkip_--;
     return false;
   }
-  const uint64_t deadline = uv_hrtime() + nanoseconds;
-  do {
-    if (look()) {
-      spinBackoff_ /= 2;
-      return true;
-    }
-  } while (uv_hrtime() < deadline);
-  spinsToSkip_ = spinBackoff_ = std::min(spinBackoff_ * 2 + 1, kMaxSpinBackoff);
-  return false;
+  const uint64_t start = uv_hrtime();
+  bool found = false;
+  uint64_t spent = 0;
+  while (!found && spent < nanoseconds) {
+    if (yields_) sched_yield();
+    found = look();
+    if (yields_ || !found) spent = uv_hrtime() - start;
+  }
+  // Yielding can give a whole time slice to an unrelated thread, where a sleeper would have been woken.
+  constexpr uint64_t kTimeSliceNanoseconds = 1'000'000;
+  if (found && spent < nanoseconds + kTimeSliceNanoseconds) {
+    spinBackoff_ /= 2;
+  } else {
+    spinsToSkip_ = spinBackoff_ = std::min(spinBackoff_ * 2 + 1, kMaxSpinBackoff);
+  }
+  return found;
 }
 
 void CompletionQueue::wait() {

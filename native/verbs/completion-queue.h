@@ -60,6 +60,7 @@ class CompletionQueue final : public Resource {
   std::optional<Poller> poller_;
   const uint32_t capacity_;
   std::vector<ibv_wc> taken_;
+  const bool yields_;
   // Completions that come before any still in the device's queue.
   std::deque<ibv_wc> backlog_;
   std::vector<uint32_t> unswept_;

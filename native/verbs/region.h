@@ -46,7 +46,11 @@ class Region final : public Held {
   };
 
   Region(ProtectionDomain& domain, Pinning verbs, Memory memory)
-      : Held(domain, kKind), memory_(std::move(memory)), verbs_(std::move(verbs)), key_(verbs_.get()->lkey) {}
+      : Held(domain, kKind),
+        memory_(std::move(memory)),
+        verbs_(std::move(verbs)),
+        key_(verbs_.get()->lkey),
+        plain_(memory_.readable && memory_.writable) {}
 
   ibv_mr* verbs() const { return verbs_.get(); }
   uint32_t localKey() const { return key_; }
@@ -54,6 +58,7 @@ class Region final : public Held {
   bool covers(uint64_t offset, uint64_t length) const { return offset + length <= memory_.length; }
   bool isHostMemory() const { return memory_.readable; }
   bool isWritable() const { return memory_.writable; }
+  bool isPlain() const { return plain_; }
   bool isDetachable() const { return memory_.detachable; }
   // Whether its detachable buffer still has all of its bytes.
   bool isIntact() const;
@@ -82,6 +87,7 @@ class Region final : public Held {
   Memory memory_;
   Pinning verbs_;
   uint32_t key_;
+  const bool plain_;
   bool handedOut_ = false;
   bool postponed_ = false;
 };

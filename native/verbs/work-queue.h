@@ -235,7 +235,7 @@ class WorkQueue {
     Held* item = domain_.held.find(ticket);
     if (item == nullptr || item->kind() != Kind::kRegion) return nullptr;
     auto* region = static_cast<Region*>(item);
-    if (!region->isHostMemory() || !region->isWritable() || !isAttached(*region)) return nullptr;
+    if (!region->isPlain() || !isAttached(*region)) return nullptr;
     region->noteHolder(slot_);
     return region;
   }

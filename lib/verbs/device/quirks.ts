@@ -11,6 +11,7 @@ const VENDORS = {
   mana: 0x1414,
   cxgb4: 0x1425,
   siw: 0x62_6d74,
+  rxe: 0xff_ffff,
 };
 
 /** `iwarp` stands for every driver of that transport. */
@@ -30,6 +31,11 @@ interface QuirkRow {
  * every driver, the library has that instead of a row.
  */
 const QUIRKS = {
+  worksInKernelThreads: {
+    drivers: ['rxe', 'siw'],
+    evidence: 'Run: a thread that only polls keeps the processor from the kernel thread that would complete its request.',
+    bit: Quirk.WorksInKernelThreads,
+  },
   mistakesAnOffset: {
     drivers: ['siw'],
     evidence:

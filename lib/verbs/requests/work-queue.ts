@@ -130,10 +130,11 @@ export class WorkQueue {
       !(typeof id === 'number' && id >>> 0 === id) ||
       !(typeof offset === 'number' && offset >>> 0 === offset) ||
       !(typeof length === 'number' && length >>> 0 === length) ||
-      region?.plainIn !== this.domain ||
+      region === undefined ||
+      region.plainIn !== this.domain ||
       length === 0 ||
       offset + length > region.length ||
-      region.sentinel?.length === 0
+      (region.sentinel !== null && region.sentinel.length === 0)
     ) {
       return false;
     }
