@@ -11,7 +11,16 @@ const COMMANDS = {
   node: [...NODE, join(__dirname, 'workloads.js')],
   pyverbs: ['/usr/bin/python3', join(__dirname, 'pyverbs_writes.py')],
 };
-const DEFAULTS = { work: 'write', style: 'batch', size: 64, signalInterval: 1, queuePairs: 1, regions: 1, rounds: 5 };
+const DEFAULTS = {
+  work: 'write',
+  style: 'batch',
+  size: 64,
+  signalInterval: 1,
+  queuePairs: 1,
+  regions: 1,
+  rounds: 5,
+  yields: 0,
+};
 
 function median(values) {
   return [...values].sort((first, second) => first - second)[values.length >> 1];

@@ -27,7 +27,10 @@ async function* latency() {
   yield { name: 'A write, by pyverbs', value: (await measure('pyverbs', SINGLY)).cost, baseline: batch.baseline };
   const trip = { ...SINGLY, work: 'roundTrip', operations: 500, warmUp: 8000 };
   yield { ...(await againstC('A round trip of sends, in batches of 1', trip)), atMost: 1.2 };
-  yield { ...(await againstC('A round trip of sends, by promises', { ...trip, ...PROMISES })), atMost: 1.2 };
+  const promised = await againstC('A round trip of sends, by promises', { ...trip, ...PROMISES });
+  yield { ...promised, atMost: 1.2 };
+  const yielding = await measure('c', { ...trip, ...PROMISES, yields: 1 });
+  yield { name: 'The same, against C that also yields', value: promised.value, baseline: yielding.cost };
 }
 
 /** With no warm-up at all, so the compiler's work is in it. */

@@ -8,6 +8,7 @@
 //   signalInterval  how often a write asks for a completion
 //   queuePairs      how many connected pairs share the completion queue; each post goes to the next
 //   regions         how many regions the writes take turns to come from
+//   yields          whether C yields the processor once before it sleeps, as the library does on software drivers
 //   warmUp          how many posts come before the rounds; C needs none
 //   size, operations (in each round), rounds, busyPoll
 const { getHeapStatistics, GCProfiler } = require('node:v8');

@@ -1,5 +1,6 @@
 // The C side of each comparison. It takes the settings of ../../workloads.js as NAME=VALUE words, and prints the
 // nanoseconds per operation of each round as JSON.
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -11,7 +12,7 @@ enum { kPollLimit = 256, kMaxSendDepth = 256, kBlocks = 4096 };
 static char** words;
 static struct Rig rig;
 static long depth, queuePairs, regions;
-static bool armed;
+static bool armed, yields;
 static struct ibv_sge sendRanges[kQueueDepth], receiveRange;
 static struct ibv_send_wr sends[kQueueDepth];
 static struct ibv_recv_wr receives[kQueueDepth];
@@ -69,7 +70,8 @@ static inline long collect(const long least) {
   long wanted = least;
   static struct ibv_wc done[kPollLimit];
   while (wanted > 0) {
-    const int count = ibv_poll_cq(rig.completions, kPollLimit, done);
+    int count = ibv_poll_cq(rig.completions, kPollLimit, done);
+    if (count == 0 && yields && sched_yield() == 0) count = ibv_poll_cq(rig.completions, kPollLimit, done);
     if (count < 0) require(false, "ibv_poll_cq");
     if (count == 0) waitForEvent();
     for (int index = 0; index < count; index++) {
@@ -177,6 +179,7 @@ int main(int count, char** arguments) {
   void (*run)(long) = blocks ? runBlocks : writes ? runWrites : strcmp(work, "send") == 0 ? runSends : runRoundTrips;
   const long size = numberOf("size");
   const long operations = numberOf("operations");
+  yields = numberOf("yields") != 0;
   depth = numberOf("depth");
   queuePairs = numberOf("queuePairs");
   regions = numberOf("regions");
