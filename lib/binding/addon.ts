@@ -57,6 +57,7 @@ interface Addon {
     ring: Int32Array,
     capacity: number,
     followUp: Native.FollowUp,
+    vector: number,
   ): Native.CompletionQueueHandle;
   resizeCompletionQueue(queue: Handle, depth: number): void;
   createSharedReceiveQueue(

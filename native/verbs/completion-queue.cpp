@@ -14,7 +14,7 @@ constexpr uint32_t kMaxSpinBackoff = 255;
 
 }  // namespace
 
-CompletionQueue::CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity,
+CompletionQueue::CompletionQueue(Device& device, int depth, int vector, const Napi::Value& ring, uint32_t capacity,
                                  std::shared_ptr<FollowUp> followUp)
     : Resource(device.environment(), kKind),
       queues_(environment().shared<WorkQueue::Table>()),
@@ -22,7 +22,7 @@ CompletionQueue::CompletionQueue(Device& device, int depth, const Napi::Value& r
       followUp_(std::move(followUp)),
       channel_(own("ibv_create_comp_channel", ibv_create_comp_channel(device.verbs().get()), ibv_destroy_comp_channel,
                    device.verbs())),
-      verbs_(own("ibv_create_cq", ibv_create_cq(device.verbs().get(), depth, contextOf(id()), channel_.get(), 0),
+      verbs_(own("ibv_create_cq", ibv_create_cq(device.verbs().get(), depth, contextOf(id()), channel_.get(), vector),
                  ibv_destroy_cq, channel_)),
       capacity_(capacity),
       taken_(capacity),
@@ -243,13 +243,13 @@ void CompletionQueue::onReadable() {
 
 namespace {
 
-// Takes a device, a depth, a ring, the ring's capacity and a follow-up.
+// Takes a device, a depth, a ring, the ring's capacity, a follow-up and a completion vector.
 Napi::Object createCompletionQueue(Call call) {
   auto followUp = std::make_shared<FollowUp>(call[4].As<Napi::Object>());
   if (integerOf(call[3]) == 0) throw SystemError("sizing a queue", EINVAL);
   auto& device = Resource::from<Device>(call[0]);
-  auto& queue = Resource::open<CompletionQueue>(device, integerOf<int>(call[1]), call[2], integerOf(call[3]),
-                                                std::move(followUp));
+  auto& queue = Resource::open<CompletionQueue>(device, integerOf<int>(call[1]), integerOf<int>(call[5]), call[2],
+                                                integerOf(call[3]), std::move(followUp));
   Fields handle(queue.expose());
   handle.set("poll", queue.bind<CompletionQueue, &CompletionQueue::poll>(&queue));
   handle.set("wait", queue.bind<CompletionQueue, &CompletionQueue::wait>(&queue));

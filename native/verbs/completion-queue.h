@@ -16,7 +16,7 @@ class CompletionQueue final : public Resource {
   static constexpr Kind kKind = Kind::kCompletionQueue;
 
   // `capacity` is how many completions the ring holds.
-  CompletionQueue(Device& device, int depth, const Napi::Value& ring, uint32_t capacity,
+  CompletionQueue(Device& device, int depth, int vector, const Napi::Value& ring, uint32_t capacity,
                   std::shared_ptr<FollowUp> followUp);
 
   const Handle<ibv_cq>& verbs() const { return verbs_; }

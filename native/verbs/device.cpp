@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <net/if.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
@@ -68,6 +69,7 @@ Napi::Object queryDevice(Call call) {
   limits.set("maxResponderDepth", device.max_qp_rd_atom);
   limits.set("maxCompletionQueues", device.max_cq);
   limits.set("maxCompletionQueueDepth", device.max_cqe);
+  limits.set("completionVectors", std::max(contextFrom(call)->num_comp_vectors, 1));
   limits.set("maxSharedReceiveQueues", device.max_srq);
   limits.set("maxSharedReceiveQueueDepth", device.max_srq_wr);
   limits.set("maxSharedReceiveQueueSegments", device.max_srq_sge);

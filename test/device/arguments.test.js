@@ -109,6 +109,14 @@ test('remote memory that a subclass dresses up still goes where it was made to',
   expect(target.buffer).toEqual(source.buffer);
 });
 
+test('a port or a depth that the device does not have is named', () => {
+  const { ports, limits } = lab.device;
+  expect(() => lab.domain.createQueuePair().modify({ port: ports.length + 1 })).toThrow(/Expected port/);
+  const deepest = { sendDepth: limits.maxQueueDepth, receiveDepth: limits.maxQueueDepth };
+  if (2 * limits.maxQueueDepth <= limits.maxCompletionQueueDepth) return;
+  expect(() => lab.domain.createQueuePair(deepest)).toThrow(/sendDepth and receiveDepth/);
+});
+
 if (has('unreliableDatagram')) {
   test('addresses that inherit their fields are told apart', async () => {
     const [sender, ...receivers] = [0, 1, 2].map(() => lab.domain.createQueuePair({ type: 'ud' }));

@@ -121,3 +121,15 @@ if (driver.software) {
     expect(await collect(completionQueue, 1)).toMatchObject([{ id: 1, status: 'success' }]);
   });
 }
+
+test('the last completion vector wakes its queue, and one beyond it is refused', async () => {
+  const { completionVectors } = lab.device.limits;
+  const create = (completionVector) => lab.device.createCompletionQueue({ completionVector, busyPoll: 0 });
+  const [a, b] = await lab.pair({}, { completionQueue: create(completionVectors - 1) });
+  const [source, inbox] = [lab.random(100), lab.target(100)];
+  const receiving = b.receive(inbox);
+  await new Promise(setImmediate);
+  await Promise.all([receiving, a.send(source)]);
+  expect(inbox.buffer).toEqual(source.buffer);
+  expect(() => create(completionVectors)).toThrow(/completionVector/);
+});

@@ -37,6 +37,8 @@ export interface DeviceLimits {
   readonly maxCompletionQueues: number;
   /** The depth of a completion queue. */
   readonly maxCompletionQueueDepth: number;
+  /** The interrupts that completion queues can be spread over. */
+  readonly completionVectors: number;
   /** Shared receive queues. */
   readonly maxSharedReceiveQueues: number;
   /** The depth of a shared receive queue. */

@@ -1,3 +1,4 @@
+import { threadId } from 'node:worker_threads';
 import { addon, CompletionHeader, type CompletionQueueHandle, Notice } from '../../binding';
 import {
   abortError,
@@ -30,6 +31,8 @@ export interface CompletionQueueOptions {
    * nothing make the next ones skip it, so a quiet queue costs nothing.
    */
   busyPoll?: number;
+  /** Which interrupt wakes it, below `limits.completionVectors`. By default each worker thread takes the next. */
+  completionVector?: number;
 }
 
 /** Options of `ready`. */
@@ -82,7 +85,7 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
   /** @internal */
   constructor(device: Device, given: CompletionQueueOptions) {
     super();
-    const options = knownOptions(given, ['depth', 'mode', 'busyPoll']);
+    const options = knownOptions(given, ['depth', 'mode', 'busyPoll', 'completionVector']);
     const maxDepth = device.limits.maxCompletionQueueDepth;
     this.device = device;
     this.mode = oneOf('mode', options.mode ?? 'promise', ['promise', 'manual']);
@@ -93,7 +96,10 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
     words[CompletionHeader.SpinNanoseconds] =
       duration('busyPoll', options.busyPoll ?? DEFAULT_BUSY_POLL, MAX_BUSY_POLL) * 1e6;
 
-    const handle = this.createHandle();
+    const vectors = device.limits.completionVectors;
+    const handle = this.createHandle(
+      integer('completionVector', options.completionVector ?? threadId % vectors, 0, vectors - 1),
+    );
     this.completions = new Completions(this.ring);
     this.dispatcher = new Dispatcher(handle, this.ring);
     this.readiness = new Readiness(handle, words, this);
@@ -189,11 +195,11 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
     this.reserved += count;
   }
 
-  private createHandle(): CompletionQueueHandle {
+  private createHandle(vector: number): CompletionQueueHandle {
     const { device, size } = this;
     try {
       return pinning(size * QUEUE_ENTRY_BYTES, () =>
-        addon().createCompletionQueue(device.lifetime.handle, size, this.words, this.capacity, followUp),
+        addon().createCompletionQueue(device.lifetime.handle, size, this.words, this.capacity, followUp, vector),
       );
     } catch (error) {
       if ((error as RdmaError).code !== 'ENOTSUP') throw error;

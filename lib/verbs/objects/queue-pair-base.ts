@@ -1,4 +1,4 @@
-import { knownOptions, stateError, typeError } from '../../support';
+import { integer, knownOptions, stateError, typeError } from '../../support';
 import type { Endpoint, GidOptions, PkeyLike } from '../address';
 import type { QueuePairType } from '../device';
 import {
@@ -112,6 +112,8 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
     this.maxSegments = settings.maxSegments;
     this.maxInlineBytes = settings.maxInlineBytes;
     const depth = this.sendDepth + this.receiveDepth + (shared?.depth ?? 0);
+    if (!completionQueue)
+      integer('sendDepth and receiveDepth together', depth, 1, domain.device.limits.maxCompletionQueueDepth);
     this.completionQueue = completionQueue?.self ?? domain.device.createCompletionQueue({ depth });
     this.engine = new QueuePairEngine(
       this,
@@ -147,6 +149,7 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
     const { engine } = this;
     const given = readAttributes(attributes);
     const change = encodeAttributes(this.type, given);
+    if (given.port !== undefined) integer('port', given.port, 1, engine.device.portCount);
     this.lifetime.assertOpen();
     const state = checkTransition(this.type, this.state, given);
     if (state === 'error') return engine.fail(engine.ownError('The queue pair was put in the error state.'));
