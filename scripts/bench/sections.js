@@ -7,6 +7,7 @@
 const { idle } = require('./idle-rows');
 const peers = require('./peer-rows');
 const resources = require('./resource-rows');
+const rpc = require('./rpc-rows');
 const rxe = require('./rxe-rows');
 const service = require('./service-rows');
 const standIn = require('./stand-in-rows');
@@ -55,6 +56,7 @@ const SECTIONS = {
     'No polling',
   ]),
   idle: section('guest', idle, 'Soft-RoCE by wall time: waiting', GENERAL),
+  ...rpc.sections,
 };
 
 async function printRows(name) {
