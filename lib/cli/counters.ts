@@ -10,7 +10,7 @@ import {
   readAllCounters,
   readRemoteCounters,
 } from '../fabric';
-import { flagParser, integerFlag, printJson, printTable, secondsFlag } from './shared';
+import { flagParser, integerFlag, printJson, printTable, secondsFlag } from './common';
 
 interface Flags {
   device?: string;

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { type Device, listDevices, openDevice } from '../verbs';
-import { printJson, printTable } from './shared';
+import { printJson, printTable } from './common';
 
 type Description = Pick<
   Device,

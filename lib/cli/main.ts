@@ -4,7 +4,7 @@ import { addBenchCommand } from './bench';
 import { addCountersCommand } from './counters';
 import { addDoctorCommand } from './doctor';
 import { addInfoCommand } from './info';
-import { VERSION } from './shared';
+import { VERSION } from './common';
 import { addPathCommand } from './path';
 import { addPingCommand } from './ping';
 import { addProbeCommand } from './probe';

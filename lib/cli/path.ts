@@ -10,7 +10,7 @@ import {
 } from '../fabric';
 import { MAX_UINT64, parseUnsigned } from '../support';
 import { normalizeGid } from '../verbs';
-import { flagParser, integerFlag, printJson, printTable, secondsFlag } from './shared';
+import { flagParser, integerFlag, printJson, printTable, secondsFlag } from './common';
 
 interface Flags {
   dlid?: number;

@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { checkRequirements, examine, probe } from '../capabilities';
 import { oneOf } from '../support';
 import { type FeatureName, featureNames, openDevice } from '../verbs';
-import { flagParser, printJson, printTable, secondsFlag } from './shared';
+import { flagParser, printJson, printTable, secondsFlag } from './common';
 
 interface Flags {
   device?: string;

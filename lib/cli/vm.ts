@@ -1,7 +1,7 @@
 import { Command } from 'commander';
 import { oneOf, rangeError, text, typeError } from '../support';
 import { Driver, DRIVERS, report, runInGuests, Settings } from '../vm';
-import { bytesFrom, flagParser, integerFlag, secondsFlag } from './shared';
+import { bytesFrom, flagParser, integerFlag, secondsFlag } from './common';
 
 /** Also for usage errors, since the usual 2 could be the command's own status. */
 const EXIT_RUNNER_FAILURE = 125;

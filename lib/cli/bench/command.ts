@@ -6,7 +6,7 @@ import { ATOMIC_BYTES, Bench, isAtomic, type Result } from './measure';
 import { promiseDriver } from './promise-driver';
 import { DEFAULT_PORT, MAX_DEPTH, MAX_QUEUE_PAIRS, MAX_SIZE } from './protocol';
 import { runServer } from './server';
-import { bytesFrom, flagParser, integerFlag, printJson, printTable, secondsFlag } from '../shared';
+import { bytesFrom, flagParser, integerFlag, printJson, printTable, secondsFlag } from '../common';
 
 interface Flags {
   server?: boolean;

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { examine } from './examination';
 import { Report } from './report';
-import { printJson, printTable } from '../shared';
+import { printJson, printTable } from '../common';
 
 interface Flags {
   device?: string;

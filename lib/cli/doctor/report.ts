@@ -3,7 +3,7 @@ import { writeFileSync } from 'node:fs';
 import { probe } from '../../capabilities';
 import { addressesOf, type Device, listDevices, openDevice } from '../../verbs';
 import { batchDriver, Bench, openRig, promiseDriver, type Result } from '../bench';
-import { toJson, VERSION } from '../shared';
+import { toJson, VERSION } from '../common';
 import { anonymize } from './anonymize';
 import { Examination, examine, type Finding } from './examination';
 import { LAYERS } from './layers';

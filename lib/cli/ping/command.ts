@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { formatAddress, listen } from '../../cm';
-import { integerFlag, printJson, secondsFlag } from '../shared';
+import { integerFlag, printJson, secondsFlag } from '../common';
 import { ping } from './client';
 import { DEFAULT_PORT, MAX_SIZE, MIN_SIZE } from './protocol';
 import { answerPings } from './server';
