@@ -1,5 +1,6 @@
 // Drivers: stand-in
 const { readFileSync } = require('node:fs');
+const { getHeapCodeStatistics } = require('node:v8');
 const { connect } = require('rdma-verbs/rpc');
 const { ADDRESS, DEVICE } = require('../support/drivers');
 const { collectGarbage } = require('../support/gc');
@@ -31,7 +32,9 @@ test(
       await until(() => open === 0 && holdings(DEVICE).mr <= mr);
       await collectGarbage(4);
       const pinned = /VmPin:.*/.exec(readFileSync('/proc/self/status', 'latin1'))?.[0];
-      return { held: { ...holdings(DEVICE), pinned }, heap: process.memoryUsage().heapUsed };
+      // The compiler goes on adding code for thousands of peers.
+      const heap = process.memoryUsage().heapUsed - getHeapCodeStatistics().code_and_metadata_size;
+      return { held: { ...holdings(DEVICE), pinned }, heap };
     }
     const [early, late] = [await measureAfter(PEERS / 10 + 50), await measureAfter(PEERS)];
     expect(late.held).toEqual(early.held);
