@@ -17,7 +17,7 @@ export interface Reaper {
 }
 
 /** How many rounds may follow one another before timers and other I/O get a turn. */
-const ROUNDS_PER_TURN = 64;
+const ROUNDS_PER_TURN = 32;
 
 /** A list that keeps its storage, since a round should allocate nothing. */
 class Agenda<Item> {
