@@ -19,13 +19,7 @@ const deviceTests = (...names) => names.map((name) => `device/${name}.test.js`);
 const DEVICE = ['device', 'interop'];
 const ABUSE = deviceTests('misuse', 'shared-queues', 'lifetime', 'process-end', 'faults', 'mapped-memory', 'arguments');
 const PROBE = deviceTests('probe');
-const ORDINARY = deviceTests(
-  ...['operations', 'batch', 'datagrams', 'windows', 'shared-queues', 'queue-pair-state', 'isolation'],
-  ...['blocks', 'connections', 'net-behaviour', 'rpc'],
-);
 const TYPES = 'package/types.test.js';
-/** What one profile runs beside those. */
-const MORE = { iwarp: ['simulated/rpc-faults.test.js'] };
 const SIW = ['--device', 'siw'];
 
 // Only Debian 12's package sources have kernel 6.1, and only Debian can fetch another suite's.
@@ -45,10 +39,7 @@ const sanitized = { environment: prepare.sanitizers };
 
 const cards = Object.keys(PROFILES)
   .filter((name) => name !== 'roce' && PROFILES[name].connects !== false)
-  .map((name) => [
-    `as-${name}`,
-    onStandIn(name, [...ORDINARY, ...(MORE[name] ?? [])], { except: testsThatCannotHold(PROFILES[name]) }),
-  ]);
+  .map((name) => [`as-${name}`, onStandIn(name, ['cards'], { except: testsThatCannotHold(PROFILES[name]) })]);
 
 module.exports = {
   rxe: { tests: DEVICE, driver: 'rxe', guest: [], ...withRelease },
@@ -75,7 +66,10 @@ module.exports = {
   'siw-6.1': inGuest([...SIW, '--kernel', '6.1'], deviceTests('probe', 'addresses'), {
     runs: onlyIf(debian === 12, 'with --all'),
   }),
-  sanitized: onStandIn('roce', [...new Set([...ABUSE, ...ORDINARY])], { others: prepare.sanitizers, slowBuild: true }),
+  sanitized: onStandIn('roce', [...ABUSE.filter((file) => !file.includes('shared-queues')), 'cards'], {
+    others: prepare.sanitizers,
+    slowBuild: true,
+  }),
   'sanitized-stand-in': {
     tests: ['stand-in'],
     runs: 'with --all',

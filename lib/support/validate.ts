@@ -6,7 +6,13 @@ export const MAX_UINT64 = 2n ** 64n - 1n;
 export const MAX_DURATION = 2 ** 31 - 1;
 
 function complaint(name: string, expected: string, value: unknown): string {
-  const received = inspect(value, { depth: 0, maxArrayLength: 4, maxStringLength: 60, breakLength: Infinity });
+  const received = inspect(value, {
+    depth: 0,
+    maxArrayLength: 4,
+    maxStringLength: 60,
+    breakLength: Infinity,
+    showProxy: true,
+  });
   return `Expected ${name} to be ${expected}, but received ${received}`;
 }
 

@@ -1,6 +1,7 @@
 // Failures of rdma_cm and of the device that no software driver can be made to show.
 const { once } = require('node:events');
 const { connect, joinMulticast, listen } = require('rdma-verbs');
+const { addon } = require('../../dist/binding');
 const { standIn } = require('../stand-in/control');
 const { eventually, failure, nextRequest, useDevice } = require('../support/device');
 const { ADDRESS } = require('../support/drivers');
@@ -50,7 +51,10 @@ test.each([
 test('a listener that cannot take a request refuses it, warns, and goes on', async () => {
   const to = await serve();
   const warning = jest.spyOn(process, 'emitWarning').mockImplementation(() => {});
-  const prepare = () => standIn.failCall('ibv_query_device', 'EIO');
+  const failOnce = () => {
+    throw new Error('EIO');
+  };
+  const prepare = () => void jest.spyOn(addon(), 'openDevice').mockImplementationOnce(failOnce);
   expect((await failure(connect({ ...to, prepare }))).code).toBe('ERR_RDMA_REJECTED');
   expect(warning).toHaveBeenCalledWith(expect.stringContaining('EIO'), 'RdmaWarning');
   expect(keep(await connect(to))[0].remoteAddress.port).toBe(to.port);
