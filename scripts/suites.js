@@ -20,6 +20,8 @@ const DEVICE = ['device', 'interop'];
 const ABUSE = deviceTests('misuse', 'shared-queues', 'lifetime', 'process-end', 'faults', 'mapped-memory', 'arguments');
 const PROBE = deviceTests('probe');
 const TYPES = 'package/types.test.js';
+/** A region that its driver refuses to close stays for good, which would spoil the counts of later tests. */
+const RPC_FAULTS = 'simulated/rpc-faults.test.js';
 const SIW = ['--device', 'siw'];
 
 // Only Debian 12's package sources have kernel 6.1, and only Debian can fetch another suite's.
@@ -75,8 +77,9 @@ module.exports = {
     runs: 'with --all',
     environment: prepare.sanitizers,
   },
-  'simulated-1': onStandIn('roce', ['device', 'simulated'], { shard: '1/2' }),
-  'simulated-2': onStandIn('roce', ['device', 'simulated'], { shard: '2/2' }),
+  'simulated-1': onStandIn('roce', ['device', 'simulated'], { shard: '1/2', without: RPC_FAULTS }),
+  'simulated-2': onStandIn('roce', ['device', 'simulated'], { shard: '2/2', without: RPC_FAULTS }),
+  'rpc-faults': onStandIn('roce', [RPC_FAULTS]),
   'stand-in': { tests: ['stand-in'], packages: 'check' },
   fabric: { tests: ['fabric'], packages: 'check' },
   unit: { tests: ['unit', TYPES], packages: 'check' },

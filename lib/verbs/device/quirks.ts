@@ -33,7 +33,8 @@ interface QuirkRow {
 const QUIRKS = {
   worksInKernelThreads: {
     drivers: ['rxe', 'siw'],
-    evidence: 'Run: a thread that only polls keeps the processor from the kernel thread that would complete its request.',
+    evidence:
+      'Run: a thread that only polls keeps the processor from the kernel thread that would complete its request.',
     bit: Quirk.WorksInKernelThreads,
   },
   mistakesAnOffset: {
