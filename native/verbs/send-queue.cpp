@@ -93,8 +93,8 @@ void SendQueue::joinSegments(ibv_send_wr& work) {
   uint8_t* const start = &joined_[room * (&work - work_.data())];
   uint32_t length = 0;
   for (const ibv_sge* part = work.sg_list; part != work.sg_list + work.num_sge; length += part->length, part++) {
-    std::memcpy(start + length, reinterpret_cast<const void*>(part->addr),
-                part->length);  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    std::memcpy(start + length, reinterpret_cast<const void*>(part->addr), part->length);
   }
   work.sg_list->addr = reinterpret_cast<uintptr_t>(start);
   work.sg_list->length = length;
