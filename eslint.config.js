@@ -12,6 +12,7 @@ const layers = {
   capabilities: ['support', 'binding', 'verbs', 'cm'],
   net: ['support', 'verbs', 'cm', 'capabilities'],
   rpc: ['support', 'verbs', 'cm', 'capabilities', 'net'],
+  valkey: ['support', 'verbs', 'cm'],
   fabric: ['support', 'binding', 'verbs', 'cm', 'capabilities'],
   vm: ['support'],
   cli: ['support', 'verbs', 'cm', 'capabilities', 'net', 'rpc', 'fabric', 'vm'],
