@@ -8,6 +8,7 @@ const ENTRIES = {
   'rdma-verbs-net': 'net/public',
   'rdma-verbs-rpc': 'rpc/public',
   'rdma-verbs-fabric': 'fabric/public',
+  'rdma-verbs-valkey': 'valkey/public',
 };
 const silent = { logLevel: 'none', addToApiReportFile: false };
 
