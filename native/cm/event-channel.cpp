@@ -32,7 +32,7 @@ EventChannel& EventChannel::of(Environment& environment) {
   auto& channel = environment.shared<EventChannel>();
   if (!channel.poller_) {
     channel.channel_ = own("rdma_create_event_channel", rdma_create_event_channel(), rdma_destroy_event_channel);
-    channel.poller_.emplace(environment.loop(), channel.channel_->fd, [&channel] {
+    channel.poller_ = environment.loop().watch(channel.channel_->fd, [&channel] {
       for (int count = 0; count < kEventsPerTurn && channel.readEvent();) count++;
     });
   }

@@ -2,7 +2,7 @@
 
 #include <rdma/rdma_cma.h>
 
-#include <optional>
+#include <memory>
 #include <unordered_map>
 
 #include "support/environment.h"
@@ -28,7 +28,7 @@ class EventChannel {
   bool readEvent();
 
   Handle<rdma_event_channel> channel_;
-  std::optional<Poller> poller_;
+  std::unique_ptr<Poller> poller_;
   int keptAlive_ = 0;
 };
 

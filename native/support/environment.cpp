@@ -1,24 +1,38 @@
 #include "support/environment.h"
 
+#include <cstdlib>
+#include <string_view>
+
 #include "support/resource.h"
 
 namespace rdma {
+namespace {
 
-Environment::Environment(Napi::Env env) : env_(env), mailbox_(std::make_shared<Mailbox>(&bell_)) {
-  uv_loop_t* loop = nullptr;
-  NAPI_THROW_IF_FAILED_VOID(env, napi_get_uv_event_loop(env, &loop));
-  auto onRing = [](uv_async_t* bell) { static_cast<Environment*>(bell->data)->deliverLetters(); };
-  if (uv_async_init(loop, &bell_, onRing) != 0) throw Napi::Error::New(env, "uv_async_init failed");
-  bell_.data = this;
-  uv_unref(reinterpret_cast<uv_handle_t*>(&bell_));
+// Bun aborts in most of libuv's functions, and Deno's uv_poll fires only once. Both claim a version of libuv.
+bool hasLibuv(Napi::Env env) {
+  // So that the tests can run the other loop under Node, and under the sanitizers.
+  const char* choice = std::getenv("RDMA_VERBS_EVENT_LOOP");
+  if (choice != nullptr && std::string_view(choice) == "node-api") return false;
+  const auto versions = env.Global().Get("process").ToObject().Get("versions").ToObject();
+  return !versions.Has("bun") && !versions.Has("deno");
+}
+
+}  // namespace
+
+Environment::Environment(Napi::Env env) : env_(env) {
+  const auto create = hasLibuv(env) ? EventLoop::overLibuv : EventLoop::overNodeApi;
+  loop_ = create(env, {[this] { deliverLetters(); }, [this] { shutDown(); }});
+  mailbox_ = std::make_shared<Mailbox>(*loop_);
 }
 
 void Environment::install(Napi::Env env) {
-  // Node deletes instance data only after every asynchronous cleanup hook has finished.
-  auto* environment = new Environment(env);
-  env.SetInstanceData(environment);
-  auto onEnd = [](napi_async_cleanup_hook_handle hook, void* self) { static_cast<Environment*>(self)->shutDown(hook); };
-  NAPI_THROW_IF_FAILED_VOID(env, napi_add_async_cleanup_hook(env, onEnd, environment, nullptr));
+  try {
+    env.SetInstanceData(new Environment(env));
+  } catch (const SystemError& failure) {
+    throw toError(env, failure);
+  } catch (const std::system_error& failure) {
+    throw toError(env, SystemError("pthread_create", failure.code().value()));
+  }
 }
 
 std::shared_ptr<Resource> Environment::find(uint64_t id) const {
@@ -33,16 +47,11 @@ void Environment::deliverLetters() {
   }
 }
 
-void Environment::shutDown(napi_async_cleanup_hook_handle hook) {
+void Environment::shutDown() {
   mailbox_->shut();
   // Oldest first, so that parents put their children in order.
   while (!resources_.empty()) resources_.begin()->second->close();
   shared_.clear();
-  // The pollers closed above are freed in the same turn of the loop as the bell.
-  cleanupHook_ = hook;
-  uv_close(reinterpret_cast<uv_handle_t*>(&bell_), [](uv_handle_t* bell) {
-    napi_remove_async_cleanup_hook(static_cast<Environment*>(bell->data)->cleanupHook_);
-  });
 }
 
 }  // namespace rdma

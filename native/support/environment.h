@@ -1,7 +1,6 @@
 #pragma once
 
 #include <napi.h>
-#include <uv.h>
 
 #include <map>
 #include <memory>
@@ -21,7 +20,7 @@ class Environment {
   static Environment& of(Napi::Env env) { return *env.GetInstanceData<Environment>(); }
 
   Napi::Env env() const { return env_; }
-  uv_loop_t* loop() const { return bell_.loop; }
+  EventLoop& loop() const { return *loop_; }
   const std::shared_ptr<Mailbox>& mailbox() const { return mailbox_; }
 
   // The thread's one instance of a type, made on first use and destroyed after the last resource.
@@ -39,12 +38,11 @@ class Environment {
 
   explicit Environment(Napi::Env env);
   void deliverLetters();
-  void shutDown(napi_async_cleanup_hook_handle hook);
+  void shutDown();
 
   Napi::Env env_;
-  uv_async_t bell_{};
+  std::shared_ptr<EventLoop> loop_;
   std::shared_ptr<Mailbox> mailbox_;
-  napi_async_cleanup_hook_handle cleanupHook_ = nullptr;
   std::map<std::type_index, std::shared_ptr<void>> shared_;
   std::map<uint64_t, std::shared_ptr<Resource>> resources_;
   uint64_t lastId_ = 0;

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <uv.h>
-
 #include <cstdint>
 #include <mutex>
 #include <utility>
 #include <vector>
+
+#include "support/event-loop.h"
 
 namespace rdma {
 
@@ -19,13 +19,13 @@ class Mailbox {
     int detail = 0;
   };
 
-  explicit Mailbox(uv_async_t* bell) : bell_(bell) {}
+  explicit Mailbox(EventLoop& loop) : loop_(&loop) {}
 
   void send(const Letter& letter) {
     const std::lock_guard lock(mutex_);
-    if (bell_ == nullptr) return;
+    if (loop_ == nullptr) return;
     letters_.push_back(letter);
-    uv_async_send(bell_);
+    loop_->ring();
   }
 
   std::vector<Letter> collect() {
@@ -35,12 +35,12 @@ class Mailbox {
 
   void shut() {
     const std::lock_guard lock(mutex_);
-    bell_ = nullptr;
+    loop_ = nullptr;
   }
 
  private:
   std::mutex mutex_;
-  uv_async_t* bell_;
+  EventLoop* loop_;
   std::vector<Letter> letters_;
 };
 

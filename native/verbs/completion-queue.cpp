@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "support/clock.h"
 #include "verbs/exports.h"
 #include "verbs/queue-pair.h"
 
@@ -19,7 +20,7 @@ CompletionQueue::CompletionQueue(Device& device, int depth, int vector, const Na
     : Resource(device.environment(), kKind),
       queues_(environment().shared<WorkQueue::Table>()),
       ring_(std::in_place, ring, CompletionHeader::kWords + Completion::kWords * capacity),
-      followUp_(std::move(followUp)),
+      followUp_(environment().loop().runsReactions() ? std::move(followUp) : nullptr),
       channel_(own("ibv_create_comp_channel", ibv_create_comp_channel(device.verbs().get()), ibv_destroy_comp_channel,
                    device.verbs())),
       verbs_(own("ibv_create_cq", ibv_create_cq(device.verbs().get(), depth, contextOf(id()), channel_.get(), vector),
@@ -27,7 +28,7 @@ CompletionQueue::CompletionQueue(Device& device, int depth, int vector, const Na
       capacity_(capacity),
       taken_(capacity),
       yields_(device.context().has(Quirk::kWorksInKernelThreads)) {
-  poller_.emplace(environment().loop(), channel_->fd, [this] { onReadable(); });
+  poller_ = environment().loop().watch(channel_->fd, [this] { onReadable(); });
   dependOn(device);
 }
 
@@ -152,7 +153,7 @@ void CompletionQueue::poll() {
       const uint32_t wanted = limit - count;
       const uint32_t taken = take(wanted);
       if (failing_.empty()) {
-        std::for_each_n(taken_.begin(), taken, deliver);
+        std::for_each(taken_.begin(), taken_.begin() + taken, deliver);
         more = taken == wanted;
       } else {
         backlog_.insert(backlog_.end(), taken_.begin(), taken_.begin() + taken);
@@ -182,13 +183,13 @@ bool CompletionQueue::spin() {
     spinsToSkip_--;
     return false;
   }
-  const uint64_t start = uv_hrtime();
+  const uint64_t start = nowNanoseconds();
   bool found = false;
   uint64_t spent = 0;
   while (!found && spent < nanoseconds) {
     if (yields_) sched_yield();
     found = look();
-    if (yields_ || !found) spent = uv_hrtime() - start;
+    if (yields_ || !found) spent = nowNanoseconds() - start;
   }
   // Yielding can give a whole time slice to an unrelated thread, where a sleeper would have been woken.
   constexpr uint64_t kTimeSliceNanoseconds = 1'000'000;
@@ -232,6 +233,7 @@ void CompletionQueue::onReadable() {
     armed_ = Armed::kNo;
     if (waiting_) {
       rest();
+      if (!followUp_) return tell(Notice::kWake, 1);
       // A copy, since the listener may close this queue.
       std::shared_ptr(followUp_)->after([this] { tell(Notice::kWake, 1); });
     }

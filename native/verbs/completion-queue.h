@@ -54,10 +54,11 @@ class CompletionQueue final : public Resource {
 
   WorkQueue::Table& queues_;
   std::optional<Ring> ring_;
+  // Null where the event loop cannot offer one.
   std::shared_ptr<FollowUp> followUp_;
   Handle<ibv_comp_channel> channel_;
   Handle<ibv_cq> verbs_;
-  std::optional<Poller> poller_;
+  std::unique_ptr<Poller> poller_;
   const uint32_t capacity_;
   std::vector<ibv_wc> taken_;
   const bool yields_;

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <map>
 
+#include "support/clock.h"
 #include "support/resource.h"
 
 namespace rdma {
@@ -70,7 +71,7 @@ Context::Context(Environment& environment, Handle<ibv_context> verbs)
     : environment_(environment),
       verbs_(std::move(verbs)),
       portChanges_(nextChange()),
-      poller_(environment.loop(), verbs_->async_fd, [this] { forwardEvent(); }) {}
+      poller_(environment.loop().watch(verbs_->async_fd, [this] { forwardEvent(); })) {}
 
 void Context::setQuirks(uint32_t quirks) {
   quirks_ = quirks;
@@ -94,7 +95,7 @@ bool Context::forwardEvent() {
   } else if (errno == EAGAIN || errno == EINTR) {
     return false;
   } else {
-    poller_.stop();
+    poller_->stop();
     event.event_type = IBV_EVENT_DEVICE_FATAL;
   }
 
@@ -112,8 +113,8 @@ void Context::awaitLastReceive(uint64_t queuePair) {
   // Some drivers never say so, and cost the whole wait.
   const uint64_t limitNanoseconds = has(Quirk::kErasesLateReceives) ? 1'000'000'000 : 10'000'000;
   pollfd events{verbs_->async_fd, POLLIN, 0};
-  const uint64_t deadline = uv_hrtime() + limitNanoseconds;
-  while (doneReceiving_.count(queuePair) == 0 && !lost_ && uv_hrtime() < deadline) {
+  const uint64_t deadline = nowNanoseconds() + limitNanoseconds;
+  while (doneReceiving_.count(queuePair) == 0 && !lost_ && nowNanoseconds() < deadline) {
     if (poll(&events, 1, 1) > 0) forwardEvent();
   }
 }

@@ -47,7 +47,7 @@ class Context {
   uint32_t quirks_ = 0;
   uint32_t portChanges_;
   Handle<ibv_cq> spacer_;
-  Poller poller_;
+  std::unique_ptr<Poller> poller_;
   bool lost_ = false;
   // The device says this of a queue pair only once, perhaps before anyone waits for it.
   std::set<uint64_t> doneReceiving_;

@@ -1,7 +1,9 @@
 #include "verbs/queue-pair.h"
 
 #include <algorithm>
+#include <thread>
 
+#include "support/clock.h"
 #include "verbs/attributes.h"
 #include "verbs/exports.h"
 
@@ -80,11 +82,11 @@ bool QueuePair::enter(ibv_qp_state state) {
 // On most drivers this fails only when there is nothing to stop: in the reset state, or with the device gone.
 bool QueuePair::enterError() {
   constexpr uint64_t kLimitNanoseconds = 2'000'000'000;
-  const uint64_t deadline = uv_hrtime() + kLimitNanoseconds;
+  const uint64_t deadline = nowNanoseconds() + kLimitNanoseconds;
   const bool mayBeRefused = context_.has(Quirk::kRefusesToStop) && !(sends_.isIdle() && receives_.isIdle());
   while (!enter(IBV_QPS_ERR)) {
-    if (!mayBeRefused || uv_hrtime() > deadline) return false;
-    uv_sleep(1);
+    if (!mayBeRefused || nowNanoseconds() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   return true;
 }

@@ -14,6 +14,9 @@ export interface GivenMemory {
 
 const TYPED_ARRAY: object = Object.getPrototypeOf(Uint8Array.prototype);
 
+/** Deno detaches a buffer before it reads the value, so there the question below would take the user's bytes away. */
+const CAN_ASK = process.versions.deno === undefined;
+
 /** Begins a transfer and breaks it off: the value is read after the list is checked, and before anything is moved. */
 function isTransferable(buffer: ArrayBuffer): boolean {
   const accepted = Symbol();
@@ -48,8 +51,8 @@ export function existingMemory(given: ArrayBufferView | ArrayBufferLike): GivenM
   if (length === 0) throw rangeError('view', 'neither empty nor detached', given);
 
   const byteOffset: number = isView ? Reflect.get(viewType, 'byteOffset', given) : 0;
-  // Node 24 aborts when a WebAssembly memory grows after its buffer was marked; that buffer needs no mark anyway.
-  if (!shared && isTransferable(buffer as ArrayBuffer)) markAsUntransferable(buffer);
+  // Node 24 and Deno abort when a WebAssembly memory grows after its buffer was marked; that buffer needs no mark anyway.
+  if (!shared && CAN_ASK && isTransferable(buffer as ArrayBuffer)) markAsUntransferable(buffer);
   const sentinel = shared ? null : new Uint8Array(buffer, 0, 1);
   return { view: new DataView(buffer, byteOffset, length), buffer, byteOffset, length, sentinel };
 }
