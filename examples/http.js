@@ -3,13 +3,12 @@
 const { once } = require('node:events');
 const http = require('node:http');
 const { text } = require('node:stream/consumers');
-const { Agent, createServer } = require('rdma-verbs/net');
+const { Agent, serve } = require('rdma-verbs/net');
 
 async function main() {
   const host = process.env.RDMA_VERBS_ADDRESS ?? 'localhost';
-  const httpServer = http.createServer((request, response) => response.end(`You asked for ${request.url}`));
-  const server = createServer({ allowHalfOpen: true }, (socket) => httpServer.emit('connection', socket));
-  await once(server.listen(0, host), 'listening');
+  const server = http.createServer((request, response) => response.end(`You asked for ${request.url}`));
+  await serve(server, { host });
 
   const agent = new Agent({ keepAlive: true });
   for (const path of ['/first', '/second']) {

@@ -1,4 +1,5 @@
 // Serves every local RDMA port's counters to Prometheus. Needs `npm install prom-client`.
+// service-metrics.js adds what only a service's own process knows: its sockets, fallbacks and calls.
 //
 //   node prometheus-exporter.js [--host 127.0.0.1] [--port 9879] [--sysfs /sys]
 const { createServer } = require('node:http');

@@ -66,8 +66,17 @@ export function nativeAddressFrom(options: AddressOptions): InfinibandAddress | 
   return address;
 }
 
-export async function lookUpHost(name: string, host: unknown, port: number): Promise<IpAddress[]> {
-  const written = text(name, host).replace(/^\[(.*)\]$/, '$1');
+/** Gives at least one IP address for a name or an address. */
+export type Resolver = (host: string) => Promise<string[]>;
+
+/** A host as people write it, in the form that resolvers take. */
+export function hostFrom(name: string, host: unknown): string {
+  return text(name, host).replace(/^\[(.*)\]$/, '$1');
+}
+
+export async function lookUpHost(name: string, host: unknown, port: number, resolver?: Resolver): Promise<IpAddress[]> {
+  const written = hostFrom(name, host);
+  if (resolver !== undefined) return (await resolver(written)).map((address) => ipAddress(address, port));
   if (isIP(written)) return [ipAddress(written, port)];
   if (written.toLowerCase() === 'localhost') return [ipAddress('127.0.0.1', port)];
   return (await lookup(written, { all: true })).map(({ address }) => ipAddress(address, port));

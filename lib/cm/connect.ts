@@ -1,6 +1,6 @@
 import { addon } from '../binding';
 import { knownOptions, type RdmaError } from '../support';
-import { nameOf } from './addressing';
+import { nameOf, type Resolver } from './addressing';
 import { Attempt } from './attempt';
 import { Connection } from './connection';
 import { deviceFor } from './devices';
@@ -17,7 +17,11 @@ export interface ConnectOptions extends DestinationOptions, ConnectionOptions {}
  * Connects to a listener. Nobody listening is `ECONNREFUSED`, a refusal is `ERR_RDMA_REJECTED`, and silence is
  * `ETIMEDOUT`, on every transport.
  */
-export async function connect(options: ConnectOptions): Promise<Connection> {
+export function connect(options: ConnectOptions): Promise<Connection> {
+  return connectThrough(undefined, options);
+}
+
+export async function connectThrough(resolver: Resolver | undefined, options: ConnectOptions): Promise<Connection> {
   options = knownOptions(options, [...DESTINATION_OPTIONS, ...CONNECTION_OPTIONS]);
   const attempt = new Attempt(options);
   const { privateData } = options;
@@ -63,5 +67,7 @@ export async function connect(options: ConnectOptions): Promise<Connection> {
     }
     return { result: new Connection(identifier, setup, answer.privateData) };
   };
-  return attempt.run(`Connecting to ${nameOf(options)}`, () => tryEachAddress(attempt, options, false, handshake));
+  return attempt.run(`Connecting to ${nameOf(options)}`, () =>
+    tryEachAddress(attempt, options, false, handshake, resolver),
+  );
 }

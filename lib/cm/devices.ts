@@ -64,3 +64,11 @@ export function addressAdvice(): string {
     return (error as RdmaError).message;
   }
 }
+
+/** The IP addresses of this machine's devices, by whether their ports are TCP's. */
+export function addressesByPortSpace(): { iwarp: string[]; others: string[]; hasIwarp: boolean } {
+  const found = survey((device) => [{ isIwarp: device.transport === 'iwarp', ...assess(device) }]);
+  const iwarp = found.flatMap(({ isIwarp, addresses }) => (isIwarp ? addresses : []));
+  const others = found.flatMap(({ addresses }) => addresses.filter((address) => !iwarp.includes(address)));
+  return { iwarp, others, hasIwarp: listDevices().some(({ transport }) => transport === 'iwarp') };
+}

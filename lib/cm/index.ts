@@ -1,6 +1,14 @@
-export type { AddressOptions } from './addressing';
+export {
+  type AddressOptions,
+  hostFrom,
+  isLoopback,
+  isWildcard,
+  lookUpHost,
+  portFrom,
+  type Resolver,
+} from './addressing';
 export type { WaitOptions } from './attempt';
-export { connect, type ConnectOptions } from './connect';
+export { connect, type ConnectOptions, connectThrough } from './connect';
 export { Connection, type ConnectionEvents } from './connection';
 export {
   type DatagramLookupOptions,
@@ -9,7 +17,8 @@ export {
   listenDatagram,
   lookupDatagram,
 } from './datagram';
-export { listen, Listener, type ListenerEvents, type ListenOptions } from './listener';
+export { addressesByPortSpace, localAddress } from './devices';
+export { listen, Listener, type ListenerEvents, listenForFamilies, type ListenOptions } from './listener';
 export { joinMulticast, type MulticastEvents, MulticastMembership, type MulticastOptions } from './multicast';
 export { privateDataLimits, type PrivateDataLimits, type PrivateDataOptions } from './private-data';
 export type { ConnectionRequest, PendingRequest } from './request';

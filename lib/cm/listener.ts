@@ -68,6 +68,11 @@ export class Listener<Request extends PendingRequest = ConnectionRequest>
 {
   /** @internal */
   readonly lifetime: Lifetime;
+  /**
+   * Sees each request first, however many wait, and says whether it has answered it.
+   * @internal
+   */
+  screen: (request: Request) => boolean = () => false;
   private readonly identifiers: Identifier[];
   private readonly settings: Settings;
   private readonly makeRequest: MakeRequest<Request>;
@@ -154,6 +159,7 @@ export class Listener<Request extends PendingRequest = ConnectionRequest>
       return turnAway(identifier);
     }
     if (settings.localOnly && request.remoteAddress.address !== request.localAddress.address) return request.reject();
+    if (this.screen(request)) return;
 
     const timer = setTimeout(() => request.expire(), settings.requestTimeout).unref();
     this.unanswered++;
@@ -208,6 +214,7 @@ export async function createListener<Request extends PendingRequest>(
   options: ListenOptions,
   datagram: boolean,
   makeRequest: MakeRequest<Request>,
+  ipv6Only = false,
 ): Promise<Listener<Request>> {
   options = knownOptions(options, [...ADDRESS_OPTIONS, 'backlog', 'requestTimeout', 'typeOfService']);
   const backlog = integer('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
@@ -221,7 +228,8 @@ export async function createListener<Request extends PendingRequest>(
   const addresses = [localOnly ? localStandIn(wanted, 'EADDRNOTAVAIL') : wanted];
   if (isWildcard(wanted)) requireConnectionManager();
   // Soft-iWARP does not serve both families from one identifier.
-  if (wanted.family === 'IPv6' && wanted.address === '::') addresses.unshift(ipAddress('0.0.0.0', wanted.port));
+  if (wanted.family === 'IPv6' && wanted.address === '::' && !ipv6Only)
+    addresses.unshift(ipAddress('0.0.0.0', wanted.port));
 
   for (let tries = wanted.port === 0 ? PORT_TRIES : 1; ; tries--) {
     try {
@@ -234,6 +242,15 @@ export async function createListener<Request extends PendingRequest>(
 }
 
 /** Listens for requests to connect. */
-export async function listen(options: ListenOptions = {}): Promise<Listener> {
-  return createListener(options, false, (identifier, event) => new ConnectionRequest(identifier, event, false));
+export function listen(options: ListenOptions = {}): Promise<Listener> {
+  return listenForFamilies(options, false);
+}
+
+export function listenForFamilies(options: ListenOptions, ipv6Only: boolean): Promise<Listener> {
+  return createListener(
+    options,
+    false,
+    (identifier, event) => new ConnectionRequest(identifier, event, false),
+    ipv6Only,
+  );
 }

@@ -1,5 +1,5 @@
 import { addon, type NativePath } from '../binding';
-import { rangeError, type RdmaError, typeError } from '../support';
+import { located, rangeError, type RdmaError, typeError } from '../support';
 import { ackTimeoutCodeOf, formatGid, mtuBytesOf, type Path, rateOf, timeOf } from '../verbs';
 import {
   ADDRESS_OPTIONS,
@@ -11,6 +11,7 @@ import {
   nativeAddressFrom,
   portFrom,
   portSpaceOf,
+  type Resolver,
 } from './addressing';
 import type { Attempt } from './attempt';
 import { bind, setTypeOfService, typeOfServiceFrom } from './bind';
@@ -55,12 +56,12 @@ interface Candidate {
   source?: Address;
 }
 
-async function candidatesFor(options: DestinationOptions): Promise<Candidate[]> {
+async function candidatesFor(options: DestinationOptions, resolver: Resolver | undefined): Promise<Candidate[]> {
   const native = nativeAddressFrom(options);
   if (native !== undefined) return [{ destination: native }];
   const port = portFrom('port', options.port);
   if (port === 0) throw rangeError('port', 'from 1 to 65535', options.port);
-  const found = await lookUpHost('host', options.host ?? 'localhost', port);
+  const found = await lookUpHost('host', options.host ?? 'localhost', port, resolver);
   const destinations = distinct(
     found.map((address) =>
       isLoopback(address) || isWildcard(address) ? localStandIn(address, 'ERR_RDMA_NO_ROUTE') : address,
@@ -114,11 +115,12 @@ export async function tryEachAddress<Result>(
   options: DestinationOptions & { ackTimeout?: number },
   datagram: boolean,
   handshake: Handshake<Result>,
+  resolver?: Resolver,
 ): Promise<Result> {
   const typeOfService = typeOfServiceFrom(options.typeOfService);
   // The request carries it to the peer. On RoCE the kernel subtracts 1, so 0 cannot be given.
   const ackTimeout = options.ackTimeout === undefined ? undefined : ackTimeoutCodeOf(options.ackTimeout) || 31;
-  const candidates = await attempt.wait(candidatesFor(options));
+  const candidates = await attempt.wait(candidatesFor(options, resolver));
   const failures: Error[] = [];
   for (const { destination, source } of candidates) {
     if (lacksZone(destination) && !source?.address.includes('%')) {
@@ -142,9 +144,11 @@ export async function tryEachAddress<Result>(
     const outcome =
       (await step(() => addon().resolveAddress(handle, undefined, encodeAddress(destination), patience))) ??
       (await step(() => addon().resolveRoute(handle, attempt.kernelTimeout))) ??
-      (await handshake(identifier, destination));
+      (await handshake(identifier, destination).catch((error: Error): never => {
+        throw located(error, destination);
+      }));
     if ('result' in outcome) return outcome.result;
-    failures.push(outcome);
+    failures.push(located(outcome, destination));
     attempt.undo(outcome);
   }
   throw mostTelling(failures);

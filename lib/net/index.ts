@@ -5,10 +5,14 @@ export {
   dial,
   type Established,
   handshakeFrom,
+  type Progress,
   readExactly,
   settingsFrom,
   writeAll,
 } from './handshake';
-export type { Link } from './link';
-export { quote } from './protocol';
+export { type Link, tcpAddress } from './link';
+export { Port } from './listening';
+export { ANY_WORKER, quote } from './protocol';
 export * from './public';
+export { type Gate, gateFrom } from './server';
+export { type Choice, choiceFrom, dialBy, dialTcp, guardOf } from './transport';

@@ -1,11 +1,26 @@
 /**
- * Sockets and channel groups over RDMA, with the API of `node:net`.
+ * Sockets and channel groups over RDMA, with the API of `node:net`, and what puts HTTP and TLS on them.
  * @packageDocumentation
  */
 
+export { isIP, isIPv4, isIPv6 } from 'node:net';
 export { ChannelGroup, type ChannelGroupEvents, type ChannelOptions, connectGroup, type GroupOptions } from './groups';
 export type { Handshake, SocketOptions } from './handshake';
-export { Agent, type AgentOptions } from './http';
+export {
+  Agent,
+  type AgentOptions,
+  type Connector,
+  connector,
+  type ConnectorOptions,
+  connectTls,
+  HttpsAgent,
+  type HttpsAgentOptions,
+  serve,
+  type ServeOptions,
+  type TlsConnectOptions,
+} from './http';
+export type { LinkStats } from './link';
+export type { SharingOptions } from './listening';
 export {
   createServer,
   type HandshakeRequest,
@@ -14,12 +29,17 @@ export {
   Server,
   type ServerEvents,
   type ServerOptions,
+  type ServerStats,
 } from './server';
 export {
   connect,
   type ConnectArguments,
   type ConnectOptions,
   connect as createConnection,
+  type LookupOptions,
   type OnReadOptions,
   Socket,
+  type SocketStats,
+  type Traffic,
 } from './socket';
+export type { Fallback, FallbackOptions, Transport, TransportOptions } from './transport';

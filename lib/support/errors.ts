@@ -37,6 +37,8 @@ export class RdmaError extends Error {
   declare readonly limit?: number;
   declare readonly reason?: string;
   declare readonly privateData?: Buffer;
+  declare readonly address?: string;
+  declare readonly port?: number;
 
   constructor(code: RdmaErrorCode, message: string, details: { cause?: unknown; [name: string]: unknown } = {}) {
     const { cause, queuePair, ...properties } = details;
@@ -63,6 +65,12 @@ export function systemError(syscall: string, errno: number, advice = ''): RdmaEr
   const [name, description] = getSystemErrorMap().get(-errno) ?? [knownToSystem ?? 'EUNKNOWN', `error ${errno}`];
   const message = `${syscall} failed: ${description} (${name}). ${advice || (GENERAL_ADVICE[name] ?? '')}`.trimEnd();
   return new RdmaError(name as RdmaErrorCode, message, { syscall, errno: -errno });
+}
+
+/** Says where, as the errors of node:net do. The first to say so knows best. */
+export function located<Failure>(error: Failure, { address, port }: { address?: string; port?: number }): Failure {
+  if (error instanceof RdmaError && error.address === undefined) Object.assign(error, { address, port });
+  return error;
 }
 
 export function closedError(what: string): RdmaError {

@@ -1,4 +1,7 @@
 export * from './abort';
+export * from './diagnostics';
 export * from './errors';
+export * from './recent';
+export * from './spelling';
 export * from './timers';
 export * from './validate';

@@ -8,6 +8,10 @@ const real = runInThisContext('globalThis') as typeof globalThis;
 export const { clearInterval, clearTimeout, queueMicrotask, setInterval, setTimeout } = real;
 export const { nextTick } = real.process;
 
+export function sleep(milliseconds: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, milliseconds));
+}
+
 /** Milliseconds on a clock that never goes back. */
 export const now: () => number = real.performance.now.bind(real.performance);
 

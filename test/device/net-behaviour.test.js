@@ -6,7 +6,7 @@ const { Duplex } = require('node:stream');
 const { setTimeout: delay } = require('node:timers/promises');
 const { promisify } = require('node:util');
 const { eventually } = require('../support/device');
-const { ADDRESS } = require('../support/drivers');
+const { ADDRESS, driver } = require('../support/drivers');
 const { next, outcomeOf, readAll, useSockets } = require('../support/sockets');
 
 function record(socket, names) {
@@ -15,8 +15,22 @@ function record(socket, names) {
   return events;
 }
 
-describe.each(['node:net', 'rdma-verbs/net'])('%s', (name) => {
-  const net = require(name);
+/** Our sockets, carried by TCP. */
+function overTcp(ours) {
+  const connect = (...parameters) => {
+    const [first, host] = parameters;
+    const options = typeof first === 'object' ? first : { port: first, host };
+    return ours.connect({ ...options, transport: 'tcp' }, ...parameters.filter((each) => typeof each === 'function'));
+  };
+  const createServer = (options, listener) => ours.createServer({ ...options, transport: 'tcp' }, listener);
+  return { ...ours, connect, createConnection: connect, createServer };
+}
+
+const MODULES = { 'node:net': require('node:net'), 'rdma-verbs/net': require('rdma-verbs/net') };
+if (driver.standIn) MODULES["transport 'tcp'"] = overTcp(MODULES['rdma-verbs/net']);
+
+describe.each(Object.keys(MODULES))('%s', (name) => {
+  const net = MODULES[name];
   const lab = useSockets(net);
 
   test('states, events and counts over a whole life', async () => {

@@ -84,3 +84,17 @@ describe.each([
     expect([received.join(''), await closed]).toEqual(['2301', [undefined, undefined]]);
   });
 });
+
+test('on a shared port, the owner serves the clients that cannot follow a redirect', async () => {
+  const where = { host: process.env.RDMA_VERBS_ADDRESS, port: 7481 };
+  for (const name of ['owner', 'other']) {
+    const server = modules.current.createServer((socket) => socket.end(name));
+    lab.later(() => server.close());
+    await once(server.listen({ ...where, reusePort: true }), 'listening');
+  }
+  const answers = [];
+  for (const name of ['released', 'released', 'current', 'current']) {
+    answers.push(String(await readAll(modules[name].connect(where))));
+  }
+  expect(answers).toEqual(['owner', 'owner', 'owner', 'other']);
+});

@@ -1,3 +1,4 @@
+// Drivers: rxe
 const { isAvailable, listDevices } = require('rdma-verbs');
 const { eventually, failure, useDevice } = require('../support/device');
 const { ADDRESS, DEVICE, driver, testLogic } = require('../support/drivers');

@@ -78,7 +78,7 @@ function testsThatCannotHold({ address, supported, maxInlineBytes, maxSegments =
   const reconnecting = ['modify takes a queue pair through', 'can be reset and connected again'];
   return [
     // The host does not have a card's address. The other only waits for timers.
-    address !== plain.address && ['node:net', 'a listener bounds its unanswered requests'],
+    address !== plain.address && ['node:net', "transport 'tcp'", 'a listener bounds its unanswered requests'],
     !supported.includes('sharedReceiveQueue') && ['shared receive queue', 'shared queue'],
     maxInlineBytes === 0 && 'inline data works',
     maxSegments < 4 && 'segments of unequal size',

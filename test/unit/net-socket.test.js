@@ -4,7 +4,15 @@ const { Socket } = require('rdma-verbs/net');
 
 // A driver shows this order only now and then, so the link is played here.
 test("finish comes before end although the peer's end overtakes its acknowledgement", async () => {
-  const link = { available: 0, setReferenced() {}, notifySoon() {}, setKeepAlive() {}, end() {}, close() {} };
+  const link = {
+    available: 0,
+    setReferenced() {},
+    notifySoon() {},
+    setKeepAlive() {},
+    end() {},
+    close() {},
+    stats() {},
+  };
   const socket = new Socket().adopt({ link }).resume();
   const events = [];
   for (const name of ['finish', 'end']) socket.on(name, () => events.push(name));

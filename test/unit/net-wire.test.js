@@ -4,7 +4,15 @@ const { RemoteMemory } = require('rdma-verbs');
 const channelHeader = require('../../dist/net/protocol/channel-header');
 const { quote } = require('../../dist/net/protocol/failures');
 const frames = require('../../dist/net/protocol/frames');
-const { decodeHello, decodeRefusal, encodeHello, encodeRefusal, Refusal } = require('../../dist/net/protocol/hello');
+const {
+  decodeHello,
+  decodeRedirect,
+  decodeRefusal,
+  encodeRedirect,
+  encodeHello,
+  encodeRefusal,
+  Refusal,
+} = require('../../dist/net/protocol/hello');
 
 const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex');
 const PROTOCOL_ERROR = expect.objectContaining({ code: 'ERR_RDMA_PROTOCOL' });
@@ -50,12 +58,23 @@ test.each([
 
 test('a refusal', () => {
   const bytes = hex('52445653 01 08 04 04 66756c6c');
-  expect(Refusal).toEqual({ Application: 1, Protocol: 2, Version: 3, Busy: 4, Retry: 5 });
+  expect(Refusal).toEqual({ Application: 1, Protocol: 2, Version: 3, Busy: 4, Retry: 5, Redirect: 6 });
   expect(encodeRefusal(Refusal.Busy, 'full', 148)).toEqual(bytes);
   expect(decodeRefusal(Buffer.concat([bytes], 148))).toEqual({ code: 4, reason: 'full' });
   expect(decodeRefusal(encodeRefusal(1, '€'.repeat(99), 148)).reason).toBe('€'.repeat(46));
   for (let length = 0; length < bytes.length; length++)
     expect(decodeRefusal(bytes.subarray(0, length))).toBeUndefined();
+});
+
+test('a hello with an affinity, and the redirect that may answer it', () => {
+  const request = Buffer.concat([hex('52445653 01 2b'), HELLO.subarray(6, 39), hex('01020304 6869')]);
+  expect(encodeHello({ ...hello, affinity: 0x01020304 }, 56).bytes).toEqual(request);
+  expect(decodeHello(request)).toEqual({ ...hello, affinity: 0x01020304 });
+  const redirect = hex('52445653 01 0a 06 00 1c85');
+  expect(encodeRedirect(7301)).toEqual(redirect);
+  expect(decodeRedirect(Buffer.concat([redirect], 148))).toBe(7301);
+  expect(() => decodeRedirect(patched(redirect, 8, '0000'))).toThrow(/port to go to is 0/);
+  expect(() => decodeRedirect(patched(redirect, 5, '08'))).toThrow(/header length is 8/);
 });
 
 test('a frame', () => {

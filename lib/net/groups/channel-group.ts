@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import type { DestinationOptions } from '../../cm';
 import { duration, integer, knownOptions, optionalSignal, rangeError, text } from '../../support';
@@ -15,6 +15,7 @@ import {
 } from '../handshake';
 import { decodeStamp, encodeChannelRequest, MAX_CHANNELS, MAX_GROUP_ID_BYTES } from '../protocol';
 import { Socket } from '../socket';
+import { choiceFrom, requireRdma } from '../transport';
 import { type Channel, Coordinator, type Opening } from './coordinator';
 
 /** What can differ between the channels of a group. */
@@ -30,6 +31,8 @@ export interface GroupOptions extends Omit<SocketOptions, 'handshakeTimeout'>, O
   handshake?: Handshake;
   /** Milliseconds until opening fails with `ETIMEDOUT`. The default is 30 seconds. */
   timeout?: number;
+  /** Plain TCP cannot carry a group. */
+  transport?: 'rdma';
   /** Gives up opening. */
   signal?: AbortSignal;
 }
@@ -63,10 +66,10 @@ export class ChannelGroup extends EventEmitter<ChannelGroupEvents> {
   }
 
   /** @internal */
-  static of(id: string, members: Member[], options: SocketOptions): ChannelGroup {
+  static of(id: string, members: Member[], options: SocketOptions, side: 'client' | 'server'): ChannelGroup {
     return new ChannelGroup(
       id,
-      members.map((member) => new Socket(options).adopt(member)),
+      members.map((member) => new Socket(options).adopt(member, side)),
     );
   }
 
@@ -88,11 +91,12 @@ export class ChannelGroup extends EventEmitter<ChannelGroupEvents> {
 
 export type Member = Channel & Established;
 
-export function memberOf({ link, peerHandshake, channelHeader }: Established): Member {
+export function memberOf({ link, peerHandshake, channelHeader, ends }: Established): Member {
   return {
     link,
     peerHandshake,
     channelHeader,
+    ends,
     down: link.down,
     get isOpen() {
       return link.isOpen;
@@ -109,12 +113,14 @@ const GROUP_OPTIONS = [
   'id',
   'handshake',
   'timeout',
+  'transport',
   'signal',
 ].filter((name) => !NOT_FOR_GROUPS.includes(name));
 
 /** Checks the options, and says how to dial with them. `defaults` are a server's. */
 export function openingFrom(given: GroupOptions, defaults?: SocketOptions): Opening<Member, ChannelGroup> {
   const options = knownOptions(given, GROUP_OPTIONS);
+  requireRdma(choiceFrom(options).transport, { 'a group': true });
   const { channels } = options;
   const id = Buffer.from(text('id', options.id ?? randomUUID()));
   if (id.length > MAX_GROUP_ID_BYTES) throw rangeError('id', `at most ${MAX_GROUP_ID_BYTES} bytes long`, options.id);
@@ -127,6 +133,8 @@ export function openingFrom(given: GroupOptions, defaults?: SocketOptions): Open
   );
   const handshake = handshakeFrom(options.handshake);
   const destination = pick(options as DestinationOptions, DESTINATION_OPTIONS);
+  // By its ID, so that a restarted peer finds the worker that has its old group.
+  const affinity = createHash('sha256').update(id).digest().readUInt32BE() || 1;
   return {
     id: id.toString(),
     count,
@@ -136,7 +144,7 @@ export function openingFrom(given: GroupOptions, defaults?: SocketOptions): Open
     async dial(request, signal) {
       const channelHeader = encodeChannelRequest(request);
       const channel = memberOf(
-        await dial({ destination, settings: settings[request.channel], handshake, channelHeader, signal }),
+        await dial({ destination, settings: settings[request.channel], handshake, channelHeader, signal, affinity }),
       );
       try {
         return { channel, stamp: decodeStamp(channel.channelHeader) };
@@ -145,7 +153,7 @@ export function openingFrom(given: GroupOptions, defaults?: SocketOptions): Open
         throw error;
       }
     },
-    build: (members) => ChannelGroup.of(id.toString(), members, shared),
+    build: (members) => ChannelGroup.of(id.toString(), members, shared, 'client'),
   };
 }
 

@@ -1,11 +1,12 @@
 // The client's side of the handshake.
-import { connect, type DestinationOptions, privateDataLimits } from '../../cm';
-import { abortError, clearTimeout, now, onAbort, RdmaError, setTimeout } from '../../support';
-import type { FeatureName } from '../../verbs';
+import { connectThrough, type DestinationOptions, privateDataLimits, type Resolver } from '../../cm';
+import { abortError, clearTimeout, located, now, onAbort, RdmaError, setTimeout } from '../../support';
+import type { Device, FeatureName } from '../../verbs';
 import { QUEUE_OPTIONS, VerbsLink } from '../link';
 import {
   ACCEPTED,
   decodeHello,
+  decodeRedirect,
   decodeRefusal,
   decodeVerdict,
   encodeHello,
@@ -20,12 +21,33 @@ import type { Settings } from './options';
 
 export const DESTINATION_OPTIONS = ['host', 'port', 'localAddress', 'localPort', 'gid', 'serviceId', 'pkey'] as const;
 
+/** Follows a dial. */
+export interface Progress {
+  /** Nothing has been sent yet, and throwing ends the dial. */
+  onRoute(device: Device): void;
+  onRequest?(): void;
+  /** A server has accepted, refused or redirected it. */
+  onAnswer?(): void;
+}
+
+/** A server's word that one of its workers is to be dialled. */
+export class Redirect {
+  constructor(
+    readonly host: string | undefined,
+    readonly port: number,
+  ) {}
+}
+
 export interface Dialing {
   destination: DestinationOptions;
   settings: Settings;
   handshake: Buffer;
   channelHeader?: Buffer;
   signal: AbortSignal;
+  resolver?: Resolver;
+  progress?: Progress;
+  /** Without it, whoever owns the port serves the client. */
+  affinity?: number;
 }
 
 function refusalError(code: number, reason: string): RdmaError {
@@ -36,8 +58,16 @@ function refusalError(code: number, reason: string): RdmaError {
   return new RdmaError(mismatch ? 'ERR_RDMA_PROTOCOL' : 'ERR_RDMA_REJECTED', message, { reason });
 }
 
+/** Throws the rejection, unless it is a redirect that was allowed. */
+function redirectOf(error: RdmaError, { progress, affinity }: Dialing): Redirect {
+  if (error.code !== 'ERR_RDMA_REJECTED' || error.reason !== 'consumer') throw error;
+  progress?.onAnswer?.();
+  const port = affinity === undefined ? undefined : decodeRedirect(error.privateData ?? NOTHING);
+  if (port === undefined) throw located(explainRejection(error), error);
+  return new Redirect(error.address, port);
+}
+
 function explainRejection(error: RdmaError): Error {
-  if (error.code !== 'ERR_RDMA_REJECTED' || error.reason !== 'consumer') return error;
   const refusal = decodeRefusal(error.privateData ?? NOTHING);
   if (refusal !== undefined) return refusalError(refusal.code, refusal.reason);
   const message =
@@ -45,30 +75,35 @@ function explainRejection(error: RdmaError): Error {
   return socketError('ECONNREFUSED', message, error);
 }
 
-export async function dial(dialing: Dialing): Promise<Established> {
-  const { destination, settings, handshake, channelHeader = NOTHING, signal } = dialing;
-  const { windowBytes, typeOfService, handshakeTimeout } = settings;
+export async function dialOnce(dialing: Dialing, deadline: number): Promise<Established | Redirect> {
+  const { destination, settings, handshake, channelHeader = NOTHING, signal, progress, affinity } = dialing;
+  const { windowBytes, typeOfService } = settings;
   const opening = Buffer.concat([channelHeader, handshake]);
-  const deadline = now() + handshakeTimeout;
   let link!: VerbsLink;
   let features!: FeatureName[];
   let request!: { bytes: Buffer; taken: number };
 
-  const connection = await connect({
+  const connection = await connectThrough(dialing.resolver, {
     ...destination,
     ...QUEUE_OPTIONS,
     typeOfService,
     signal,
-    timeout: handshakeTimeout,
+    timeout: Math.max(deadline - now(), 1),
     async prepare(preparation) {
       const { device } = preparation.protectionDomain;
+      progress?.onRoute(device);
       features = await featuresOf(device);
       link = new VerbsLink(preparation, windowBytes);
       const lengths = { channelHeaderLength: channelHeader.length, handshakeLength: handshake.length };
-      request = encodeHello({ ...link.offer, ...lengths, features, opening }, privateDataLimits(device).connect);
+      request = encodeHello(
+        { ...link.offer, ...lengths, features, opening, affinity },
+        privateDataLimits(device).connect,
+      );
     },
-    privateData: () => request.bytes,
-  }).catch((error: RdmaError) => Promise.reject(explainRejection(error)));
+    privateData: () => (progress?.onRequest?.(), request.bytes),
+  }).catch((error: RdmaError) => redirectOf(error, dialing));
+  if (connection instanceof Redirect) return connection;
+  progress?.onAnswer?.();
 
   link.start(connection);
   const expire = (): void => link.abort(socketError('ETIMEDOUT', 'The server did not finish the handshake in time.'));
@@ -91,7 +126,7 @@ export async function dial(dialing: Dialing): Promise<Established> {
     return { link, peerHandshake: body, channelHeader: peerHeader };
   } catch (error) {
     link.abort(error as Error);
-    throw error;
+    throw located(error, link.remoteAddress);
   } finally {
     clearTimeout(timer);
     stopListening();

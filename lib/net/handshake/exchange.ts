@@ -1,4 +1,5 @@
 // Reads and writes on a link by promise, for the time before it belongs to a socket.
+import type { Address } from '../../cm';
 import type { Link } from '../link';
 
 /** A link whose handshake is over. */
@@ -7,6 +8,8 @@ export interface Established {
   peerHandshake: Buffer;
   /** Empty unless it is a channel of a group. */
   channelHeader: Buffer;
+  /** After a redirect: the ends as the service's users know them, with the port that its workers share. */
+  ends?: { local: Address; remote: Address };
 }
 
 type Stream = Pick<Link, 'onChange' | 'isDown' | 'failure' | 'available' | 'readInto' | 'write'>;

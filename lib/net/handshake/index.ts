@@ -1,4 +1,5 @@
 export * from './admission';
-export * from './dial';
+export { DESTINATION_OPTIONS, type Dialing, type Progress } from './dial';
 export * from './exchange';
 export * from './options';
+export * from './redirects';

@@ -10,7 +10,7 @@ export interface SocketOptions {
   allowHalfOpen?: boolean;
   /** The high-water mark of both sides of the stream. */
   highWaterMark?: number;
-  /** Accepted as in `node:net`. Writes are never delayed. */
+  /** As in `node:net`, for TCP, but the default is true. Over RDMA, writes are never delayed. */
   noDelay?: boolean;
   /** Probes a silent peer. Unlike in `node:net`, the default is true. */
   keepAlive?: boolean;
@@ -38,7 +38,7 @@ export const SOCKET_OPTIONS = [
   'typeOfService',
 ] as const;
 
-type Unset = 'highWaterMark' | 'noDelay' | 'typeOfService' | 'windowBytes';
+type Unset = 'highWaterMark' | 'typeOfService' | 'windowBytes';
 export type Settings = Required<Omit<SocketOptions, Unset>> & SocketOptions;
 
 export function settingsFrom(options: SocketOptions): Settings {
@@ -48,6 +48,7 @@ export function settingsFrom(options: SocketOptions): Settings {
   return {
     allowHalfOpen: flag('allowHalfOpen', options.allowHalfOpen),
     highWaterMark: highWaterMark === undefined ? undefined : integer('highWaterMark', highWaterMark, 0),
+    noDelay: Boolean(options.noDelay ?? true),
     keepAlive: flag('keepAlive', options.keepAlive, true),
     keepAliveInitialDelay: time('keepAliveInitialDelay', 60_000),
     keepAliveTimeout: time('keepAliveTimeout', 10_000),

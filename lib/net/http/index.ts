@@ -1,1 +1,4 @@
 export * from './agent';
+export * from './connector';
+export * from './serve';
+export * from './tls';

@@ -1,2 +1,3 @@
 export * from './link';
 export * from './verbs-link';
+export * from './tcp-link';

@@ -1,10 +1,25 @@
 import type { Address } from '../../cm';
 
+/** What a link has done and holds. Over TCP, all are 0. */
+export interface LinkStats {
+  /** How many frames it has sent. */
+  framesSent: number;
+  /** How many frames have arrived. */
+  framesReceived: number;
+  /** How long writes have waited for credit from the peer. */
+  stalledMilliseconds: number;
+  /** The memory that is pinned for it now, without the device's own queues. */
+  pinnedBytes: number;
+}
+
+export const NO_STATS: LinkStats = { framesSent: 0, framesReceived: 0, stalledMilliseconds: 0, pinnedBytes: 0 };
+
 /** A reliable byte stream in each direction, with flow control. No call blocks, throws, or runs the owner's code. */
 export interface Link {
   /** Called, in a tick of its own, when there may be something to read, room to write, or an end. It may throw. */
   onChange: () => void;
-  readonly deviceName: string;
+  /** Absent for TCP. */
+  readonly deviceName: string | undefined;
   readonly localAddress: Address;
   readonly remoteAddress: Address;
 
@@ -26,6 +41,8 @@ export interface Link {
 
   /** Takes as much of `source` from `start` on as can leave without the peer's program, and returns how much. */
   write(source: Uint8Array, start: number): number;
+  /** For a link that takes nothing by `write`: it uses these bytes where they are, until it is flushed. */
+  borrow?(chunks: Uint8Array[]): void;
   /** A copy of the next bytes: at least one if any are available, and at most `limit`. */
   read(limit: number): Buffer;
   /** Like `read`, into the caller's memory. It returns the count. */
@@ -46,6 +63,8 @@ export interface Link {
   setKeepAlive(enabled: boolean, delay: number, timeout: number): void;
   /** Whether it keeps the process alive while idle. It always does while it has bytes to send. */
   setReferenced(referenced: boolean): void;
+  setNoDelay?(noDelay: boolean): void;
+  stats(): LinkStats;
 }
 
 /** Milliseconds. They are in an object so that tests can shorten them. */

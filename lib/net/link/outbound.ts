@@ -36,7 +36,9 @@ interface Mark {
  */
 export class Outbound implements Listener {
   allowance: Allowance | undefined = undefined;
-  private readonly slots: MemoryRegion;
+  /** The first ring, then the slots of the frames. */
+  readonly slots: MemoryRegion;
+  framesPosted = 0;
   private readonly slotBytes: Buffer;
   private readonly firstSlot: number;
   private ring: MemoryRegion;
@@ -65,7 +67,6 @@ export class Outbound implements Listener {
   private returned = 0;
   // Counts of frames.
   private framesStaged = 0;
-  private framesPosted = 0;
   private framesCompleted = 0;
   private framesReturned = 0;
   private framesArrived = 0;

@@ -1,11 +1,11 @@
 import type { Address, Connection, ConnectionOptions, Preparation } from '../../cm';
-import { clearTimeout, nextTurn, setTimeout } from '../../support';
+import { clearTimeout, nextTurn, now, setTimeout } from '../../support';
 import type { Completions, FeatureName, QueuePair } from '../../verbs';
 import { FrameType, type Hello, linkError, socketError } from '../protocol';
 import * as agenda from './agenda';
 import { Inbound } from './inbound';
 import { KeepAlive } from './keep-alive';
-import { type Link, timeLimits } from './link';
+import { type Link, type LinkStats, timeLimits } from './link';
 import { Outbound } from './outbound';
 import {
   closeIfSpare,
@@ -43,13 +43,13 @@ export class VerbsLink implements Link, Completer {
   isDown = false;
   endedInOrder = false;
   readonly down: Promise<void>;
-  /** Whether any frame has come. */
-  heard = false;
+  private framesReceived = 0;
   private connection: Connection | undefined = undefined;
   private readonly queuePair: QueuePair;
   private readonly id: number;
   private readonly inbound: Inbound;
   private readonly outbound: Outbound;
+  private readonly widening: Widening;
   private readonly keepAlive: KeepAlive;
   private readonly notice = new Chore(() => this.notify());
   private readonly flushing = new Chore(() => this.flush());
@@ -57,6 +57,8 @@ export class VerbsLink implements Link, Completer {
   private reason: Error | undefined = undefined;
   private linger: NodeJS.Timeout | undefined = undefined;
   private writerWaits = false;
+  private stalledSince = 0;
+  private stalledBefore = 0;
   private flushingLater = false;
   private referenced = true;
   private holding = true;
@@ -64,7 +66,7 @@ export class VerbsLink implements Link, Completer {
   /** Posts the receives, so it belongs in `prepare`. Without `windowBytes`, the window may grow. */
   constructor({ protectionDomain: domain, queuePair }: Preparation, windowBytes: number | undefined) {
     const size = windowBytes ?? DEFAULT_WINDOW_BYTES;
-    const widening = new Widening(domain, windowBytes === undefined);
+    const widening = (this.widening = new Widening(domain, windowBytes === undefined));
     const { batch, completionQueue } = (this.queuePair = queuePair);
     this.inbound = new Inbound(domain, batch, size, widening);
     const acknowledged = domain.device.transport !== 'iwarp';
@@ -88,6 +90,11 @@ export class VerbsLink implements Link, Completer {
   /** This side's part of a hello. */
   get offer(): Pick<Hello, 'frames' | 'window'> {
     return { frames: FRAME_SLOTS, window: this.inbound.window };
+  }
+
+  /** Whether any frame has come. */
+  get heard(): boolean {
+    return this.framesReceived > 0;
   }
 
   get deviceName(): string {
@@ -155,7 +162,7 @@ export class VerbsLink implements Link, Completer {
       // It travels while the next is copied.
       if (outbound.frameIsFull) this.flush();
     }
-    this.writerWaits = at < source.length;
+    if (this.writerWaits !== at < source.length) this.setWriterWaits(!this.writerWaits);
     if (this.writerWaits || !outbound.isCrowded) scheduleFlush(this.flushing);
     else this.flushLater();
     return at - start;
@@ -197,7 +204,8 @@ export class VerbsLink implements Link, Completer {
     if (!this.isOpen) return;
     this.keepAlive.stop();
     this.linger = setTimeout(() => this.abort(), timeLimits.linger).unref();
-    this.referenced = this.writerWaits = false;
+    this.referenced = false;
+    this.setWriterWaits(false);
     this.outbound.finishWith(FrameType.Close);
     scheduleFlush(this.flushing);
   }
@@ -207,6 +215,7 @@ export class VerbsLink implements Link, Completer {
     // What was written just before a reset gets its chance, as on TCP.
     if (!this.outbound.isFlushed) this.flush();
     this.isDown = true;
+    this.setWriterWaits(false);
     this.reason = reason;
     clearTimeout(this.linger);
     this.keepAlive.stop();
@@ -227,6 +236,16 @@ export class VerbsLink implements Link, Completer {
     scheduleFlush(this.flushing);
   }
 
+  stats(): LinkStats {
+    const { inbound, outbound, framesReceived } = this;
+    return {
+      framesSent: outbound.framesPosted,
+      framesReceived,
+      stalledMilliseconds: this.stalledBefore + (this.writerWaits ? now() - this.stalledSince : 0),
+      pinnedBytes: this.isDown ? 0 : inbound.region.length + outbound.slots.length + this.widening.pinnedBytes,
+    };
+  }
+
   complete(purpose: Purpose, completions: Completions, index: number): void {
     if (this.isDown) return;
     if (!completions.ok(index)) return this.linger === undefined ? this.lose(completions.error(index)) : this.abort();
@@ -235,7 +254,7 @@ export class VerbsLink implements Link, Completer {
       if (this.linger !== undefined && !this.outbound.isFlushed) this.linger.refresh();
       if (this.outbound.complete(purpose)) this.keepAlive.heard();
     } else {
-      this.heard = true;
+      this.framesReceived++;
       this.keepAlive.heard();
       try {
         this.inbound.accept(completions, index, this.outbound.allowance?.immediates === true, this.outbound);
@@ -245,6 +264,12 @@ export class VerbsLink implements Link, Completer {
     }
     if (this.inbound.closed) this.followClose();
     scheduleNotice(this.notice);
+  }
+
+  private setWriterWaits(waits: boolean): void {
+    if (waits) this.stalledSince = now();
+    else if (this.writerWaits) this.stalledBefore += now() - this.stalledSince;
+    this.writerWaits = waits;
   }
 
   /** The peer reads no more, and the grant in its Close has shown what it did read. */

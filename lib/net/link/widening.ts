@@ -27,6 +27,10 @@ export class Widening {
     }
   }
 
+  get pinnedBytes(): number {
+    return this.rings * WIDE_WINDOW_BYTES;
+  }
+
   /** Without the memory, the link goes on as it is. */
   allocate(access: { remoteWrite: boolean }): MemoryRegion | undefined {
     if (!this.hasRoom) return undefined;

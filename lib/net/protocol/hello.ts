@@ -8,7 +8,9 @@ export const VERSION = 1;
 /** The magic, the version and the header's length: the same in every version. */
 const PREFIX_BYTES = 6;
 const FIELD_BYTES = 28;
+const AFFINITY_BYTES = 4;
 const REFUSAL_BYTES = 8;
+const REDIRECT_BYTES = 10;
 
 export const MAX_HANDSHAKE_BYTES = 65_536;
 const MAX_CHANNEL_HEADER_BYTES = 1024;
@@ -17,9 +19,11 @@ export const MAX_WINDOW_BYTES = 8 * 1024 * 1024;
 const MIN_FRAMES = 4;
 
 /** Why a server says no. A code that this release does not know counts as `Application`. */
-export const Refusal = { Application: 1, Protocol: 2, Version: 3, Busy: 4, Retry: 5 } as const;
+export const Refusal = { Application: 1, Protocol: 2, Version: 3, Busy: 4, Retry: 5, Redirect: 6 } as const;
+/** The affinity of a client that any worker may serve. */
+export const ANY_WORKER = 0;
 
-/** What each side tells the other first. Only a request has the last three. */
+/** What each side tells the other first. Only a request has the last four. */
 export interface Hello {
   features: FeatureName[];
   /** How many frames the other side may send before it gets credit. */
@@ -30,6 +34,8 @@ export interface Hello {
   handshakeLength: number;
   /** The start of the channel header and the handshake. */
   opening: Buffer;
+  /** Present if the client follows a redirect. Requests with the same one belong on one worker. */
+  affinity?: number;
 }
 
 const prefix = (length: number): Buffer => Buffer.from([...MAGIC, VERSION, length]);
@@ -42,13 +48,14 @@ export function versionOf(bytes: Buffer): number | undefined {
 /** Takes as much of the opening as fits in `limit` bytes, and says how much that was. */
 export function encodeHello(hello: Hello, limit: number): { bytes: Buffer; taken: number } {
   const features = packFeatures(hello.features);
-  const length = PREFIX_BYTES + features.length + FIELD_BYTES;
+  const fields = Buffer.alloc(FIELD_BYTES + (hello.affinity === undefined ? 0 : AFFINITY_BYTES));
+  const length = PREFIX_BYTES + features.length + fields.length;
   const taken = Math.min(hello.opening.length, limit - length);
-  const fields = Buffer.alloc(FIELD_BYTES);
   fields.set([hello.frames, taken]);
   fields.writeUInt16BE(hello.channelHeaderLength, 2);
   fields.writeUInt32BE(hello.handshakeLength, 4);
   fields.set(hello.window.toBytes(), 8);
+  if (hello.affinity !== undefined) fields.writeUInt32BE(hello.affinity, FIELD_BYTES);
   return { bytes: Buffer.concat([prefix(length), features, fields, hello.opening.subarray(0, taken)]), taken };
 }
 
@@ -68,7 +75,8 @@ export function decodeHello(bytes: Buffer): Hello {
   try {
     const features = unpackFeatures(bytes.subarray(PREFIX_BYTES, start));
     const window = RemoteMemory.fromBytes(fields.subarray(8));
-    return { features, frames, window, channelHeaderLength, handshakeLength, opening };
+    const affinity = fields.length < FIELD_BYTES + AFFINITY_BYTES ? undefined : fields.readUInt32BE(FIELD_BYTES);
+    return { features, frames, window, channelHeaderLength, handshakeLength, opening, affinity };
   } catch (error) {
     throw protocolError(`its hello cannot be read (${(error as Error).message})`);
   }
@@ -92,4 +100,15 @@ export function decodeRefusal(bytes: Buffer): { code: number; reason: string } |
   return bytes.length < REFUSAL_BYTES
     ? undefined
     : { code: bytes[6], reason: bytes.toString('utf8', bytes[5], bytes[5] + bytes[7]) };
+}
+
+export function encodeRedirect(port: number): Buffer {
+  return Buffer.concat([prefix(REDIRECT_BYTES), Buffer.from([Refusal.Redirect, 0, port >> 8, port & 0xff])]);
+}
+
+/** The port that a refusal sends its client to, if it is a redirect. */
+export function decodeRedirect(bytes: Buffer): number | undefined {
+  if (decodeRefusal(bytes)?.code !== Refusal.Redirect) return undefined;
+  checkRange('header length', bytes[5], REDIRECT_BYTES, bytes.length);
+  return checkRange('port to go to', bytes.readUInt16BE(REFUSAL_BYTES), 1, 0xffff);
 }

@@ -1,6 +1,9 @@
+import type { BlockList } from 'node:net';
 import type { AddressOptions } from '../../cm';
 import { knownOptions } from '../../support';
-import type { Handshake, SocketOptions } from '../handshake';
+import { type Handshake, SOCKET_OPTIONS, type SocketOptions } from '../handshake';
+import type { SharingOptions } from '../listening';
+import { TRANSPORT_OPTIONS, type TransportOptions } from '../transport';
 
 /** What a server's `handshake` function gets. */
 export interface HandshakeRequest {
@@ -17,17 +20,30 @@ export interface HandshakeRequest {
 }
 
 /** Options of `createServer`. */
-export interface ServerOptions extends SocketOptions {
+export interface ServerOptions extends SocketOptions, TransportOptions {
   /** The reply that clients get as `peerHandshake`, or a function that sees their handshake and replies or refuses. */
   handshake?: Handshake | ((request: HandshakeRequest) => Handshake | void | Promise<Handshake | void>);
   /** How many handshakes may be under way. Further requests wait in the backlog. The default is 64. */
   maxHandshakes?: number;
   /** Hands sockets over paused. */
   pauseOnConnect?: boolean;
+  /** Addresses whose clients are turned away. */
+  blockList?: BlockList;
 }
 
+export const SERVER_OPTIONS = [
+  ...SOCKET_OPTIONS,
+  ...TRANSPORT_OPTIONS,
+  'handshake',
+  'maxHandshakes',
+  'pauseOnConnect',
+  'blockList',
+] as const;
+
 /** Options of a server's `listen`. Without `host` it listens on every device. */
-export interface ListenOptions extends AddressOptions {
+export interface ListenOptions extends AddressOptions, SharingOptions, Pick<TransportOptions, 'rdmaPort'> {
+  /** Makes the host `::` leave IPv4 out. */
+  ipv6Only?: boolean;
   /** How many requests may wait for their handshake to start, up to 1024. The default is 511. */
   backlog?: number;
   /** Closes the server. */
@@ -42,11 +58,25 @@ export type ListenArguments =
   | [port?: number | string, hostOrBacklog?: string | number, listener?: () => void]
   | [port?: number | string, host?: string, backlog?: number, listener?: () => void];
 
-const LISTEN_OPTIONS = ['host', 'port', 'gid', 'serviceId', 'pkey', 'backlog', 'signal'];
+export const LISTEN_OPTIONS = [
+  'host',
+  'port',
+  'rdmaPort',
+  'gid',
+  'serviceId',
+  'pkey',
+  'backlog',
+  'signal',
+  'exclusive',
+  'reusePort',
+  'ipv6Only',
+] as const;
+/** `node:net` takes these, and they mean something only for a path. */
+const PATH_OPTIONS = ['readableAll', 'writableAll'];
 
 export function listenOptionsFrom(parameters: ListenArguments): ListenOptions {
   const [first, ...rest] = parameters.filter((each) => typeof each !== 'function');
-  if (typeof first === 'object' && first !== null) return knownOptions(first, LISTEN_OPTIONS);
+  if (typeof first === 'object' && first !== null) return knownOptions(first, [...LISTEN_OPTIONS, ...PATH_OPTIONS]);
   const host = rest.find((each) => typeof each === 'string');
   return { port: first ?? undefined, host, backlog: rest.find((each) => typeof each === 'number') };
 }

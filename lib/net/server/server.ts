@@ -1,5 +1,6 @@
 import { EventEmitter } from 'node:events';
-import { type Address, type ConnectionRequest, listen, type Listener } from '../../cm';
+import type { Socket as TcpSocket } from 'node:net';
+import type { Address, ConnectionRequest, Listener } from '../../cm';
 import {
   closedError,
   flag,
@@ -10,23 +11,25 @@ import {
   optionalSignal,
   parseUnsigned,
   RdmaError,
-  text,
 } from '../../support';
 import { ChannelGroup, Coordinator, type GroupOptions, type Member, memberOf, openingFrom } from '../groups';
-import {
-  admit,
-  type Applicant,
-  type Handshake,
-  handshakeFrom,
-  optionalListener,
-  type Settings,
-  settingsFrom,
-  SOCKET_OPTIONS,
-  turnDown,
-} from '../handshake';
+import { admit, NOTHING, optionalListener, pick, type Settings, settingsFrom, turnDown } from '../handshake';
+import { tcpAddress, TcpLink } from '../link';
+import { Port } from '../listening';
 import { decodeChannelRequest, encodeStamp, Refusal } from '../protocol';
-import { Socket } from '../socket';
-import { type ListenArguments, type ListenOptions, listenOptionsFrom, type ServerOptions } from './server-options';
+import { blockListFrom, Socket } from '../socket';
+import { type Choice, choiceFrom, requireRdma } from '../transport';
+import { Census, type ServerStats } from './census';
+import { ask, type Gate, gateFrom, refusingFailure } from './gate';
+import {
+  type ListenArguments,
+  type ListenOptions,
+  listenOptionsFrom,
+  SERVER_OPTIONS,
+  type ServerOptions,
+} from './server-options';
+
+function ignore(): void {}
 
 /** The events of a {@link Server}. */
 export interface ServerEvents {
@@ -46,19 +49,23 @@ export interface ServerEvents {
   close: [];
 }
 
-/** Accepts sockets over RDMA, and behaves as a server of `node:net` does. */
+/** Accepts sockets over RDMA, TCP or both, and behaves as a server of `node:net` does. */
 export class Server extends EventEmitter<ServerEvents> {
   /** With so many sockets open, further clients get `ECONNREFUSED`. */
   maxConnections: number | undefined = undefined;
   private readonly settings: Settings;
-  private readonly answer: Exclude<ServerOptions['handshake'], Handshake | undefined>;
+  private readonly choice: Choice;
+  private readonly gate: Gate;
+  private readonly isBlocked: (address: string) => boolean;
   private readonly maxHandshakes: number;
   private readonly pauseOnConnect: boolean;
   private readonly groups = new Coordinator<Member, ChannelGroup>((id, members) => this.welcome(id, members));
-  private listener: Listener | undefined = undefined;
+  private readonly census = new Census(() => this.closeIfDrained());
+  private port: Port | undefined = undefined;
   /** Present from `listen` until `close`. */
   private running: AbortController | undefined = undefined;
-  private connections = 0;
+  private handshakes = 0;
+  private readonly waitingForRoom: (() => void)[] = [];
   private closing = false;
   private referenced = true;
 
@@ -67,11 +74,12 @@ export class Server extends EventEmitter<ServerEvents> {
     super();
     if (typeof options === 'function') [options, listener] = [{}, options];
     optionalListener(listener);
-    const given = knownOptions(options ?? {}, [...SOCKET_OPTIONS, 'handshake', 'maxHandshakes', 'pauseOnConnect']);
-    const { handshake } = given;
-    const reply = typeof handshake === 'function' ? undefined : handshakeFrom(handshake);
-    this.answer = typeof handshake === 'function' ? handshake : () => reply;
+    const given = knownOptions(options ?? {}, SERVER_OPTIONS);
+    this.gate = gateFrom(given.handshake);
     this.settings = settingsFrom(given);
+    this.choice = choiceFrom(given);
+    requireRdma(this.choice.transport, pick(given, ['handshake']));
+    this.isBlocked = blockListFrom(given.blockList);
     this.maxHandshakes = integer('maxHandshakes', given.maxHandshakes ?? 64, 1);
     this.pauseOnConnect = flag('pauseOnConnect', given.pauseOnConnect);
     if (listener !== undefined) this.on('connection', listener);
@@ -79,12 +87,22 @@ export class Server extends EventEmitter<ServerEvents> {
 
   /** Whether it is listening. */
   get listening(): boolean {
-    return this.listener !== undefined;
+    return this.port !== undefined;
   }
 
-  /** Where it listens, from the `listening` event on. */
+  /** Where it listens, from the `listening` event on. With TCP, that is TCP's address. */
   address(): Address | null {
-    return this.listener?.address() ?? null;
+    return this.port?.address ?? null;
+  }
+
+  /** Where it listens by RDMA, if it does. */
+  rdmaAddress(): Address | null {
+    return this.port?.rdmaAddress ?? null;
+  }
+
+  /** Its sockets' devices, and what they have moved and hold. */
+  stats(): ServerStats {
+    return this.census.stats();
   }
 
   /** Starts to listen. */
@@ -93,6 +111,7 @@ export class Server extends EventEmitter<ServerEvents> {
       throw new RdmaError('ERR_SERVER_ALREADY_LISTEN', 'The server is listening already.');
     const { signal, ...options } = listenOptionsFrom(parameters);
     parseUnsigned('port', options.port ?? 0, 0xffff);
+    const choice = choiceFrom({ ...this.choice, ...pick(options, ['rdmaPort']) });
     const aborted = optionalSignal(signal)?.aborted;
     const callback = parameters.at(-1);
     if (typeof callback === 'function') this.once('listening', callback);
@@ -100,12 +119,7 @@ export class Server extends EventEmitter<ServerEvents> {
     const stopListening = onAbort(signal, () => this.close());
     onAbort(running.signal, stopListening);
     this.closing = false;
-    this.serve(options, running.signal).catch((error: Error) => {
-      if (running.signal.aborted) return;
-      if (this.listening) this.close();
-      else this.stop();
-      this.emitInTick('error', error);
-    });
+    void this.open(choice, options, running.signal);
     return aborted ? this.close() : this;
   }
 
@@ -127,21 +141,21 @@ export class Server extends EventEmitter<ServerEvents> {
 
   /** Counts the open sockets, channels included. */
   getConnections(callback: (error: Error | null, count: number) => void): this {
-    nextTick(callback, null, this.connections);
+    nextTick(callback, null, this.census.count);
     return this;
   }
 
   /** Lets it keep the process alive, as it does by default. */
   ref(): this {
     this.referenced = true;
-    this.listener?.ref();
+    this.port?.setReferenced(true);
     return this;
   }
 
   /** Lets the process end although it is listening. */
   unref(): this {
     this.referenced = false;
-    this.listener?.unref();
+    this.port?.setReferenced(false);
     return this;
   }
 
@@ -150,20 +164,37 @@ export class Server extends EventEmitter<ServerEvents> {
    * Until `timeout`, it waits for a peer that is not listening yet.
    */
   async connectGroup(options: GroupOptions): Promise<ChannelGroup> {
+    requireRdma(this.choice.transport, { 'a group': true });
     const opening = openingFrom(options, this.settings);
     if (this.running === undefined) throw new RdmaError('ERR_SERVER_NOT_RUNNING', 'Call listen before connectGroup.');
     return this.groups.open({ ...opening, build: (members) => this.countGroup(opening.build(members)) });
   }
 
+  /**
+   * Makes what `connection` listeners get for a client on TCP.
+   * @internal
+   */
+  protected wrapTcp(socket: TcpSocket): Socket {
+    const established = { link: new TcpLink(socket), peerHandshake: NOTHING, channelHeader: NOTHING };
+    return new Socket(this.settings).adopt(established, 'server', this.pauseOnConnect);
+  }
+
+  private fail(error: Error, running: AbortSignal): void {
+    if (running.aborted) return;
+    if (this.listening) this.close();
+    else this.stop();
+    this.emitInTick('error', error);
+  }
+
   private stop(): void {
     this.running?.abort();
-    this.listener?.close();
-    this.running = this.listener = undefined;
+    this.port?.close();
+    this.running = this.port = undefined;
     this.groups.cancel(closedError('server'));
   }
 
   private closeIfDrained(): void {
-    if (!this.closing || this.connections > 0) return;
+    if (!this.closing || this.census.count > 0) return;
     this.closing = false;
     this.emitInTick('close');
   }
@@ -173,39 +204,70 @@ export class Server extends EventEmitter<ServerEvents> {
     nextTick(() => (this as EventEmitter).emit(name, ...values));
   }
 
-  private async serve(options: ListenOptions, signal: AbortSignal): Promise<void> {
-    const { typeOfService, handshakeTimeout } = this.settings;
-    const listener = await listen({ ...options, typeOfService, requestTimeout: handshakeTimeout });
-    if (signal.aborted) return listener.close();
-    this.listener = this.referenced ? listener : listener.unref();
-    nextTick(() => signal.aborted || this.emit('listening'));
+  private async open(choice: Choice, options: ListenOptions, signal: AbortSignal): Promise<void> {
+    const { typeOfService, handshakeTimeout: requestTimeout, highWaterMark } = this.settings;
+    const tcp = { allowHalfOpen: true, pauseOnConnect: this.pauseOnConnect, highWaterMark };
+    let onOpen!: () => void;
+    const opened = new Promise<void>((resolve) => (onOpen = resolve));
+    const port = await Port.open(
+      choice,
+      { ...options, typeOfService, requestTimeout, protocol: 'net', tcp },
+      {
+        serve: (listener) => opened.then(() => this.serve(listener, signal)),
+        onTcp: (socket) => (socket.on('error', ignore), void opened.then(() => this.acceptTcp(socket, signal))),
+        onTcpError: (error) => this.emitInTick('handshakeError', error, tcpAddress()),
+        onFailure: (error) => this.fail(error, signal),
+        onDismissed: () => this.close(),
+      },
+    ).catch((error: Error) => (this.fail(error, signal), onOpen()));
+    if (signal.aborted || port === undefined) return (port?.close(), onOpen());
+    this.port = port;
+    port.setReferenced(this.referenced);
+    // No client comes before this event.
+    nextTick(() => (onOpen(), signal.aborted || this.emit('listening')));
+  }
 
-    let handshakes = 0;
-    let onRoom = (): void => {};
+  private async serve(listener: Listener, signal: AbortSignal): Promise<void> {
+    const isFull = (): boolean => this.handshakes >= this.maxHandshakes;
+    const room = (): Promise<void> => new Promise((resolve) => this.waitingForRoom.push(resolve));
     for await (const request of listener) {
+      // Another listener may have taken the room meanwhile.
+      while (isFull()) await room();
+      this.handshakes++;
       void this.handle(request, signal)
         .catch((error: Error) => signal.aborted || this.emitInTick('handshakeError', error, request.remoteAddress))
-        .then(() => (handshakes--, onRoom()));
-      if (++handshakes >= this.maxHandshakes) await new Promise<void>((resolve) => (onRoom = resolve));
+        .then(() => (this.handshakes--, this.waitingForRoom.splice(0).forEach((wake) => wake())));
+      if (isFull()) await room();
     }
   }
 
-  private drops({ remoteAddress: peer }: ConnectionRequest, sockets = 1): boolean {
-    if (this.connections + sockets <= (this.maxConnections ?? Infinity)) return false;
+  private drops(peer: Address, sockets = 1): boolean {
+    if (this.census.count + sockets <= (this.maxConnections ?? Infinity)) return false;
     this.emitInTick('drop', { remoteAddress: peer.address, remotePort: peer.port, remoteFamily: peer.family });
     return true;
   }
 
+  private acceptTcp(socket: TcpSocket, signal: AbortSignal): void {
+    const peer = tcpAddress(socket.remoteAddress, socket.remoteFamily, socket.remotePort);
+    if (signal.aborted || socket.destroyed || this.isBlocked(peer.address) || this.drops(peer)) socket.destroy();
+    else this.handOver(this.wrapTcp(socket.off('error', ignore)));
+  }
+
   private async handle(request: ConnectionRequest, signal: AbortSignal): Promise<void> {
+    const { remoteAddress: remote } = request;
     const full = 'The server has too many connections.';
-    if (this.drops(request)) return turnDown(request, Refusal.Busy, full);
-    const applicant = await admit(request, this.settings, signal);
+    if (this.isBlocked(remote.address)) return turnDown(request, Refusal.Application, 'This address is blocked.');
+    if (this.drops(remote)) return turnDown(request, Refusal.Busy, full);
+    const ends = { local: this.port?.asAdvertised(request.localAddress) ?? request.localAddress, remote };
+    const applicant = { ...(await admit(request, this.settings, signal)), ends };
     const channel = await refusingFailure(applicant, Refusal.Protocol, () =>
       applicant.channelHeader.length > 0 ? decodeChannelRequest(applicant.channelHeader) : undefined,
     );
-    const reply = await refusingFailure(applicant, Refusal.Application, () => this.ask(applicant, channel?.group));
+    const reply = await refusingFailure(applicant, Refusal.Application, () =>
+      ask(this.gate, applicant, channel?.group),
+    );
     if (typeof reply === 'string') return applicant.refuse(Refusal.Application, reply);
-    if (this.drops(request, channel?.count)) return applicant.refuse(Refusal.Busy, full);
+    if (this.drops(remote, channel?.count)) return applicant.refuse(Refusal.Busy, full);
     if (channel !== undefined) {
       // A verdict that is given at once keeps this handshake's place. The coordinator limits the others.
       let verdict: Promise<void> | undefined;
@@ -217,57 +279,25 @@ export class Server extends EventEmitter<ServerEvents> {
       });
       return verdict;
     }
-    // It counts from now, so that handshakes which finish together cannot pass the limit.
-    this.connections++;
-    await applicant.accept(reply).catch((error: Error) => (this.uncount(), Promise.reject(error)));
-    const socket = new Socket(this.settings).adopt(applicant, this.pauseOnConnect);
-    this.emitInTick('connection', this.watch(socket));
+    await this.census.expect(applicant.accept(reply), () =>
+      this.handOver(new Socket(this.settings).adopt(applicant, 'server', this.pauseOnConnect)),
+    );
   }
 
-  /** The application's reply, or as a string its reason to refuse. */
-  private async ask({ link, peerHandshake }: Applicant, groupId: string | undefined): Promise<Buffer | string> {
-    const { address: remoteAddress, port: remotePort } = link.remoteAddress;
-    let refusal: string | undefined;
-    const refuse = (reason: string): void => void (refusal ??= text('reason', reason));
-    const answering = this.answer({ peerHandshake, remoteAddress, remotePort, groupId, refuse });
-    const reply = await Promise.race([answering, link.down]);
-    if (link.failure !== undefined) throw link.failure;
-    return refusal ?? handshakeFrom(reply ?? undefined);
+  private handOver(socket: Socket): void {
+    this.census.add(socket);
+    this.emitInTick('connection', socket);
   }
 
   private welcome(id: string, members: Member[]): ChannelGroup {
-    const group = this.countGroup(ChannelGroup.of(id, members, this.settings));
+    const group = this.countGroup(ChannelGroup.of(id, members, this.settings, 'server'));
     this.emitInTick('group', group);
     return group;
   }
 
   private countGroup(group: ChannelGroup): ChannelGroup {
-    this.connections += group.channels.length;
-    for (const channel of group.channels) this.watch(channel);
+    for (const channel of group.channels) this.census.add(channel);
     return group;
-  }
-
-  private watch(socket: Socket): Socket {
-    return socket.once('close', () => this.uncount());
-  }
-
-  private uncount(): void {
-    this.connections--;
-    this.closeIfDrained();
-  }
-}
-
-/** If the step fails, the client is refused without the details, which are for the server's own log. */
-async function refusingFailure<Result>(
-  applicant: Applicant,
-  code: number,
-  step: () => Result,
-): Promise<Awaited<Result>> {
-  try {
-    return await step();
-  } catch (error) {
-    await applicant.refuse(code, 'The server could not process the handshake.');
-    throw error;
   }
 }
 

@@ -1,7 +1,9 @@
 import { types } from 'node:util';
 import type { DestinationOptions } from '../../cm';
-import { knownOptions, object, parseUnsigned, typeError } from '../../support';
+import { object, optionsAmong, parseUnsigned, typeError } from '../../support';
 import { DESTINATION_OPTIONS, type Handshake, SOCKET_OPTIONS, type SocketOptions } from '../handshake';
+import { FALLBACK_OPTIONS, type FallbackOptions } from '../transport';
+import { LOOKUP_OPTIONS, type LookupOptions } from './lookup';
 
 /** Reading into memory of the caller's, as in `node:net`. The socket then emits no `data`. */
 export interface OnReadOptions {
@@ -14,8 +16,8 @@ export interface OnReadOptions {
   callback(length: number, buffer: Uint8Array): boolean | void;
 }
 
-/** Options of `connect`. */
-export interface ConnectOptions extends SocketOptions, DestinationOptions {
+/** Options of `connect`. It ignores others, unless they differ from one of these by case or by one letter. */
+export interface ConnectOptions extends SocketOptions, DestinationOptions, FallbackOptions, LookupOptions {
   /** What the server gets as `peerHandshake`. */
   handshake?: Handshake;
   /** As in `node:net`: milliseconds of inactivity until a `timeout` event. `handshakeTimeout` limits connecting. */
@@ -35,16 +37,20 @@ export type ConnectArguments =
 const CONNECT_OPTIONS = [
   ...SOCKET_OPTIONS,
   ...DESTINATION_OPTIONS,
+  ...FALLBACK_OPTIONS,
+  ...LOOKUP_OPTIONS,
   'handshake',
   'timeout',
   'onread',
   'signal',
 ] as const;
+/** TLS has this one, which is a letter away from `pkey`. */
+const FOREIGN_OPTIONS = ['key'];
 
 export function connectOptionsFrom([first, second]: ConnectArguments): ConnectOptions {
   const options =
     typeof first === 'object'
-      ? knownOptions(first, CONNECT_OPTIONS)
+      ? optionsAmong(first, CONNECT_OPTIONS, FOREIGN_OPTIONS)
       : { port: first, host: typeof second === 'function' ? undefined : second };
   if (!('serviceId' in options)) parseUnsigned('port', options.port, 0xffff);
   return options;

@@ -14,6 +14,7 @@ interface Writing {
   chunks: Uint8Array[];
   index: number;
   offset: number;
+  lent?: boolean;
   callback: Callback;
   context: AsyncResource;
 }
@@ -30,6 +31,8 @@ export class Flow {
   referenced = true;
   /** Set while a write whose callback will be told of its loss passes through the stream. */
   discarding = false;
+  /** Whether bytes that are still on their way at `destroy` leave the peer with a clean end, and not a reset. */
+  forgivesLateBytes = false;
   /** Links share their ticks, which must not carry one socket's asynchronous context into another's events. */
   private readonly context = new AsyncResource('RdmaSocket');
   private started = false;
@@ -59,7 +62,11 @@ export class Flow {
     // A failure that only waited for the reader must not go unheard.
     const error = given ?? (this.patience === undefined ? null : (this.error as Error));
     const unfinished = this.writing ?? this.ending;
-    this.link?.close();
+    const { link, socket } = this;
+    if (this.forgivesLateBytes && link?.isOpen && !socket.writableEnded && unfinished === undefined) {
+      if (link.available + socket.readableLength === 0) link.end();
+    }
+    link?.close();
     clearTimeout(this.idleTimer);
     clearTimeout(this.patience);
     this.link = this.writing = this.ending = this.idleTimer = undefined;
@@ -221,6 +228,13 @@ export class Flow {
     const { writing } = this;
     if (writing === undefined) return;
     if (link.isDown) return this.fail(writeError(link));
+    if (link.borrow !== undefined) {
+      if (!writing.lent) link.borrow(writing.chunks);
+      if (!writing.lent || link.isFlushed) this.idleTimer?.refresh();
+      writing.lent = true;
+      if (!link.isFlushed) return;
+      writing.index = writing.chunks.length;
+    }
     for (; writing.index < writing.chunks.length; writing.index++, writing.offset = 0) {
       const chunk = writing.chunks[writing.index];
       if (writing.offset > chunk.length) {

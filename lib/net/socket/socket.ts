@@ -1,11 +1,17 @@
 import { addAbortSignal, Duplex } from 'node:stream';
 import type { Address } from '../../cm';
-import { clearTimeout, duration, knownOptions, nextTick, optionalSignal, setTimeout, stateError } from '../../support';
 import {
-  DESTINATION_OPTIONS,
-  dial,
+  clearTimeout,
+  diagnostics,
+  duration,
+  knownOptions,
+  nextTick,
+  optionalSignal,
+  setTimeout,
+  stateError,
+} from '../../support';
+import {
   type Established,
-  handshakeFrom,
   optionalListener,
   pick,
   type Settings,
@@ -13,10 +19,15 @@ import {
   SOCKET_OPTIONS,
   type SocketOptions,
 } from '../handshake';
+import { forwardThroughWrappers, HANDLE, type Handle, reportAddress } from '../internals';
+import { NO_STATS } from '../link';
+import type { Transport } from '../transport';
 import { type ConnectArguments, connectOptionsFrom, onreadFrom, type OnReadOptions } from './connect-options';
+import { dialerFrom } from './dialer';
 import { type Callback, Flow } from './flow';
+import type { SocketStats } from './stats';
 
-/** A byte stream over RDMA that behaves as a socket of `node:net` does. */
+/** A byte stream over RDMA, or over TCP instead, that behaves as a socket of `node:net` does. */
 export class Socket extends Duplex {
   /** Whether `connect` has been called and has not finished. */
   connecting = false;
@@ -26,6 +37,10 @@ export class Socket extends Duplex {
   timeout: number | undefined = undefined;
   /** How many bytes have been received. */
   bytesRead = 0;
+  /** What carries it, once it is connected. */
+  transport: Transport | undefined = undefined;
+  private device: string | undefined = undefined;
+  private lastStats = NO_STATS;
   private readonly flow: Flow;
   private readonly options: SocketOptions;
   private settings: Settings;
@@ -34,7 +49,9 @@ export class Socket extends Duplex {
 
   /** Makes a socket that is not connected yet. */
   constructor(options: SocketOptions & { signal?: AbortSignal; onread?: OnReadOptions } = {}) {
-    const { signal, onread, ...given } = knownOptions(options, [...SOCKET_OPTIONS, 'signal', 'onread']);
+    const all = knownOptions(options, [...SOCKET_OPTIONS, 'signal', 'onread', 'readable', 'writable']);
+    const { signal, onread } = all;
+    const given = pick(all, SOCKET_OPTIONS);
     const settings = settingsFrom(given);
     const { allowHalfOpen, highWaterMark } = settings;
     super({ allowHalfOpen, highWaterMark, emitClose: false });
@@ -97,11 +114,17 @@ export class Socket extends Duplex {
     return { ...this.addresses?.local } as Address;
   }
 
+  /** Its device, and what it has moved and holds. It still answers once it is closed. */
+  stats(): SocketStats {
+    const { transport, device, bytesRead, bytesWritten } = this;
+    return { transport, device, bytesRead, bytesWritten, ...(this.flow.link?.stats() ?? this.lastStats) };
+  }
+
   /** Connects it, once. Writes wait until it is connected. */
   connect(...parameters: ConnectArguments): this {
     const options = connectOptionsFrom(parameters);
     const settings = settingsFrom({ ...this.options, ...pick(options, SOCKET_OPTIONS) });
-    const handshake = handshakeFrom(options.handshake);
+    const dial = dialerFrom(options, settings);
     const signal = optionalSignal(options.signal);
     const onread = onreadFrom(options.onread);
     const timeout = options.timeout === undefined ? undefined : duration('timeout', options.timeout);
@@ -115,7 +138,7 @@ export class Socket extends Duplex {
     this.flow.onread = onread ?? this.flow.onread;
     this.connecting = true;
     this.dialing = new AbortController();
-    dial({ destination: pick(options, DESTINATION_OPTIONS), settings, handshake, signal: this.dialing.signal }).then(
+    dial(this.dialing.signal).then(
       // In a tick, so that a listener's exception is not taken for a rejection.
       (established) => nextTick(() => this.onConnected(established)),
       (error: Error) => this.destroy(error),
@@ -145,9 +168,10 @@ export class Socket extends Duplex {
     return this;
   }
 
-  /** Does nothing, since writes are never delayed. */
-  setNoDelay(noDelay?: boolean): this;
-  setNoDelay(): this {
+  /** For TCP, as in `node:net`. Over RDMA, writes are never delayed. */
+  setNoDelay(noDelay = true): this {
+    this.options.noDelay = this.settings.noDelay = Boolean(noDelay);
+    this.flow.link?.setNoDelay?.(this.settings.noDelay);
     return this;
   }
 
@@ -183,15 +207,49 @@ export class Socket extends Duplex {
     this.flow.fail(error);
   }
 
+  /**
+   * To be called once TLS has copied `allowHalfOpen`. TLS must be able to say its last word after the peer's, and a
+   * last word that comes too late is no loss.
+   * @internal
+   */
+  carryTls(): void {
+    this.allowHalfOpen = this.flow.forgivesLateBytes = true;
+  }
+
   /** @internal */
-  adopt({ link, peerHandshake }: Established, paused = false): this {
-    this.addresses = { local: link.localAddress, remote: link.remoteAddress };
+  adopt({ link, peerHandshake, ends }: Established, side: 'client' | 'server', paused = false): this {
+    this.addresses = ends ?? { local: link.localAddress, remote: link.remoteAddress };
+    this.device = link.deviceName;
+    this.transport = this.device === undefined ? 'tcp' : 'rdma';
     this.peerHandshake = peerHandshake;
     this.flow.attach(link);
     // Reading starts by itself, so that a socket which nobody reads still sees its end.
-    if (paused) this.pause();
+    if (paused) super.pause();
     else if (!this.isPaused()) this.flow.wantData();
-    return this.setKeepAlive(this.settings.keepAlive);
+    this.setKeepAlive(this.settings.keepAlive).setNoDelay(this.settings.noDelay);
+    if (diagnostics.connect.hasSubscribers) diagnostics.connect.publish({ socket: this, side });
+    return this;
+  }
+
+  /** @internal */
+  [HANDLE](): Handle {
+    return {
+      getsockname: (out) => reportAddress(this.addresses?.local, out),
+      getpeername: (out) => reportAddress(this.addresses?.remote, out),
+      ref: () => void this.ref(),
+      unref: () => void this.unref(),
+      setNoDelay: (noDelay) => void this.setNoDelay(noDelay),
+      setKeepAlive: (enable, seconds) => void this.setKeepAlive(enable, seconds * 1000),
+    };
+  }
+
+  /**
+   * It is the first thing that TLS and HTTP/2 do with a stream.
+   * @internal
+   */
+  override pause(): this {
+    forwardThroughWrappers();
+    return super.pause();
   }
 
   /** @internal */
@@ -246,7 +304,12 @@ export class Socket extends Duplex {
   override _destroy(given: Error | null, callback: Callback): void {
     this.connecting = false;
     this.dialing?.abort();
+    const { link } = this.flow;
     const error = this.flow.detach(given);
+    if (link !== undefined) this.lastStats = { ...link.stats(), pinnedBytes: 0 };
+    if (link !== undefined && diagnostics.close.hasSubscribers) {
+      diagnostics.close.publish({ socket: this, error: error ?? undefined });
+    }
     callback(error);
     // Streams emit it without the argument that node:net has.
     nextTick(() => this.emit('close', error !== null));
@@ -262,13 +325,13 @@ export class Socket extends Duplex {
     if (this.destroyed) return established.link.close();
     this.connecting = false;
     this.dialing = undefined;
-    this.adopt(established);
+    this.adopt(established, 'client');
     this.emit('connect');
     this.emit('ready');
   }
 }
 
-/** Connects to a server of `rdma-verbs/net`. */
+/** Connects to a server of `rdma-verbs/net`, or by TCP to any server. */
 export function connect(...parameters: ConnectArguments): Socket {
   const options = connectOptionsFrom(parameters);
   const listener = parameters.at(-1);

@@ -4,6 +4,7 @@ import { type Allowance, Encoding, Frame, Limit } from '../protocol';
 import { Line, type Standing } from '../waiting';
 import type { Recipient } from './message-reader';
 import type { MessageWriter } from './message-writer';
+import { callChannel, observe } from './observing';
 import { decode, encode, encodingOf, type Failure, failureOf } from './values';
 
 const { limitError, violation, within } = protocol;
@@ -47,6 +48,7 @@ class Incoming implements Standing {
   context: Context | undefined = undefined;
   /** Set while it waits. */
   start: (() => void) | undefined = undefined;
+  onOutcome: ((error?: Error) => void) | undefined = undefined;
 
   constructor(
     readonly slot: number,
@@ -86,6 +88,7 @@ export class Callee implements Recipient {
 
   deliver(slot: number, name: string, encoding: Encoding, bytes: Buffer, start: number, end: number): void {
     const call = this.slots[slot] as Incoming;
+    if (callChannel.hasSubscribers) call.onOutcome = observe(this.peer, name, 'incoming');
     const handler = this.settings.methods.get(name);
     if (this.closing) return this.fail(call, { kind: 'closing', message: 'The server is closing.' });
     if (handler === undefined) return this.fail(call, { kind: 'noMethod', message: 'There is no such method.' });
@@ -108,6 +111,7 @@ export class Callee implements Recipient {
     this.count = 0;
     while (this.waiting.take());
     for (const call of this.slots.splice(0)) {
+      call?.onOutcome?.(reason);
       if (call?.stage === Stage.Running) Context.cancel(call.context as Context, reason);
     }
   }
@@ -169,12 +173,14 @@ export class Callee implements Recipient {
   }
 
   private fail(call: Incoming, failure: Failure): void {
+    call.onOutcome?.(new Error(failure.message));
     this.answer(call, Encoding.Failure, encode(Encoding.Json, failure));
   }
 
   private answer(call: Incoming, encoding: Encoding, body: Uint8Array): void {
     if (this.ended) return;
     call.stage = Stage.Answered;
+    call.onOutcome?.();
     if (this.writer.writeNow(Frame.Result, call.slot, encoding, NO_NAME, body)) this.free(call);
     else this.enqueue(call, encoding, encoding === Encoding.Bytes ? Buffer.from(body) : body);
   }

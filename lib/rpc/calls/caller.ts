@@ -4,6 +4,7 @@ import type { Outbox } from '../stream';
 import { Line, type Standing, type WaitOptions, whenImpatient } from '../waiting';
 import type { Recipient } from './message-reader';
 import type { Message, MessageWriter } from './message-writer';
+import { callChannel, observe } from './observing';
 import { decode, errorOf } from './values';
 
 let resolveNew: (value: unknown) => void;
@@ -20,8 +21,8 @@ class Outgoing implements Standing {
   ahead: this | undefined = undefined;
   behind: this | undefined = undefined;
   readonly promise = new Promise(capture);
-  readonly resolve = resolveNew;
-  readonly reject = rejectNew;
+  resolve = resolveNew;
+  reject = rejectNew;
   slot = -1;
   /** Kept while it waits for a slot. */
   body: Uint8Array | undefined = undefined;
@@ -35,6 +36,12 @@ class Outgoing implements Standing {
     /** Its length if it is large, and otherwise 0. */
     readonly largeBytes: number,
   ) {}
+
+  reportTo(onOutcome: (error?: Error) => void): void {
+    const { resolve, reject } = this;
+    this.resolve = (value) => (onOutcome(), resolve(value));
+    this.reject = (error) => (onOutcome(error), reject(error));
+  }
 }
 
 /** This side's calls to the peer. */
@@ -51,6 +58,7 @@ export class Caller implements Recipient {
     private readonly outbox: Outbox,
     private readonly writer: MessageWriter,
     private readonly allowance: Allowance,
+    private readonly peer: unknown,
   ) {}
 
   get count(): number {
@@ -64,6 +72,7 @@ export class Caller implements Recipient {
       throw limitError(`An argument of ${length} bytes`, "the peer's maxMessageBytes", maxMessageBytes);
     }
     const call = new Outgoing(name, encoding, length > Limit.Piece ? length : 0);
+    if (callChannel.hasSubscribers) call.reportTo(observe(this.peer, name.toString(), 'outgoing'));
     if (options !== undefined) call.stopWaiting = whenImpatient('The call', options, (why) => this.abandon(call, why));
     const line = call.largeBytes > 0 ? this.large : this.small;
     if (line.size === 0 && this.fits(call)) {

@@ -1,6 +1,6 @@
 // The server's side of the openings: new peers, and the rails and lanes that join them.
 import { randomBytes } from 'node:crypto';
-import { type Handshake, handshakeFrom, type HandshakeRequest, writeAll } from '../../net';
+import { type Gate, handshakeFrom, type Transport, writeAll } from '../../net';
 import { onAbort, type RdmaError, text } from '../../support';
 import { encodeOpening, Kind, Limit, type Opening, Refusal, SECRET_BYTES, violation } from '../protocol';
 import { Session, type Settings } from '../session';
@@ -9,7 +9,7 @@ import { Peer } from './peer';
 
 const MAX_REASON_CHARACTERS = 1024;
 
-export type Gate = (request: HandshakeRequest) => Handshake | void | Promise<Handshake | void>;
+const transportOf = ({ deviceName }: Visitor): Transport => (deviceName === undefined ? 'tcp' : 'rdma');
 
 interface Member {
   readonly peer: Peer;
@@ -65,7 +65,13 @@ export class Admission {
     const secret = randomBytes(SECRET_BYTES).toString('hex');
     const { maxCalls, maxMessageBytes, rails } = opening;
     const peer = new Peer();
-    const terms = { isClient: false, secret, rails, peer: { maxCalls, maxMessageBytes } };
+    const terms = {
+      isClient: false,
+      transport: transportOf(visitor),
+      secret,
+      rails,
+      peer: { maxCalls, maxMessageBytes },
+    };
     const session = new Session(this.settings, terms, peer);
     session.onEnd = (error) => peer.finish(error, session.reason);
     peer.adopt(session, opening.body, wire.remoteAddress.address);
@@ -99,7 +105,8 @@ export class Admission {
   private memberOf(visitor: Visitor): Member | undefined {
     const { secret, rails } = visitor.opening;
     const member = this.members.get(secret);
-    if (member?.peer.session.ended === false && member.peer.session.terms.rails === rails) return member;
+    const { ended, terms } = member?.peer.session ?? {};
+    if (!ended && terms?.rails === rails && terms.transport === transportOf(visitor)) return member;
     visitor.refuse(this.refusal(Refusal.Unavailable, 'The server has no such session.'));
     return undefined;
   }

@@ -28,6 +28,8 @@ export interface ConnectOptions extends PeerOptions, RailAddress, WaitOptions {
   handshake?: Handshake;
   /** Dials again when the last rail has died or the server has closed, until `close` or a refusal. */
   reconnect?: boolean;
+  /** With `'auto'`: milliseconds without an answer by RDMA until TCP is tried as well. The default is 1,000. */
+  fallbackDelay?: number;
 }
 
 const ADDRESS_OPTIONS = ['host', 'port', 'localAddress'];
@@ -39,6 +41,7 @@ const CONNECT_OPTIONS = [
   'lanes',
   'handshake',
   'reconnect',
+  'fallbackDelay',
 ];
 
 function targetFrom({ host, port, localAddress }: RailAddress): Target {

@@ -1,16 +1,18 @@
-import { duration, flag, integer, object, oneOf, parseUnsigned, positiveDuration, typeError } from '../../support';
+import { choiceFrom, type FallbackOptions } from '../../net';
+import { duration, flag, integer, object, parseUnsigned, positiveDuration, typeError } from '../../support';
 import type { Handler } from '../calls';
 import { Limit } from '../protocol';
 import type { Settings } from '../session';
-import { TRANSPORTS } from '../transport';
 import type { Methods } from './types';
 
 /** What `connect` and `listen` both take. Each limit is for one peer. */
 export interface PeerOptions {
   /** What the other side may call: the object's own properties, as they are now. */
   methods?: Methods;
-  /** The default is `'rdma'`. `'tcp'` copies, and needs no device. Both sides must use the same. */
-  transport?: 'rdma' | 'tcp';
+  /** The default is `'rdma'`. `'tcp'` copies, and needs no device. `'auto'` makes a server take both, and a client prefer RDMA. */
+  transport?: 'rdma' | 'tcp' | 'auto';
+  /** The port for RDMA, if it is not `port`. iWARP shares TCP's ports, so there `'auto'` uses RDMA only with this. */
+  rdmaPort?: number | string;
   /** How many of the peer's calls may be under way. Further ones wait on its side. The default is 1,024. */
   maxCalls?: number;
   /** The longest argument or result that this side takes, 1 KiB to 1 GiB. The default is 64 MiB. */
@@ -35,7 +37,7 @@ export interface PeerOptions {
 
 export const PEER_OPTIONS = [
   ...['methods', 'transport', 'maxCalls', 'maxMessageBytes', 'maxUnsentBytes', 'maxLeases', 'maxLentBytes'],
-  ...['trustPeers', 'revokeTimeout', 'railTimeout', 'handshakeTimeout', 'sliceBytes'],
+  ...['trustPeers', 'revokeTimeout', 'railTimeout', 'handshakeTimeout', 'sliceBytes', 'rdmaPort'],
 ];
 
 const MIB = 2 ** 20;
@@ -52,12 +54,12 @@ export function portFrom(port: unknown): number {
   return Number(parseUnsigned('port', port, 0xffff));
 }
 
-export function settingsFrom(options: PeerOptions): Settings {
+export function settingsFrom(options: PeerOptions & FallbackOptions): Settings {
   const trustPeers = flag('trustPeers', options.trustPeers);
   const { maxMessageBytes = 64 * MIB, maxLentBytes = trustPeers ? Infinity : 4096 * MIB } = options;
   return {
     methods: methodsFrom(options.methods ?? {}),
-    transport: TRANSPORTS[oneOf('transport', options.transport ?? 'rdma', ['rdma', 'tcp'])],
+    choice: choiceFrom(options),
     maxCalls: integer('maxCalls', options.maxCalls ?? 1024, 1, Limit.Calls),
     maxMessageBytes: integer('maxMessageBytes', maxMessageBytes, Limit.LeastMessageBytes, Limit.MessageBytes),
     maxUnsentBytes: integer('maxUnsentBytes', options.maxUnsentBytes ?? 256 * MIB, 1),

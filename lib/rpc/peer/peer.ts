@@ -1,6 +1,8 @@
 import { EventEmitter } from 'node:events';
+import type { Transport } from '../../net';
 import {
   closedError,
+  diagnostics,
   flag,
   knownOptions,
   markHandled,
@@ -85,6 +87,11 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     return this.lifetime.signal.aborted;
   }
 
+  /** What carries it, or did last. */
+  get transport(): Transport {
+    return this.session.terms.transport;
+  }
+
   /** Calls one of its methods, at most once. The argument is bytes or a JSON value, and is copied before this returns. */
   call<Name extends keyof Remote & string>(
     name: Name,
@@ -166,6 +173,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     this.session = session;
     this.peerHandshake = peerHandshake;
     this.remoteAddress = remoteAddress;
+    diagnostics.peerConnect.publish({ peer: this, side: session.terms.isClient ? 'client' : 'server' });
     for (const wake of this.sleepers) wake();
   }
 
@@ -192,7 +200,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   }
 
   private check({ backing }: Part, stores: boolean): void {
-    backing.check(stores, this.session.rails.stats[0].transport === 'tcp');
+    backing.check(stores, this.transport === 'tcp');
   }
 
   private transfer(

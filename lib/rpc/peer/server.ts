@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import type { Address } from '../../cm';
-import { type Handshake, handshakeFrom, type HandshakeRequest } from '../../net';
+import { gateFrom, type Handshake, type HandshakeRequest, type SharingOptions } from '../../net';
 import {
   clearInterval,
   integer,
@@ -11,7 +11,7 @@ import {
   setInterval,
   text,
 } from '../../support';
-import type { Acceptor } from '../transport';
+import { type Acceptor, listenBy } from '../transport';
 import { Deferred } from '../waiting';
 import { Admission } from './admission';
 import { PEER_OPTIONS, type PeerOptions, portFrom, settingsFrom } from './options';
@@ -22,7 +22,7 @@ import type { UnknownMethods } from './types';
 const DRAIN_INTERVAL = 10;
 
 /** Options of `listen`. */
-export interface ListenOptions extends PeerOptions {
+export interface ListenOptions extends PeerOptions, SharingOptions {
   /** The address to listen on. By default it is every one, which is what clients with several rails need. */
   host?: string;
   /** The port. The default, 0, picks a free one. */
@@ -57,21 +57,33 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
 
   /** @internal */
   static async listen<Remote>(options: ListenOptions): Promise<Server<Remote>> {
-    const given = knownOptions(options, [...PEER_OPTIONS, 'host', 'port', 'handshake', 'maxPeers']);
-    const { host, port = 0, handshake, maxPeers = 4096 } = given;
+    const given = knownOptions(options, [
+      ...PEER_OPTIONS,
+      'host',
+      'port',
+      'handshake',
+      'maxPeers',
+      'exclusive',
+      'reusePort',
+    ]);
+    const { host, port = 0, handshake, maxPeers = 4096, exclusive, reusePort } = given;
     const settings = settingsFrom(given);
-    const reply = typeof handshake === 'function' ? undefined : handshakeFrom(handshake);
-    const gate = typeof handshake === 'function' ? handshake : () => reply;
-    const where = { host: host === undefined ? undefined : text('host', host), port: portFrom(port) };
+    const gate = gateFrom(handshake);
+    const where = {
+      host: host === undefined ? undefined : text('host', host),
+      port: portFrom(port),
+      exclusive,
+      reusePort,
+    };
     const server = new Server<Remote>();
     const onPeer = (peer: Peer): void => server.#emitSoon('peer', peer as Peer<Remote>);
     const admission = (server.#admission = new Admission(settings, gate, integer('maxPeers', maxPeers, 1), onPeer));
-    server.#acceptor = await settings.transport.listen(where, {
+    server.#acceptor = await listenBy(settings.choice, where, {
       handshakeTimeout: settings.handshakeTimeout,
       receive: (visitor, signal) => admission.receive(visitor, signal),
       refusalOf: (error) => admission.refusalOf(error),
       onHandshakeError: (error, peer) => server.#emitSoon('handshakeError', error, peer),
-      onFailure(error) {
+      onStop(error) {
         server.#failure = error;
         void server.close();
       },
@@ -89,6 +101,11 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
     return this.#acceptor.address;
   }
 
+  /** Where it listens by RDMA, if it does. */
+  rdmaAddress(): Address | null {
+    return this.#acceptor.rdmaAddress ?? null;
+  }
+
   /**
    * Takes no new peers or calls, and closes each peer once its calls have finished, or all of them when `signal` fires.
    * It resolves when their leases have ended.
@@ -98,6 +115,7 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
     const closeAll = (): void => this.peers.forEach((peer) => void peer.close());
     if (!this.#admission.closing) {
       this.#admission.closing = true;
+      this.#acceptor.withdraw();
       for (const { session } of this.peers) session.callee.closing = true;
       this.#draining = setInterval(() => this.#drain(), DRAIN_INTERVAL);
     }

@@ -1,7 +1,9 @@
 // The client's side: opens a session, and keeps its rails and lanes up for as long as it lasts.
+import { randomInt } from 'node:crypto';
+import { ANY_WORKER, dialBy, guardOf, type Progress } from '../../net';
 import { onAbort } from '../../support';
 import { encodeOpening, Kind, type Opening } from '../protocol';
-import { greet, type Target, type Wire } from '../transport';
+import { greet, type LinkDialing, type Target, type Transport, TRANSPORTS, type Wire } from '../transport';
 import { backOff, Deferred, patiently } from '../waiting';
 import type { Rail } from './rails';
 import { Session, type Settings } from './session';
@@ -22,8 +24,22 @@ export interface Start {
   remoteAddress: string;
 }
 
+/** Every rail's link by one transport, of which one at least is connected. */
+interface Wires {
+  transport: Transport;
+  wires: Promise<Wire>[];
+  first: number;
+}
+
+function discard(wires: Promise<Wire>[]): Promise<unknown> {
+  return Promise.allSettled(wires.map(async (wire) => (await wire).abort()));
+}
+
 export class Dialler {
   private session!: Session;
+  private transport!: Transport;
+  /** The port of the server's worker that has the session, if that is not the one that was dialled. */
+  private workerPort: number | undefined = undefined;
   private readonly lifetime = new AbortController();
   /** Numbers the lanes and the joins. */
   private serial = 0;
@@ -40,15 +56,28 @@ export class Dialler {
   async open(peer: unknown, replaces: string, signal: AbortSignal, onStart: (start: Start) => void): Promise<void> {
     const { settings, route } = this;
     const stopListening = onAbort(signal, () => (this.stop(), this.session?.close()));
-    // All at once, so that a dead first host costs no time. Whichever answers first opens the session.
-    const wires = route.targets.map((_, index) => this.dialLink(index));
+    let wires: Promise<Wire>[] = [];
     try {
-      const first = await Promise.any(wires.map((wire, index) => wire.then(() => index))).catch(firstError);
+      const ways = {
+        rdma: (signal: AbortSignal, progress?: Progress) => this.dialAll(TRANSPORTS.rdma, signal, progress),
+        tcp: (signal: AbortSignal) => this.dialAll(TRANSPORTS.tcp, signal),
+        discard: (needless: Wires) => void discard(needless.wires),
+      };
+      const { first, ...chosen } = await dialBy(settings.choice, route.targets[0], ways, this.lifetime.signal);
+      ({ transport: this.transport, wires } = chosen);
       const wire = await wires[first];
+      const { port } = wire.remoteAddress;
+      if (port !== this.targetOf(this.transport, first).port) this.workerPort = port;
       const fields = { secret: replaces, rail: first, rails: wires.length, body: route.handshake };
       const welcome = await this.greet(wire, Kind.Open, fields);
       this.lifetime.signal.throwIfAborted();
-      const terms = { isClient: true, secret: welcome.secret, rails: wires.length, peer: welcome };
+      const terms = {
+        isClient: true,
+        transport: this.transport.name,
+        secret: welcome.secret,
+        rails: wires.length,
+        peer: welcome,
+      };
       const session = (this.session = new Session(settings, terms, peer));
       onStart({ session, welcome, remoteAddress: wire.remoteAddress.address });
       const rail = session.rails.attach(first, wire);
@@ -57,7 +86,7 @@ export class Dialler {
       if (session.ended) throw session.reason;
     } catch (error) {
       this.stop();
-      if (this.session === undefined) await Promise.allSettled(wires.map(async (wire) => (await wire).abort()));
+      if (this.session === undefined) await discard(wires);
       throw error;
     } finally {
       stopListening();
@@ -72,10 +101,29 @@ export class Dialler {
     return patiently(what, { timeout: this.settings.handshakeTimeout, signal: this.lifetime.signal }, steps);
   }
 
-  private dialLink(index: number): Promise<Wire> {
-    const { transport, handshakeTimeout } = this.settings;
+  private targetOf({ name }: Transport, index: number): Target {
     const target = this.route.targets[index];
-    return this.limited('Connecting', (signal) => transport.dialLink(target, handshakeTimeout, signal));
+    const rdmaPort = name === 'rdma' ? this.settings.choice.rdmaPort : undefined;
+    return { ...target, port: this.workerPort ?? rdmaPort ?? target.port };
+  }
+
+  /** All at once, so that a dead first host costs no time. Whichever answers first opens the session. */
+  private async dialAll(transport: Transport, giveUp: AbortSignal, progress?: Progress): Promise<Wires> {
+    const { targets } = this.route;
+    const affinity = targets.length > 1 ? randomInt(1, 2 ** 32) : ANY_WORKER;
+    const either = new AbortController();
+    for (const each of [giveUp, this.lifetime.signal]) onAbort(each, () => either.abort(each.reason));
+    const { signal } = either;
+    const wires = targets.map((_, index) => this.dialLink(transport, index, { signal, affinity, progress }));
+    const first = await Promise.any(wires.map((wire, index) => wire.then(() => index))).catch(firstError);
+    return { transport, wires, first };
+  }
+
+  private dialLink(transport: Transport, index: number, dialing: Omit<LinkDialing, 'timeout'>): Promise<Wire> {
+    const timeout = this.settings.handshakeTimeout;
+    return patiently('Connecting', { timeout, signal: dialing.signal }, (signal) =>
+      transport.dialLink(this.targetOf(transport, index), { ...dialing, timeout, signal }),
+    );
   }
 
   private greet(wire: Wire, kind: Kind, fields: Partial<Opening>): Promise<Opening> {
@@ -102,7 +150,9 @@ export class Dialler {
   /** `onResult` is called whenever the rail has come up whole, or has failed. */
   private async keepRail(index: number, firstJoin: Promise<Rail>, onResult: () => void): Promise<void> {
     const { signal } = this.lifetime;
-    for (let joining = firstJoin, failures = 0; ; joining = this.join(index, this.dialLink(index))) {
+    const progress = guardOf(this.settings.choice, this.route.targets[index].port);
+    const rejoin = (): Promise<Rail> => this.join(index, this.dialLink(this.transport, index, { signal, progress }));
+    for (let joining = firstJoin, failures = 0; ; joining = rejoin()) {
       try {
         const rail = await joining;
         const lanes = Array.from({ length: this.route.lanes }, () => new Deferred());
@@ -124,7 +174,7 @@ export class Dialler {
       const fields = this.fieldsFor(rail.index);
       const opening = encodeOpening(Kind.Lane, settings, fields);
       const lane = session.lanes.open(fields.subject, rail, (site) =>
-        settings.transport.dialLane(rail.wire, opening, site),
+        this.transport.dialLane(rail.wire, opening, site),
       );
       const wasReady = await lane.ready.promise;
       if (wasReady) onReady();

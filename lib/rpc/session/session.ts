@@ -1,14 +1,14 @@
-import { closedError } from '../../support';
+import type { Choice, Transport } from '../../net';
+import { closedError, diagnostics } from '../../support';
 import { Callee, type CalleeSettings, Caller, MessageReader, MessageWriter } from '../calls';
 import { type Allowance, Fields, Frame, lostError, violation } from '../protocol';
 import { Barrier, type FrameHandler, Inbox, Outbox } from '../stream';
 import { Borrower, Lanes, Lender, type LenderSettings, Transfers, type TransferSettings } from '../transfers';
-import type { Transport } from '../transport';
 import { Deferred } from '../waiting';
 import { Rails } from './rails';
 
 export interface Settings extends CalleeSettings, LenderSettings, TransferSettings {
-  transport: Transport;
+  choice: Choice;
   railTimeout: number;
   handshakeTimeout: number;
 }
@@ -16,6 +16,7 @@ export interface Settings extends CalleeSettings, LenderSettings, TransferSettin
 /** What the two openings settled. */
 export interface Terms {
   isClient: boolean;
+  transport: Transport;
   secret: string;
   rails: number;
   peer: Allowance;
@@ -47,19 +48,19 @@ export class Session implements FrameHandler {
   constructor(
     settings: Settings,
     readonly terms: Terms,
-    peer: unknown,
+    private readonly peer: unknown,
   ) {
     const { isClient } = terms;
     const severalRails = terms.rails > 1;
     const fail = (error: Error): void => this.fail(error);
-    const rails = (this.rails = new Rails(this, terms.rails, settings.transport.name, settings.railTimeout));
+    const rails = (this.rails = new Rails(this, terms.rails, terms.transport, settings.railTimeout));
     const refill = (): boolean => this.writer.refill();
     const outbox = (this.outbox = new Outbox({ refill, noteActivity: () => rails.noteActivity(), fail }, severalRails));
     this.inbox = new Inbox(this, severalRails ? outbox : undefined);
     this.barrier = new Barrier(outbox);
 
     this.writer = new MessageWriter(outbox);
-    this.caller = new Caller(outbox, this.writer, terms.peer);
+    this.caller = new Caller(outbox, this.writer, terms.peer, peer);
     this.callee = new Callee(this.writer, settings, terms.peer, peer);
     this.reader = new MessageReader(this.callee, this.caller, settings.maxMessageBytes);
 
@@ -144,7 +145,8 @@ export class Session implements FrameHandler {
     this.caller.end(reason);
     void Promise.all([drained, this.lender.end(reason)]).then(() => this.released.resolve());
     this.onEnd(inOrder ? undefined : reason);
-    // Last, since the handlers' signals run the user's code.
+    // Last, since subscribers and the handlers' signals run the user's code.
+    diagnostics.peerClose.publish({ peer: this.peer, error: inOrder ? undefined : reason });
     this.callee.end(reason);
   }
 }

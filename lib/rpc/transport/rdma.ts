@@ -1,5 +1,5 @@
 // Links are those of rdma-verbs/net, and lanes are plain connections of rdma_cm to the same port.
-import { connect, type ConnectionOptions, type ConnectionRequest, listen, type Listener } from '../../cm';
+import { connect, type ConnectionOptions, type ConnectionRequest, type Listener } from '../../cm';
 import { admit, dial, settingsFrom } from '../../net';
 import type { Domain } from '../memory';
 import { decodeOpening, hasMagic, MAGIC, Refusal, violation } from '../protocol';
@@ -9,7 +9,6 @@ import type { Reception, Site, Transport } from './types';
 
 /** Further requests wait in the listener's backlog. */
 const MAX_HANDSHAKES = 64;
-const BACKLOG = 1024;
 
 function laneOptions({ domain, signal }: Site): ConnectionOptions {
   const { protectionDomain } = domain as Domain;
@@ -34,7 +33,7 @@ async function receiveRequest(request: ConnectionRequest, reception: Reception, 
   await receiveWire(applicant.link, undefined, reception, signal);
 }
 
-async function serve(listener: Listener, reception: Reception, closing: AbortSignal): Promise<void> {
+export async function serveRdma(listener: Listener, reception: Reception, closing: AbortSignal): Promise<void> {
   const requests = listener[Symbol.asyncIterator]();
   const takeTurns = async (): Promise<void> => {
     for await (const request of requests) {
@@ -50,9 +49,9 @@ async function serve(listener: Listener, reception: Reception, closing: AbortSig
 export const rdma: Transport = {
   name: 'rdma',
 
-  async dialLink(destination, handshakeTimeout, signal) {
-    const settings = settingsFrom({ handshakeTimeout });
-    const { link, peerHandshake } = await dial({ destination, settings, handshake: MAGIC, signal });
+  async dialLink(destination, { timeout, ...dialing }) {
+    const settings = settingsFrom({ handshakeTimeout: timeout });
+    const { link, peerHandshake } = await dial({ destination, settings, handshake: MAGIC, ...dialing });
     if (MAGIC.equals(peerHandshake)) return link;
     link.abort();
     throw violation('it is a server of plain sockets');
@@ -61,12 +60,5 @@ export const rdma: Transport = {
   async dialLane({ localAddress, remoteAddress }, privateData, site) {
     const where = { host: remoteAddress.address, port: remoteAddress.port, localAddress: localAddress.address };
     return RdmaChannel.over(await connect({ ...where, ...laneOptions(site), privateData }), site);
-  },
-
-  async listen(where, reception) {
-    const listener = await listen({ ...where, backlog: BACKLOG, requestTimeout: reception.handshakeTimeout });
-    const closing = new AbortController();
-    serve(listener, reception, closing.signal).catch((error) => reception.onFailure(error));
-    return { address: listener.address(), close: () => (closing.abort(), listener.close()) };
   },
 };

@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net';
 import type { Address } from '../../cm';
+import { tcpAddress } from '../../net';
 import { clearTimeout, nextTick, setTimeout } from '../../support';
 import { lostError } from '../protocol';
 import type { Wire } from './types';
@@ -9,10 +10,6 @@ const NOTHING: Buffer = Buffer.alloc(0);
 const LINGER = 10_000;
 /** Linux counts a keep-alive's delay in whole seconds, up to this many. */
 const MAX_KEEP_ALIVE_SECONDS = 32_767;
-
-export function addressOf(address = '', family = 'IPv4', port = 0): Address {
-  return { address, family, port } as Address;
-}
 
 /** A connected socket of `node:net`, as a link. */
 export class TcpWire implements Wire {
@@ -27,8 +24,8 @@ export class TcpWire implements Wire {
   private closing = false;
 
   constructor(readonly socket: Socket) {
-    this.localAddress = addressOf(socket.localAddress, socket.localFamily, socket.localPort);
-    this.remoteAddress = addressOf(socket.remoteAddress, socket.remoteFamily, socket.remotePort);
+    this.localAddress = tcpAddress(socket.localAddress, socket.localFamily, socket.localPort);
+    this.remoteAddress = tcpAddress(socket.remoteAddress, socket.remoteFamily, socket.remotePort);
     socket.setNoDelay(true);
     socket.on('data', (chunk) => this.closing || this.receive(chunk));
     socket.on('drain', () => this.onChange());

@@ -1,55 +1,40 @@
-import { once } from 'node:events';
-import { type AddressInfo, connect, createServer } from 'node:net';
-import { writeAll } from '../../net';
+import type { Socket } from 'node:net';
+import { dialTcp, writeAll } from '../../net';
+import { MAX_DURATION } from '../../support';
 import { greet, receiveWire, runHandshake } from './greeting';
 import { TcpChannel } from './tcp-channel';
-import { addressOf, TcpWire } from './tcp-wire';
-import type { Site, Target, Transport } from './types';
+import { TcpWire } from './tcp-wire';
+import type { Reception, Site, Transport } from './types';
 
 /** Further connections are closed at once. */
 const MAX_HANDSHAKES = 1024;
 
-async function dialWire(target: Target, signal: AbortSignal): Promise<TcpWire> {
-  const socket = connect(target);
-  try {
-    await once(socket, 'connect', { signal });
-    return new TcpWire(socket);
-  } catch (error) {
-    socket.on('error', () => {}).destroy();
-    throw error;
-  }
+/** Gives the function that takes a server's new sockets. */
+export function serveTcp(reception: Reception, closing: AbortSignal): (socket: Socket) => void {
+  let handshakes = 0;
+  return (socket) => {
+    if (handshakes >= MAX_HANDSHAKES) return void socket.destroy();
+    handshakes++;
+    const wire = new TcpWire(socket);
+    const acceptLane = async (site: Site, welcome: Buffer): Promise<TcpChannel> => {
+      await writeAll(wire, welcome);
+      return new TcpChannel(wire, site);
+    };
+    const steps = (signal: AbortSignal): Promise<void> => receiveWire(wire, acceptLane, reception, signal);
+    void runHandshake(reception, wire.remoteAddress, closing, steps).then(() => handshakes--);
+  };
 }
 
 export const tcp: Transport = {
   name: 'tcp',
 
-  dialLink: (target, _, signal) => dialWire(target, signal),
+  dialLink: async (target, { timeout, signal }) => new TcpWire(await dialTcp(target, timeout, signal)),
 
   async dialLane({ localAddress, remoteAddress }, opening, site) {
     const target = { host: remoteAddress.address, port: remoteAddress.port, localAddress: localAddress.address };
-    const wire = await dialWire(target, site.signal);
+    // The site's signal has the time limit.
+    const wire = new TcpWire(await dialTcp(target, MAX_DURATION, site.signal));
     await greet(wire, opening, site.signal);
     return new TcpChannel(wire, site);
-  },
-
-  async listen(where, reception) {
-    const closing = new AbortController();
-    let handshakes = 0;
-    const server = createServer((socket) => {
-      if (handshakes >= MAX_HANDSHAKES) return void socket.destroy();
-      handshakes++;
-      const wire = new TcpWire(socket);
-      const acceptLane = async (site: Site, welcome: Buffer): Promise<TcpChannel> => {
-        await writeAll(wire, welcome);
-        return new TcpChannel(wire, site);
-      };
-      const steps = (signal: AbortSignal): Promise<void> => receiveWire(wire, acceptLane, reception, signal);
-      void runHandshake(reception, wire.remoteAddress, closing.signal, steps).then(() => handshakes--);
-    });
-    await once(server.listen({ ...where, backlog: MAX_HANDSHAKES }), 'listening');
-    const { address, family, port } = server.address() as AddressInfo;
-    // Such as having no descriptor left for a connection. It goes on listening.
-    server.on('error', (error) => reception.onHandshakeError(error, addressOf()));
-    return { address: addressOf(address, family, port), close: () => (closing.abort(), void server.close()) };
   },
 };

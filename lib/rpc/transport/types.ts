@@ -1,6 +1,6 @@
 // What a session needs of RDMA or TCP.
 import type { Address } from '../../cm';
-import type { Link } from '../../net';
+import type { Link, Progress } from '../../net';
 import type { RemoteMemory } from '../../verbs';
 import type { Domain, Part } from '../memory';
 import type { Opening } from '../protocol';
@@ -22,7 +22,8 @@ export type Wire = Pick<
   | 'close'
   | 'abort'
   | 'setKeepAlive'
-> & { readonly deviceName: string | undefined };
+  | 'deviceName'
+>;
 
 /** A connection that carries slices. */
 export interface Channel {
@@ -77,19 +78,30 @@ export interface Reception {
   /** The answer to an opening that cannot be read. */
   refusalOf(error: Error): Buffer;
   onHandshakeError(error: Error, peer: Address): void;
-  onFailure(error: Error): void;
+  /** It cannot go on listening, or without an error, the primary of its cluster wants it to finish. */
+  onStop(error: Error | undefined): void;
 }
 
 export interface Acceptor {
   readonly address: Address;
+  readonly rdmaAddress: Address | undefined;
+  /** Has new clients go to the other workers that share its port. */
+  withdraw(): void;
   /** Also ends the handshakes under way. */
   close(): void;
 }
 
+export interface LinkDialing {
+  timeout: number;
+  signal: AbortSignal;
+  /** Lets a server's workers choose who serves it. */
+  affinity?: number;
+  progress?: Progress;
+}
+
 export interface Transport {
   readonly name: 'rdma' | 'tcp';
-  dialLink(target: Target, timeout: number, signal: AbortSignal): Promise<Wire>;
+  dialLink(target: Target, dialing: LinkDialing): Promise<Wire>;
   /** Dials the other end of `beside` again. */
   dialLane(beside: Wire, opening: Buffer, site: Site): Promise<Channel>;
-  listen(where: { host?: string; port: number }, reception: Reception): Promise<Acceptor>;
 }

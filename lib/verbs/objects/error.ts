@@ -29,6 +29,10 @@ export declare class RdmaError extends Error {
   readonly reason?: string;
   /** With `ERR_RDMA_REJECTED`: what the peer sent with its refusal. */
   readonly privateData?: Buffer;
+  /** From connecting or listening: the address. */
+  readonly address?: string;
+  /** From connecting or listening: the port. */
+  readonly port?: number;
   /** With `ERR_RDMA_REMOTE`: the `code` of the error that the handler threw. */
   readonly remoteCode?: string | number;
   /** Whether the transport filled `privateData` up with zeros. */

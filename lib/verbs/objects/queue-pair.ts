@@ -194,6 +194,8 @@ export class QueuePair<Type extends QueuePairType = 'rc'> extends QueuePairBase<
   ): Promise<Result> {
     try {
       const promises = this.promisedSends ?? manualModeError();
+      // A device that lacks it has no window to pass either, which is the less useful complaint.
+      if (row === OPERATIONS.invalidate) this.protectionDomain.device.support.require(row.feature);
       const request = Request.of(row);
       if (row.local === 'window') request.addPart(local, 'a region or a slice of one');
       else if (row.local === 'source' || row.local === 'sink') request.addLocal(local);

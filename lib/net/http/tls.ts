@@ -1,0 +1,30 @@
+import { connect as tlsConnect, type ConnectionOptions, type TLSSocket } from 'node:tls';
+import { hostFrom } from '../../cm';
+import { object } from '../../support';
+import { optionalListener } from '../handshake';
+import { connect, type ConnectOptions, type Socket } from '../socket';
+
+/** The options of `tls.connect`, and those of `connect`. */
+export interface TlsConnectOptions
+  extends Omit<ConnectOptions, 'onread'>, Omit<ConnectionOptions, keyof ConnectOptions | 'path' | 'socket'> {}
+
+/** Has `start` put TLS on the socket. */
+export function secure(socket: Socket, timeout: number | undefined, start: () => TLSSocket): TLSSocket {
+  try {
+    const secured = start();
+    socket.carryTls();
+    return timeout ? secured.setTimeout(timeout) : secured;
+  } catch (error) {
+    socket.destroy();
+    throw error;
+  }
+}
+
+/** `tls.connect` over RDMA. `listener` is for `secureConnect`. */
+export function connectTls(options: TlsConnectOptions, listener?: () => void): TLSSocket {
+  const { timeout, signal, ...rest } = object('options', options);
+  optionalListener(listener);
+  const host = hostFrom('host', rest.host ?? 'localhost');
+  const socket = connect({ ...rest, onread: undefined });
+  return secure(socket, timeout, () => tlsConnect({ ...rest, ...{ signal }, host, port: undefined, socket }, listener));
+}

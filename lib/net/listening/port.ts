@@ -1,0 +1,172 @@
+// A server's place on the network: RDMA, TCP or both, alone or with other workers.
+import cluster from 'node:cluster';
+import { once } from 'node:events';
+import { type AddressInfo, createServer, type Server, type ServerOpts, type Socket } from 'node:net';
+import { type Address, hostFrom, type Listener, listenForFamilies, type ListenOptions, portFrom } from '../../cm';
+import { flag, located, RdmaError } from '../../support';
+import { tcpAddress } from '../link';
+import { announceFallback, type Choice, requireRdma } from '../transport';
+import { hostsBesideTcp } from './hosts';
+import { Team } from './team';
+
+/** How a server shares its port, as in `node:net`. */
+export interface SharingOptions {
+  /** Keeps a `cluster` worker from sharing the port with the others, as it does by default. */
+  exclusive?: boolean;
+  /** Shares the port with this user's threads and processes that also ask for it. TCP needs Node 22.12 for that. */
+  reusePort?: boolean;
+}
+
+export interface PortOptions extends ListenOptions, SharingOptions {
+  ipv6Only?: boolean;
+  /** Only servers of one protocol share a port. */
+  protocol: string;
+  tcp?: ServerOpts;
+}
+
+export interface Reception {
+  /** Takes the requests of one listener until it closes. */
+  serve(listener: Listener): Promise<void>;
+  onTcp(socket: Socket): void;
+  /** Such as having no descriptor left for a connection. It goes on listening. */
+  onTcpError(error: Error): void;
+  onFailure(error: Error): void;
+  /** The primary of a cluster wants this worker to finish. */
+  onDismissed(): void;
+}
+
+const PORT_TRIES = 8;
+
+export class Port {
+  private tcp: Server | undefined = undefined;
+  private tcpAddress: Address | undefined = undefined;
+  private readonly listeners = new Set<Listener>();
+  private first: Listener | undefined = undefined;
+  private team: Team | undefined = undefined;
+  private referenced = true;
+  private closed = false;
+  private readonly dismiss = (): void => this.reception.onDismissed();
+
+  private constructor(private readonly reception: Reception) {}
+
+  static async open(choice: Choice, options: PortOptions, reception: Reception): Promise<Port> {
+    const { host, gid, serviceId, pkey } = options;
+    requireRdma(choice.transport, { gid, serviceId, pkey });
+    const number = portFrom('port', options.port ?? 0);
+    // TCP picks a port without asking rdma_cm.
+    for (let tries = choice.transport === 'auto' && number === 0 ? PORT_TRIES : 1; ; tries--) {
+      const port = new Port(reception);
+      try {
+        if (choice.transport !== 'rdma') await port.listenByTcp(options, number);
+        if (choice.transport === 'auto') await port.listenBesideTcp(options, choice.rdmaPort);
+        if (choice.transport === 'rdma') await port.listenByRdma(options, [host], choice.rdmaPort ?? options.port);
+        if (!options.exclusive) cluster.worker?.once('disconnect', port.dismiss);
+        return port;
+      } catch (error) {
+        port.close();
+        if (tries > 1 && (error as RdmaError).code === 'EADDRINUSE') continue;
+        throw located(error, { address: host ?? gid ?? '::', port: choice.rdmaPort ?? number });
+      }
+    }
+  }
+
+  get address(): Address {
+    return this.tcpAddress ?? (this.rdmaAddress as Address);
+  }
+
+  get rdmaAddress(): Address | undefined {
+    return this.first && this.asAdvertised(this.first.address());
+  }
+
+  /** A local address with the port that clients dial, where this worker may have another. */
+  asAdvertised(address: Address): Address {
+    return this.team === undefined ? address : { ...address, port: this.team.port };
+  }
+
+  setReferenced(referenced: boolean): void {
+    this.referenced = referenced;
+    for (const each of [this.tcp, ...this.listeners]) each?.[referenced ? 'ref' : 'unref']();
+  }
+
+  /** Has new clients go to the other workers, while it still listens. */
+  withdraw(): void {
+    this.team?.withdraw();
+  }
+
+  close(): void {
+    this.closed = true;
+    cluster.worker?.off('disconnect', this.dismiss);
+    this.team?.close();
+    this.tcp?.close();
+    for (const listener of this.listeners) listener.close();
+  }
+
+  private async listenByTcp(options: PortOptions, port: number): Promise<void> {
+    const { backlog, exclusive, ipv6Only, reusePort } = options;
+    const host = options.host === undefined ? undefined : hostFrom('host', options.host);
+    const server = (this.tcp = createServer(options.tcp ?? {}, (socket) => this.reception.onTcp(socket)));
+    await once(server.listen({ host, port, backlog, exclusive, ipv6Only, ...{ reusePort } }), 'listening');
+    const bound = server.address() as AddressInfo;
+    this.tcpAddress = tcpAddress(bound.address, bound.family, bound.port);
+    server.on('error', (error) => this.reception.onTcpError(error));
+  }
+
+  private async listenBesideTcp(options: PortOptions, rdmaPort: number | undefined): Promise<void> {
+    const { address, port } = this.address;
+    const announce = (error: Error): void =>
+      announceFallback({ side: 'server', host: options.host, port, error, remembered: false });
+    try {
+      const separate = (rdmaPort ?? port) !== port;
+      const hosts = separate ? [address] : hostsBesideTcp(this.address, options.ipv6Only === true, announce);
+      if (hosts.length > 0) await this.listenByRdma(options, hosts, rdmaPort ?? port);
+    } catch (error) {
+      if (!(error instanceof RdmaError) || error.code === 'EADDRINUSE') throw error;
+      announce(error);
+    }
+  }
+
+  private async listenByRdma(
+    options: PortOptions,
+    hosts: (string | undefined)[],
+    given: PortOptions['port'],
+  ): Promise<void> {
+    const listen = (port: PortOptions['port']): Promise<Listener[]> => this.listenOnEach(options, hosts, port);
+    const port = portFrom('port', given ?? 0);
+    const reusePort = flag('reusePort', options.reusePort);
+    const inCluster = cluster.isWorker && !flag('exclusive', options.exclusive);
+    if (port === 0 || !(reusePort || inCluster)) return void (await listen(given));
+    const name = [options.protocol, reusePort ? 'anybody' : process.ppid, ...hosts].join(' ').toLowerCase();
+    this.team = new Team(name, port, listen, (error) => this.reception.onFailure(error));
+    await this.team.join();
+  }
+
+  /** Listens on all with the port of the first, or on none. */
+  private async listenOnEach(
+    options: PortOptions,
+    hosts: (string | undefined)[],
+    port: PortOptions['port'],
+  ): Promise<Listener[]> {
+    const { gid, serviceId, pkey, backlog, requestTimeout, typeOfService } = options;
+    const opened: Listener[] = [];
+    try {
+      for (const host of hosts) {
+        const where = { host, port: opened.at(0)?.address().port ?? port, gid, serviceId, pkey };
+        const ipv6Only = flag('ipv6Only', options.ipv6Only);
+        opened.push(await listenForFamilies({ ...where, backlog, requestTimeout, typeOfService }, ipv6Only));
+      }
+    } catch (error) {
+      for (const listener of opened) listener.close();
+      throw error;
+    }
+    this.first ??= opened[0];
+    for (const listener of opened) this.adopt(listener);
+    return opened;
+  }
+
+  private adopt(listener: Listener): void {
+    if (this.closed) return listener.close();
+    this.listeners.add(this.referenced ? listener : listener.unref());
+    listener.once('close', () => this.listeners.delete(listener));
+    this.reception.serve(listener).catch((error: Error) => this.closed || this.reception.onFailure(error));
+  }
+}

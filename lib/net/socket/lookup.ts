@@ -1,0 +1,65 @@
+import { lookup as systemLookup } from 'node:dns';
+import { type BlockList, isIP, type LookupFunction } from 'node:net';
+import type { Resolver } from '../../cm';
+import { integer, RdmaError, typeError } from '../../support';
+
+/** How a host's name becomes addresses, as in `node:net`. */
+export interface LookupOptions {
+  /** Takes the place of `dns.lookup`. */
+  lookup?: LookupFunction;
+  /** Uses only addresses of IP version 4 or 6. The default, 0, is both. */
+  family?: number | string;
+  /** The flags for `dns.lookup`. */
+  hints?: number;
+  /** Addresses that are never dialled. */
+  blockList?: BlockList;
+  /** With false, only the first address is tried. */
+  autoSelectFamily?: boolean;
+  /** For TCP: milliseconds until the next address is tried. */
+  autoSelectFamilyAttemptTimeout?: number;
+}
+
+export const LOOKUP_OPTIONS = [
+  'lookup',
+  'family',
+  'hints',
+  'blockList',
+  'autoSelectFamily',
+  'autoSelectFamilyAttemptTimeout',
+] as const;
+
+export function familyFrom(family: LookupOptions['family'] = 0): number {
+  const [, version] = /^\s*(?:ipv)?([046])\s*$/i.exec(String(family)) ?? [];
+  if (version === undefined) throw typeError('family', '4, 6 or 0', family);
+  return Number(version);
+}
+
+export function blockListFrom(blockList: BlockList | undefined): (address: string) => boolean {
+  if (blockList !== undefined && typeof blockList?.check !== 'function')
+    throw typeError('blockList', 'a net.BlockList', blockList);
+  return (address) => blockList?.check(address.split('%')[0], isIP(address) === 6 ? 'ipv6' : 'ipv4') ?? false;
+}
+
+/** Gives none if the options ask for nothing special. */
+export function resolverFrom(options: LookupOptions): Resolver | undefined {
+  if (LOOKUP_OPTIONS.every((name) => options[name] === undefined)) return undefined;
+  const { lookup = systemLookup as LookupFunction, autoSelectFamily } = options;
+  if (typeof lookup !== 'function') throw typeError('lookup', 'a function', lookup);
+  const request = { family: familyFrom(options.family), hints: integer('hints', options.hints ?? 0, 0), all: true };
+  const isBlocked = blockListFrom(options.blockList);
+  const lookUp = (host: string): Promise<string[]> =>
+    new Promise((resolve, reject) =>
+      lookup(host, request, (error, found) =>
+        error ? reject(error) : resolve(Array.isArray(found) ? found.map((entry) => entry?.address) : [found]),
+      ),
+    );
+  return async (host) => {
+    const found = isIP(host) ? [host] : await lookUp(host);
+    if (found.length === 0 || !found.every((address) => isIP(address))) {
+      throw typeError('the result of lookup', 'at least one IP address', found);
+    }
+    const allowed = found.filter((address) => !isBlocked(address));
+    if (allowed.length === 0) throw new RdmaError('ERR_IP_BLOCKED', `${found.join(', ')} is in the blockList.`);
+    return autoSelectFamily === false ? allowed.slice(0, 1) : allowed;
+  };
+}

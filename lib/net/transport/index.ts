@@ -1,0 +1,3 @@
+export * from './fallback';
+export * from './options';
+export * from './tcp';
