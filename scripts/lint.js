@@ -1,4 +1,4 @@
-// `npm run lint`: the type check, ESLint, Prettier, the API report, clang-format and clang-tidy.
+// `npm run lint`: the type check, ESLint, Prettier, the API report and reference, clang-format and clang-tidy.
 const { execFileSync, spawnSync } = require('node:child_process');
 const { readFileSync } = require('node:fs');
 const { availableParallelism } = require('node:os');
@@ -30,6 +30,7 @@ runScript(() => {
     passes('npx', ['eslint', '--max-warnings=0', '.']),
     passes('npx', ['prettier', '--check', '.']),
     passes(process.execPath, ['scripts/api-report.js']),
+    passes(process.execPath, ['scripts/reference.js', '--check']),
     passes('clang-format', ['--dry-run', '--Werror', ...sources]),
     ...Object.entries(C_PROJECTS).map(isTidy),
   ];

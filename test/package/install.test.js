@@ -37,7 +37,7 @@ function install(name, ...words) {
 }
 
 function runReadmeExample(folder) {
-  writeFileSync(join(folder, 'example.mjs'), /```js\n(.*?)```/s.exec(readFileSync(join(ROOT, 'README.md'), 'utf8'))[1]);
+  writeFileSync(join(folder, 'example.mjs'), readFileSync(join(ROOT, 'examples/hello.mjs')));
   return run(folder, 'npx', 'rdma-verbs', 'vm', '--', 'node', 'example.mjs');
 }
 

@@ -2,15 +2,14 @@
 const { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } = require('node:fs');
 const { join, relative } = require('node:path');
 const typescript = require('typescript');
+const { GUIDES } = require('../support/manual');
 const { ROOT } = require('../support/processes');
 
 const FOLDER = join(ROOT, 'build/snippets');
-const PAGES = [
-  'README.md',
-  ...readdirSync(join(ROOT, 'docs'))
-    .filter((name) => name.endsWith('.md'))
-    .map((name) => `docs/${name}`),
-];
+/** The programs of these two are plain JavaScript, and two-hosts/manual.test.js runs them instead. */
+const PAGES = GUIDES.filter((page) => !['README.md', 'docs/tutorial.md'].includes(page));
+/** Parameters without a type, which JavaScript cannot give. */
+const UNTYPED_PARAMETER = [7006, 7031];
 const PROGRAMS = ['snippet-context.d.ts', 'refusals.mts', 'rpc-refusals.mts', '../../examples/block-store/client.mts'];
 const read = (path) => readFileSync(join(ROOT, path), 'utf8');
 
@@ -42,6 +41,7 @@ test('every snippet compiles, and the types refuse what cannot work', () => {
   const ours = program.getSourceFiles().filter(({ fileName }) => !fileName.includes('/node_modules/'));
   const problems = ours
     .flatMap((file) => [...program.getSyntacticDiagnostics(file), ...program.getSemanticDiagnostics(file)])
+    .filter(({ file, code }) => !(file.fileName.endsWith('.mjs') && UNTYPED_PARAMETER.includes(code)))
     .map(
       ({ file, messageText }) =>
         `${relative(ROOT, file.fileName)}: ${typescript.flattenDiagnosticMessageText(messageText, ' ')}`,
