@@ -44,7 +44,7 @@ export class Link {
     this.onChange = onChange;
     // A connection that ends stays open until its completions have been polled, so the last bytes are not lost.
     connection.once('close', (error) => {
-      this.close(error && explain(error, connection.mtuAdvice));
+      this.close(error);
       onChange();
     });
     this.queue.onWake = () => {
@@ -113,16 +113,20 @@ export class Link {
     this.flushIsComing = ++this.rounds % ROUNDS_PER_TURN !== 0;
     void (this.flushIsComing ? resolved : nextTurn()).then(this.lookSoon);
     try {
-      for (let index = 0; index < completions.count; index++) {
-        // The connection reports a failure when it closes.
-        if (!completions.ok(index)) continue;
-        const id = completions.id(index);
-        if (id === RECEIVE_ID) this.inbound.accept(completions, index, this.outbound);
-        else this.outbound.complete(id);
-      }
+      for (let index = 0; index < completions.count; index++) this.take(completions, index);
     } catch (error) {
       this.close(error as Error);
     }
     this.onChange();
+  }
+
+  /** It throws if the connection has failed. */
+  private take(completions: Completions, index: number): void {
+    if (completions.ok(index)) {
+      const id = completions.id(index);
+      return id === RECEIVE_ID ? this.inbound.accept(completions, index, this.outbound) : this.outbound.complete(id);
+    }
+    // An orderly end flushes too. The connection says which it was when it closes.
+    if (completions.status(index) !== 'flushed') throw explain(completions.error(index)!, this.connection.mtuAdvice);
   }
 }
