@@ -6,7 +6,7 @@ const { GUIDES } = require('../support/manual');
 const { ROOT } = require('../support/processes');
 
 const FOLDER = join(ROOT, 'build/snippets');
-/** The programs of these two are plain JavaScript, and two-hosts/manual.test.js runs them instead. */
+/** The programs of these two are plain JavaScript, and the manual.test.js files run them instead. */
 const PAGES = GUIDES.filter((page) => !['README.md', 'docs/tutorial.md'].includes(page));
 /** Parameters without a type, which JavaScript cannot give. */
 const UNTYPED_PARAMETER = [7006, 7031];

@@ -1,5 +1,5 @@
-// Reads the manual's pages.
-const { readdirSync, readFileSync } = require('node:fs');
+// Reads the manual's pages, and the programs and commands in them.
+const { readdirSync, readFileSync, writeFileSync } = require('node:fs');
 const { join } = require('node:path');
 const { ROOT } = require('./processes');
 
@@ -22,4 +22,42 @@ const proseOf = (page) => read(page).replace(FENCED, '');
 /** What an example says that it prints, in the comment after each `console.log`. */
 const promisedOutput = (code) => [...code.matchAll(/console\.log\(.*; \/\/ (.*\n)/g)].map(([, line]) => line).join('');
 
-module.exports = { blocksOf, codeOf, GUIDES, promisedOutput, proseOf, REFERENCE };
+const TUTORIAL = 'docs/tutorial.md';
+const IN_GUEST = /^npx rdma-verbs vm (.*?)-- (.*?)(?: +#.*)?$/m;
+
+function stepOf(script, output) {
+  const [line, options, command] = IN_GUEST.exec(script);
+  return { line, command, output, bothGuests: options.includes('--guests 2') };
+}
+
+const [, ...tutorialScripts] = codeOf(TUTORIAL, 'sh');
+const [, exampleScript] = codeOf('README.md', 'sh');
+const examples = codeOf('README.md', 'js').map((code, index) => ({ file: `example-${index}.mjs`, code }));
+const counters = { file: 'counters.mjs', code: codeOf('docs/fabric.md', 'js')[0] };
+const exampleStep = (file, output) => stepOf(exampleScript.replaceAll('example.mjs', file), output);
+
+/** Each command that a reader gives to `vm`, with what its output must contain. */
+const STEPS = [
+  ...tutorialScripts.map((script, index) => stepOf(script, codeOf(TUTORIAL, 'text')[index])),
+  ...examples.map(({ file, code }) => exampleStep(file, promisedOutput(code))),
+  { ...exampleStep(counters.file, ' packets sent, '), needsCounters: true },
+];
+
+/** Saves the programs that the steps run. The tutorial names each in its first line. */
+function savePrograms(folder) {
+  const programs = codeOf(TUTORIAL, 'js').map((code) => ({ file: /^\/\/ (\S+)\n/.exec(code)[1], code }));
+  for (const { file, code } of [...programs, ...examples, counters]) writeFileSync(join(folder, file), code);
+}
+
+module.exports = {
+  blocksOf,
+  codeOf,
+  GUIDES,
+  IN_GUEST,
+  promisedOutput,
+  proseOf,
+  REFERENCE,
+  savePrograms,
+  STEPS,
+  TUTORIAL,
+};
