@@ -1,4 +1,5 @@
 // `npm run bench:docs`: puts the rows that `npm run bench` last measured into docs/performance.md and its plot.
+// A section with no results keeps its table.
 const { existsSync, readFileSync, writeFileSync } = require('node:fs');
 const { join } = require('node:path');
 const { ROOT, runScript } = require('../setup');
@@ -9,31 +10,32 @@ const { tableOf } = require('./tables');
 
 const PAGE = join(ROOT, 'docs/performance.md');
 const GENERATED = /(<!-- figures -->)[^]*(<!-- end of figures -->)/;
+const PLOTTED = ['stand-in', 'batches', 'latency'];
 
 const fileOf = (name) => join(PATHS.results, `${name}.json`);
-
-function resultOf(name) {
-  const file = fileOf(name);
-  if (!existsSync(file)) throw new Error(`The section ${name} has no results. Run \`npm run bench -- ${name}\`.`);
-  return JSON.parse(readFileSync(file, 'utf8'));
-}
+const isMeasured = (name) => existsSync(fileOf(name));
+const resultOf = (name) => JSON.parse(readFileSync(fileOf(name), 'utf8'));
 
 runScript(() => {
-  const names = Object.keys(SECTIONS).filter((name) => existsSync(fileOf(name)));
-  const missing = Object.keys(SECTIONS).filter((name) => !names.includes(name));
-  const machines = new Set(names.map((name) => resultOf(name).machine));
+  const page = readFileSync(PAGE, 'utf8');
+  const tableFor = (name) =>
+    isMeasured(name) ? tableOf(name, resultOf(name).rows) : page.match(`\\(\`${name}\`\\)\n\n((?:\\|.*\n)+)`)?.[1];
+  const all = Object.keys(SECTIONS);
+  const [names, missing] = [all.filter(tableFor), all.filter((name) => !tableFor(name))];
+  const machines = all.filter(isMeasured).map((name) => resultOf(name).machine);
+  if (!names.every(isMeasured)) machines.unshift(...page.match(/^Measured on (.*)\.$/m)[1].split('; '));
   const figures = [
-    `Measured on ${[...machines].join('; ')}.`,
-    ...names.map((name) => `### ${SECTIONS[name].title} (\`${name}\`)\n\n${tableOf(name, resultOf(name).rows)}`),
+    `Measured on ${[...new Set(machines)].join('; ')}.`,
+    ...names.map((name) => `### ${SECTIONS[name].title} (\`${name}\`)\n\n${tableFor(name)}`),
   ];
   if (missing.length > 0) figures.push(`These sections have no figures here: \`${missing.join('`, `')}\`.`);
-  const page = readFileSync(PAGE, 'utf8');
   writeFileSync(
     PAGE,
     page.replace(GENERATED, (_, start, end) => [start, ...figures, end].join('\n\n')),
   );
 
-  const panels = ['stand-in', 'batches', 'latency'].map((name) => ({
+  if (!PLOTTED.every(isMeasured)) return;
+  const panels = PLOTTED.map((name) => ({
     title: SECTIONS[name].title,
     rows: resultOf(name).rows,
     relative: name !== 'stand-in',
