@@ -1,4 +1,5 @@
-// Drivers: rxe, no stand-in
+// Drivers: no stand-in
+// It starts four processes, so only `--all` runs it. shared-port.test.js has the same logic with threads.
 const { startNode } = require('../support/processes');
 
 test("two workers share 200 connections, and killing either, the port's owner too, loses only its own", async () => {

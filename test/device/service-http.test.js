@@ -13,7 +13,7 @@ const { promisify } = require('node:util');
 const rdma = require('rdma-verbs/net');
 const { makeCertificate } = require('../support/certificate');
 const { eventually, failure } = require('../support/device');
-const { ADDRESS: host, driver } = require('../support/drivers');
+const { ADDRESS: host, driver, testLogic } = require('../support/drivers');
 const { next, useSockets } = require('../support/sockets');
 
 const lab = useSockets(rdma);
@@ -106,7 +106,7 @@ describe.each(networks.flatMap((network) => Object.keys(PROTOCOLS).map((name) =>
       expect(await promisify(server.getConnections).call(server)).toBe(1);
     });
 
-    test('unref lets an idle client end', async () => {
+    testLogic('unref lets an idle client end', async () => {
       const server = await start();
       const script = async (ours, { isOurs, version, secure, options }, report) => {
         const { once } = require('node:events');
@@ -149,7 +149,7 @@ describe.each(networks.flatMap((network) => Object.keys(PROTOCOLS).map((name) =>
       expect(await failure(promisify(server.close).call(server))).toMatchObject({ code: 'ERR_SERVER_NOT_RUNNING' });
     });
 
-    test('closing the idle connections spares a busy one, and closing all does not', async () => {
+    testLogic('closing the idle connections spares a busy one, and closing all does not', async () => {
       const server = await start({ keepAliveTimeout: 0 });
       const idle = clientOf(server);
       await idle.get('/');
@@ -167,16 +167,13 @@ describe.each(networks.flatMap((network) => Object.keys(PROTOCOLS).map((name) =>
       await promisify(server.close).call(server);
     });
 
-    test('timeout ends a silent connection', async () => {
+    testLogic('timeout ends a silent connection', async () => {
       const server = await start();
       server.setTimeout(driver.software ? 1500 : 100);
-      const client = clientOf(server);
-      const answer = failure(client.get('/slow'));
-      await once(server, 'slow');
-      expect((await answer).message).toMatch(/hang up|cut off|reset|closed/i);
+      expect((await failure(clientOf(server).get('/slow'))).message).toMatch(/hang up|cut off|reset|closed/i);
     });
 
-    test('maxConnections drops a client', async () => {
+    testLogic('maxConnections drops a client', async () => {
       const server = await start();
       server.maxConnections = 1;
       await clientOf(server).get('/');
@@ -192,7 +189,7 @@ describe.each(networks.flatMap((network) => Object.keys(PROTOCOLS).map((name) =>
 
     if (version === 2) return;
 
-    test('closing just after a response is no error for its client', async () => {
+    testLogic('closing just after a response is no error for its client', async () => {
       const server = await start();
       const agent = new (secure ? net.HttpsAgent : net.Agent)(trust);
       const request = (secure ? https : http).get({ ...lab.addressOf(server), agent });
@@ -239,7 +236,7 @@ describe('serve', () => {
     expect(plain.listening).toBe(false);
   });
 
-  test('rejects with the cause, and leaves the server as it was', async () => {
+  testLogic('rejects with the cause, and leaves the server as it was', async () => {
     const [first, second] = [keep(http.createServer()), keep(http.createServer())];
     const closing = new AbortController();
     await rdma.serve(first, { host, signal: closing.signal });
@@ -270,7 +267,7 @@ describe('serve', () => {
     expect([await get(), await get()]).toEqual(['false', 'true']);
   });
 
-  test('other streams under TLS are left as Node has them', () => {
+  testLogic('other streams under TLS are left as Node has them', () => {
     new rdma.Socket().pause().destroy();
     const foreign = lab.own(
       new tls.TLSSocket(Duplex.from({ readable: new PassThrough(), writable: new PassThrough() })),

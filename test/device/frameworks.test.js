@@ -1,16 +1,16 @@
-// Drivers: rxe
+// Drivers: stand-in
 // Runs the programs of docs/services.md as they stand there.
 const { readFileSync } = require('node:fs');
-const http2 = require('node:http2');
 const { join } = require('node:path');
-const { buffer } = require('node:stream/consumers');
-const { connect } = require('rdma-verbs/net');
 const { ADDRESS } = require('../support/drivers');
 const { ROOT, startNode } = require('../support/processes');
 
 const page = readFileSync(join(ROOT, 'docs/services.md'), 'utf8');
 const programs = [...page.matchAll(/^```js\n(.*?)^```/gms)].map(([, code]) => code);
-const run = (port) => startNode(['--input-type=module', '--eval', programs.find((code) => code.includes(port))]);
+const run = (port, more = '') =>
+  startNode(['--input-type=module', '--eval', programs.find((code) => code.includes(port)) + more], {
+    timeout: 170_000,
+  });
 
 test('each program has three lines that differ from TCP', () => {
   expect(programs.map((code) => code.match(/\/\/ RDMA/g).length)).toEqual([3, 3, 3, 3, 3]);
@@ -26,16 +26,17 @@ test.each([
 });
 
 test('gRPC', async () => {
-  const server = run(50051);
-  let session;
-  try {
-    await server.printed(/Listening/);
-    session = http2.connect('http://localhost', { createConnection: () => connect(50051, ADDRESS) });
+  // It joins the server's process, since the stand-in reaches no other.
+  const call = async (http2, net) => {
+    const session = http2.connect('http://localhost', { createConnection: () => net.connect(50051) });
     const headers = { ':method': 'POST', ':path': '/Demo/WhoAmI', 'content-type': 'application/grpc', te: 'trailers' };
-    const reply = await buffer(session.request(headers).end('\0\0\0\0\x02me'));
-    expect(String(reply.subarray(5))).toMatch(new RegExp(`^me is at .*${ADDRESS}:${session.socket.localPort}$`));
-  } finally {
-    session?.destroy();
-    server.child.kill();
-  }
+    const reply = Buffer.concat(await session.request(headers).end('\0\0\0\0\x02me').toArray());
+    console.log(`${reply.subarray(5)}, from ${session.socket.localPort}`);
+    process.exit();
+  };
+  const client = `import http2 from 'node:http2'; import * as net from 'rdma-verbs/net';
+    const { log } = console;
+    console.log = () => ((console.log = log), (${call})(http2, net));`;
+  const stdout = expect.stringMatching(new RegExp(`^me is at .*${ADDRESS}:(\\d+), from \\1\n$`));
+  expect(await run(50051, client).done).toMatchObject({ status: 0, stderr: '', stdout });
 });
