@@ -122,5 +122,6 @@ export {
   type SharedReceiveQueueOptions,
   type Signaling,
   type ViewConstructor,
+  whyUnavailable,
   type WriteOptions,
 } from './verbs';

@@ -1,38 +1,26 @@
 // Each function prepares something for a suite or a soak, and returns the variables that make a process use it.
 const { execFileSync, spawnSync } = require('node:child_process');
-const { existsSync, rmSync, writeFileSync } = require('node:fs');
 const { delimiter, join } = require('node:path');
+const { fromConda, fromNpm } = require('./downloads');
 
 const NEW_LIBRARY = 'rdma-core=65';
 const NEWER_NODES = [22, 24];
-
-/** Installs a conda-forge package into the cache, and returns its prefix. */
-function fromConda(specification) {
-  const root = join(require('../dist/vm/cache').cacheFolder(), 'conda');
-  // rdma-core has its providers' path compiled in, so a package is made in place and then marked as whole.
-  const prefix = join(root, specification.replace('=', '-'));
-  const mark = join(prefix, 'complete');
-  if (!existsSync(mark)) {
-    rmSync(prefix, { recursive: true, force: true });
-    const source = ['--override-channels', '--channel', 'conda-forge', specification];
-    try {
-      execFileSync('micromamba', ['create', '--yes', '--quiet', '--root-prefix', root, '--prefix', prefix, ...source]);
-    } catch (error) {
-      if (error.code !== 'ENOENT') throw error;
-      throw new Error(`This suite takes ${specification} from conda-forge. Install micromamba and put it on the PATH.`);
-    }
-    writeFileSync(mark, '');
-  }
-  return prefix;
-}
 
 function newLibrary() {
   return { LD_LIBRARY_PATH: join(fromConda(NEW_LIBRARY), 'lib') };
 }
 
+const nodeOf = (major) => join(fromConda(`nodejs=${major}`), 'bin/node');
+
 function newerNodes() {
+  return { RDMA_VERBS_NODES: NEWER_NODES.map(nodeOf).join(delimiter) };
+}
+
+function otherRuntimes() {
+  const modules = join(fromNpm('@oven/bun-linux-x64@1.5', '@deno/linux-x64-glibc@2.9'), 'node_modules');
   return {
-    RDMA_VERBS_NODES: NEWER_NODES.map((major) => join(fromConda(`nodejs=${major}`), 'bin/node')).join(delimiter),
+    RDMA_VERBS_BUN: join(modules, '@oven/bun-linux-x64/bin/bun'),
+    RDMA_VERBS_DENO: join(modules, '@deno/linux-x64-glibc/deno'),
   };
 }
 
@@ -74,4 +62,15 @@ function ownDevice() {
   return { RDMA_VERBS_DEVICE: device.trim(), RDMA_VERBS_ADDRESS: address.trim() };
 }
 
-module.exports = { guestSanitizers, newerNodes, newLibrary, ownDevice, release, sanitizers, standIn };
+module.exports = {
+  guestSanitizers,
+  NEWER_NODES,
+  newerNodes,
+  newLibrary,
+  nodeOf,
+  otherRuntimes,
+  ownDevice,
+  release,
+  sanitizers,
+  standIn,
+};

@@ -5,8 +5,6 @@ const { existsSync } = require('node:fs');
 const { join } = require('node:path');
 
 const ROOT = join(__dirname, '..');
-const PACKAGES = `  Debian, Ubuntu: apt-get install g++ make python3 libibverbs-dev librdmacm-dev libibumad-dev ibverbs-providers
-  Fedora:         dnf install gcc-c++ make python3 rdma-core-devel`;
 const HEADERS = ['infiniband/verbs.h', 'rdma/rdma_cma.h', 'infiniband/umad.h'];
 
 function hasFittingBinary() {
@@ -37,6 +35,7 @@ function build() {
 const isCheckout = existsSync(join(ROOT, 'lib'));
 const problem = process.platform === 'linux' && !isCheckout && !hasFittingBinary() && build();
 if (problem) {
-  console.warn(`rdma-verbs: no prebuilt binary fits, and ${problem}, so RDMA is not available. Install these, then`);
-  console.warn(`run \`npm rebuild rdma-verbs\`:\n${PACKAGES}`);
+  const { installAdvice } = require('../dist/binding/packages');
+  console.warn(`rdma-verbs: no prebuilt binary fits, and ${problem}, so RDMA is not available.`);
+  console.warn(`${installAdvice('build')} Then run \`npm rebuild rdma-verbs\`.`);
 }

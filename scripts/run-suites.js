@@ -4,6 +4,7 @@ const { once } = require('node:events');
 const { existsSync, mkdirSync, readFileSync, rmSync } = require('node:fs');
 const { join } = require('node:path');
 const { createInterface } = require('node:readline');
+const { nodeOf } = require('./environments');
 const { OFFLINE, ROOT } = require('./setup');
 const SUITES = require('./suites');
 const { filesOf } = require('./test-files');
@@ -56,7 +57,8 @@ async function runJest(name, options, print) {
     RDMA_VERBS_PROFILE: name,
     ...(options.whole && { RDMA_VERBS_WHOLE: '1' }),
   };
-  const child = spawn(process.execPath, commandOf(suite, variables, reportFile, options), {
+  const node = suite.node ? nodeOf(suite.node) : process.execPath;
+  const child = spawn(node, commandOf(suite, variables, reportFile, options), {
     cwd: ROOT,
     env: { ...(online ? process.env : OFFLINE), ...(suite.guest ? measuring : variables) },
     stdio: ['ignore', 'pipe', 'pipe'],
@@ -130,6 +132,7 @@ const GROUPS = {
   quick: namesWhere((suite) => suite.runs === 'always' && isLight(suite)),
   simulated: namesWhere((_, name) => name.startsWith('simulated-')),
   cards: namesWhere((_, name) => name.startsWith('as-')),
+  'newer-nodes': namesWhere((_, name) => name.startsWith('newer-nodes-')),
   '--all': namesWhere(({ runs }) => runs !== 'when named'),
 };
 

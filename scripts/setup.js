@@ -20,6 +20,7 @@ const GROUPS = {
   start,
   hardware: [...build, ...peers, 'iproute2', 'openssl', 'cmake'],
   test: [...start, ...peers, ...subnet, ...siwBuild, 'openssl', 'git', 'kmod', 'procps', 'cmake', 'ccache'],
+  portable: [...start, 'qemu-system-arm', 'mmdebstrap', 'binutils', 'git', 'ccache'],
   check: [...build, ...subnet, 'openssl', 'procps', 'cmake'],
   coverage: [...build, 'cmake', 'gcovr'],
   lint: [...build, 'clang-format', 'clang-tidy', 'cmake'],

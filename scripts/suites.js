@@ -10,6 +10,7 @@
 //   needs        'guests' if its tests start their own, or 'registry' if they also install from npm's
 //   slowBuild    leaves it out of `npm run check`, whose tests it repeats with another build of the addon
 //   packages     the group that setup installs for it, 'test' by default
+//   node         the major release of Node that runs it on the host, if not this one
 //   environment  a function that prepares the suite and returns further variables
 const { existsSync, readFileSync } = require('node:fs');
 const { PROFILES, testsThatCannotHold } = require('../test/stand-in/profiles');
@@ -43,7 +44,13 @@ const cards = Object.keys(PROFILES)
   .filter((name) => name !== 'roce' && PROFILES[name].connects !== false)
   .map((name) => [`as-${name}`, onStandIn(name, ['cards'], { except: testsThatCannotHold(PROFILES[name]) })]);
 
+const newerNodes = prepare.NEWER_NODES.map((node) => [
+  `newer-nodes-http-${node}`,
+  onStandIn('roce', deviceTests('service-http'), { node, runs: 'with --all' }),
+]);
+
 module.exports = {
+  portable: { tests: ['portable'], needs: 'registry', runs: 'with --all', packages: 'portable' },
   rxe: { tests: DEVICE, driver: 'rxe', guest: [], ...withRelease },
   siw: { tests: DEVICE, driver: 'siw', guest: SIW, ...withRelease },
   'rxe-newest': inGuest(['--suite', 'trixie-backports'], ['device'], {
@@ -62,7 +69,9 @@ module.exports = {
     runs: 'with --all',
     environment: prepare.guestSanitizers,
   },
-  'newer-nodes': inGuest([], deviceTests('process-end'), { environment: prepare.newerNodes }),
+  'newer-nodes-rxe': inGuest([], deviceTests('process-end'), { environment: prepare.newerNodes }),
+  ...Object.fromEntries(newerNodes),
+  runtimes: inGuest([], ['runtimes'], { environment: prepare.otherRuntimes }),
   'rxe-new-library': inGuest([], PROBE, { environment: prepare.newLibrary }),
   'rxe-6.1': inGuest(['--kernel', '6.1'], PROBE, { runs: onlyIf(debian === 12, 'with --all') }),
   'siw-6.1': inGuest([...SIW, '--kernel', '6.1'], deviceTests('probe', 'addresses'), {
@@ -71,6 +80,12 @@ module.exports = {
   sanitized: onStandIn('roce', [...ABUSE.filter((file) => !file.includes('shared-queues')), 'cards'], {
     others: prepare.sanitizers,
     slowBuild: true,
+  }),
+  // The way in which Bun and Deno wait.
+  'sanitized-node-api': onStandIn('roce', [...deviceTests('misuse', 'lifetime', 'process-end'), 'cards'], {
+    others: () => ({ ...prepare.sanitizers(), RDMA_VERBS_EVENT_LOOP: 'node-api' }),
+    slowBuild: true,
+    runs: 'with --all',
   }),
   'sanitized-stand-in': {
     tests: ['stand-in'],

@@ -1,24 +1,29 @@
-import { join } from 'node:path';
 import { RdmaError, systemError } from '../support';
+import { requireAddon } from './locate';
+import { installAdvice } from './packages';
 
 type NativeFunction = (...parameters: unknown[]) => unknown;
 
 let loaded: Record<string, NativeFunction> | undefined;
 
-const RUNTIME_PACKAGES =
-  '`apt-get install libibverbs1 librdmacm1 ibverbs-providers` on Debian and Ubuntu, ' +
-  '`dnf install libibverbs librdmacm` on Fedora';
-const BUILD_PACKAGES =
-  '`apt-get install g++ make python3 libibverbs-dev librdmacm-dev libibumad-dev` on Debian and Ubuntu, ' +
-  '`dnf install gcc-c++ make python3 rdma-core-devel` on Fedora';
-
-function loadAdvice(cause: Error): string {
-  if (process.platform !== 'linux') return `RDMA needs Linux, and this is ${process.platform}.`;
+function loadError(cause: Error): RdmaError {
+  const failure = (reason: string, message: string): RdmaError =>
+    new RdmaError('ERR_RDMA_NO_LIBRARY', message, { reason, cause });
+  if (process.platform !== 'linux') return failure('notLinux', `RDMA needs Linux, and this is ${process.platform}.`);
+  if (cause instanceof RdmaError) return cause;
+  // Deno's name for a permission that was not given.
+  if (cause.name === 'NotCapable')
+    return failure(
+      'noPermission',
+      'On Deno, RDMA needs --allow-all, since it loads an addon and reads /sys and /proc.',
+    );
   const library = /lib(ibverbs|rdmacm)\.so[.\d]*(?=: cannot open)/.exec(cause.message)?.[0];
-  if (library) return `rdma-core is not installed (${library} is missing). Install it: ${RUNTIME_PACKAGES}.`;
-  return (
-    `The native addon could not be loaded (${cause.message.trim().split('\n')[0]}). ` +
-    `Install the build tools and rdma-core's headers (${BUILD_PACKAGES}), then run \`npm rebuild rdma-verbs\`.`
+  if (library)
+    return failure('noRdmaCore', `rdma-core is not installed (${library} is missing). ${installAdvice('run')}`);
+  return failure(
+    'noAddon',
+    `The native addon could not be loaded (${cause.message.trim().split('\n')[0]}), so it has to be built. ` +
+      `${installAdvice('build')} Then run \`npm rebuild rdma-verbs\`.`,
   );
 }
 
@@ -42,16 +47,10 @@ function withRdmaErrors(call: NativeFunction): NativeFunction {
 export function loadAddon<Functions>(): Functions {
   if (loaded === undefined) {
     try {
-      // RDMA_VERBS_ADDON names a development build, such as one with sanitizers.
-      const development = process.env.RDMA_VERBS_ADDON;
-      /* eslint-disable @typescript-eslint/no-require-imports */
-      const functions: Record<string, NativeFunction> = development
-        ? require(development)
-        : require('node-gyp-build')(join(__dirname, '../..'));
-      /* eslint-enable @typescript-eslint/no-require-imports */
+      const functions = requireAddon() as Record<string, NativeFunction>;
       loaded = Object.fromEntries(Object.entries(functions).map(([name, call]) => [name, withRdmaErrors(call)]));
     } catch (cause) {
-      throw new RdmaError('ERR_RDMA_NO_LIBRARY', loadAdvice(cause as Error), { cause });
+      throw loadError(cause as Error);
     }
   }
   return loaded as Functions;

@@ -1,4 +1,4 @@
-import { describeManagementPort, type ManagementPortDescription, openManagementPort } from '../binding';
+import { describeManagementPort, installAdvice, type ManagementPortDescription, openManagementPort } from '../binding';
 import { abortError, now, optionalSignal, positiveDuration, RdmaError, systemError } from '../support';
 import { findPkeyIndex } from '../verbs';
 import { findPorts, noPortError, type PortOptions, type Selection, selectionOf, unsigned } from './ports';
@@ -95,9 +95,7 @@ async function describe(selection: Selection): Promise<ManagementPortDescription
     const { syscall } = cause as RdmaError;
     if (syscall === 'umad_get_port' && ports.length === 0) throw await noPortError(selection);
     if (syscall !== 'dlopen') throw cause;
-    const message =
-      'Subnet queries need libibumad, which could not be loaded. Install it: ' +
-      '`apt-get install libibumad3` on Debian and Ubuntu, `dnf install libibumad` on Fedora.';
+    const message = `Subnet queries need libibumad, which could not be loaded. ${installAdvice('management')}`;
     throw new RdmaError('ERR_RDMA_NO_LIBRARY', message, { cause });
   }
 }

@@ -14,6 +14,8 @@ export function requirePrograms(programs: Programs, path = process.env.PATH ?? '
   const missing = Object.entries(programs).filter(([name]) => !installed(name));
   if (missing.length === 0) return;
   const names = missing.map(([name]) => name).join(', ');
+  if (!existsSync('/etc/debian_version'))
+    throw new Error(`Cannot find ${names}. Guests need a Debian or Ubuntu host, and this is another distribution.`);
   const packages = missing.map(([, name]) => name).join(' ');
   throw new Error(`Cannot find ${names}. Run: sudo apt-get install --no-install-recommends ${packages}`);
 }

@@ -1,18 +1,9 @@
-// Installs the package as users do, in empty folders outside the checkout, from a copy of the working tree.
-const { execFileSync, spawnSync } = require('node:child_process');
-const {
-  cpSync,
-  existsSync,
-  mkdirSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  rmSync,
-  symlinkSync,
-  writeFileSync,
-} = require('node:fs');
+// Installs the package as users do, in empty folders outside the checkout. test/portable has the tarball for releases.
+const { spawnSync } = require('node:child_process');
+const { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
+const { copyWorkingTree, env, install, lendModules, run, symbolVersions } = require('../support/packing');
 const { ROOT } = require('../support/processes');
 
 jest.setTimeout(900_000);
@@ -20,21 +11,7 @@ jest.setTimeout(900_000);
 const scratch = mkdtempSync(join(tmpdir(), 'rdma-verbs-package-'));
 const source = join(scratch, 'source');
 const installed = (project) => join(project, 'node_modules/rdma-verbs');
-// What npm tells the scripts of this checkout must not reach another project.
-const env = Object.fromEntries(
-  Object.entries(process.env).filter(([name]) => !/^npm_(package|lifecycle|config_(local_)?prefix)/.test(name)),
-);
-const run = (cwd, program, ...words) =>
-  execFileSync(program, words, { cwd, env, encoding: 'utf8', stdio: 'pipe', timeout: 800_000 });
-let tarball, project;
-
-function install(name, ...words) {
-  const folder = join(scratch, name);
-  mkdirSync(folder);
-  writeFileSync(join(folder, 'package.json'), '{ "private": true }');
-  run(folder, 'npm', 'install', '--prefer-offline', '--no-audit', ...words);
-  return folder;
-}
+let packing, tarball, project;
 
 function runReadmeExample(folder) {
   writeFileSync(join(folder, 'example.mjs'), readFileSync(join(ROOT, 'examples/hello.mjs')));
@@ -42,19 +19,24 @@ function runReadmeExample(folder) {
 }
 
 beforeAll(() => {
-  for (const file of run(ROOT, 'git', 'ls-files', '--cached', '--others', '--exclude-standard').trim().split('\n')) {
-    if (existsSync(join(ROOT, file))) cpSync(join(ROOT, file), join(source, file));
-  }
+  copyWorkingTree(source);
   const identity = ['-c', 'user.name=test', '-c', 'user.email=test@example.invalid'];
   for (const words of [['init'], ['add', '.'], [...identity, 'commit', '--message', 'Copy']])
     run(source, 'git', ...words);
-  symlinkSync(join(ROOT, 'node_modules'), join(source, 'node_modules'));
-  run(source, 'npm', 'pack', '--pack-destination', scratch);
+  lendModules(source);
+  const withoutTools = { ...env, MAMBA_EXE: join(scratch, 'micromamba') };
+  packing = spawnSync('npm', ['pack', '--pack-destination', scratch], {
+    cwd: source,
+    env: withoutTools,
+    encoding: 'utf8',
+    timeout: 800_000,
+  });
+  if (packing.status !== 0) throw new Error(`npm pack failed: ${packing.stderr}`);
   tarball = join(
     scratch,
     readdirSync(scratch).find((name) => name.endsWith('.tgz')),
   );
-  project = install('from-tarball', '--ignore-scripts', tarball);
+  project = install(join(scratch, 'from-tarball'), '--ignore-scripts', tarball);
 });
 afterAll(() => rmSync(scratch, { recursive: true, force: true }));
 
@@ -64,12 +46,17 @@ test("from the tarball, with no install script, the README's example runs", () =
 });
 
 test("from a git URL it builds from source, and the README's example runs", () => {
-  const folder = install('from-git', `git+file://${source}`);
+  const folder = install(join(scratch, 'from-git'), `git+file://${source}`);
   expect(existsSync(join(installed(folder), 'build/Release/rdma_verbs.node'))).toBe(true);
   expect(runReadmeExample(folder)).toBe('Hello, RDMA\n');
 });
 
-test('the binary needs nothing newer than rdma-core 39 and Ubuntu 22.04 have, and nothing private', () => {
+test('without the tools for RHEL 8 and arm64, npm pack says what it left out', () => {
+  expect(packing.stderr).toMatch(/x64 and arm64 binaries for glibc 2.28 are left out.*install \S*micromamba/);
+  expect(readdirSync(join(installed(project), 'prebuilds'))).toEqual([`linux-${process.arch}`]);
+});
+
+test('that binary needs nothing newer than rdma-core 39 and Ubuntu 22.04 have, and nothing private', () => {
   const CEILINGS = {
     IBVERBS: '1.14',
     RDMACM: '1.3',
@@ -80,13 +67,10 @@ test('the binary needs nothing newer than rdma-core 39 and Ubuntu 22.04 have, an
   };
   const prebuilds = join(installed(project), 'prebuilds');
   const binary = readdirSync(prebuilds, { recursive: true }).find((name) => name.endsWith('.node'));
-  const headers = run(prebuilds, 'objdump', '--private-headers', binary);
-  const versions = [...headers.matchAll(/^ +0x\w+ 0x\w+ \d+ ([A-Z]+)_(\S+)$/gm)];
-  const isAllowed = ([, library, version]) =>
-    /^\d/.test(version) && version.localeCompare(CEILINGS[library] ?? '', 'en', { numeric: true }) <= 0;
-  expect(versions.map(([, library]) => library)).toEqual(expect.arrayContaining(['IBVERBS', 'RDMACM', 'GLIBC']));
-  expect(versions.filter((version) => !isAllowed(version)).map(([line]) => line)).toEqual([]);
-  expect(headers).not.toMatch(/NEEDED +libibumad/);
+  const { libraries, beyond } = symbolVersions(join(prebuilds, binary), CEILINGS);
+  expect(libraries).toEqual(expect.arrayContaining(['IBVERBS', 'RDMACM', 'GLIBC']));
+  expect(beyond).toEqual([]);
+  expect(run(prebuilds, 'readelf', '--dynamic', binary)).not.toContain('libibumad');
 });
 
 test('require and import give the same objects from every entry point', () => {
@@ -120,7 +104,7 @@ describe('where no binary fits', () => {
 
   test('missing headers give the package names, and installing and importing succeed', () => {
     const { status, stdout, stderr } = node(installScript + PROBE, { CXX: 'g++ -nostdinc' });
-    expect([status, stderr]).toEqual([0, expect.stringMatching(/libibverbs-dev.*\n.*rdma-core-devel/)]);
+    expect([status, stderr]).toEqual([0, expect.stringMatching(/apt-get install .*libibverbs-dev.*npm rebuild/)]);
     expect(stdout).toMatch(/^false 0 ERR_RDMA_NO_LIBRARY .*npm rebuild rdma-verbs/);
   });
 

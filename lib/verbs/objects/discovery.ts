@@ -1,9 +1,11 @@
 import { accessSync, constants, existsSync, readdirSync, readFileSync } from 'node:fs';
-import { addon } from '../../binding';
+import { inspect } from 'node:util';
+import { addon, installAdvice } from '../../binding';
 import { RdmaError, text } from '../../support';
 import { assess, Standing } from '../address';
 import { type DeviceInfo, deviceInfoOf } from '../device';
 import { Device } from './device';
+import type { RdmaError as PublicError } from './error';
 
 const entriesOf = (folder: string): string[] => (existsSync(folder) ? readdirSync(folder) : []);
 
@@ -72,7 +74,7 @@ function noDeviceError(wanted: string | undefined, cause?: unknown): RdmaError {
   }
   return failure(
     'noProvider',
-    `The kernel has ${name}, but libibverbs has no provider for it. Install ibverbs-providers (Debian, Ubuntu) or libibverbs (Fedora).`,
+    `The kernel has ${name}, but libibverbs has no provider for it. ${installAdvice('providers')}`,
   );
 }
 
@@ -139,22 +141,34 @@ export function surveyDevices<Finding>(look: (device: Device) => Finding[]): Fin
   });
 }
 
-/** Options of `isAvailable`. */
+/** Options of `isAvailable` and `whyUnavailable`. */
 export interface AvailabilityOptions {
   /** Asks also whether `connect`, `listen` and sockets can work by IP address. They cannot on EFA, or without IPoIB. */
   connections?: boolean;
 }
 
-/** Whether `openDevice()` finds a device that this process can send from. It never throws. */
+/** Whether `openDevice()` finds a device that this process can send from. It never throws: `whyUnavailable` has the reason. */
 export function isAvailable(): boolean;
 /** The same, with a stricter question. */
 export function isAvailable(options: AvailabilityOptions): boolean;
 export function isAvailable(options?: AvailabilityOptions): boolean {
+  return whyUnavailable(options) === undefined;
+}
+
+/** The error that says why `isAvailable` is false and what to do about it, or `undefined` if it is true. It never throws. */
+export function whyUnavailable(options?: AvailabilityOptions): PublicError | undefined {
+  let device: Device | undefined;
   try {
-    if (options?.connections) return surveyDevices((device) => assess(device).addresses).length > 0;
-    openDevice().close();
-    return true;
-  } catch {
-    return false;
+    const connections = options?.connections;
+    if (connections && surveyDevices((each) => assess(each).addresses).length > 0) return undefined;
+    device = openDevice();
+    return connections ? (assess(device).problem as PublicError | undefined) : undefined;
+  } catch (cause) {
+    if (cause instanceof RdmaError) return cause as PublicError;
+    // Such as a file in sysfs that this process may not read.
+    const message = `Looking for a device failed: ${cause instanceof Error ? cause.message : inspect(cause)}`;
+    return new RdmaError('ERR_RDMA_NO_DEVICE', message, { reason: 'openFailed', cause }) as PublicError;
+  } finally {
+    device?.close();
   }
 }
