@@ -20,7 +20,8 @@ function chooseSections(words, names) {
   return words.length === 0 ? names : names.filter((name) => chosen.includes(name));
 }
 
-async function rowsOf(name, clock) {
+async function rowsOf(name, { clock, environment }) {
+  const variables = Object.entries(environment?.() ?? {}).map((entry) => entry.join('='));
   const direct = [join(__dirname, 'sections.js'), name];
   const inGuest = (flags) => [
     'dist/cli/main.js',
@@ -29,6 +30,8 @@ async function rowsOf(name, clock) {
     '--timeout',
     SECTION_LIMIT_SECONDS,
     '--',
+    'env',
+    ...variables,
     process.execPath,
   ];
   const words = clock === 'host' ? direct : [...inGuest(GUEST_FLAGS[clock]), ...direct];
@@ -60,7 +63,7 @@ runScript(async (words) => {
       console.error(`bench: measuring ${name}`);
       const began = performance.now();
       try {
-        const rows = await rowsOf(name, SECTIONS[name].clock);
+        const rows = await rowsOf(name, SECTIONS[name]);
         writeFileSync(join(PATHS.results, `${name}.json`), JSON.stringify({ machine, rows }));
         const seconds = Math.round((performance.now() - began) / 1000);
         console.log(`\n${SECTIONS[name].title} (${name}, ${seconds} s)\n\n${tableOf(name, rows)}\n`);

@@ -1,7 +1,8 @@
 // The sections of `npm run bench`. `node sections.js NAME` prints the rows of one as JSON Lines, wherever it is run.
 //
-//   clock    'instructions' in a counted guest, 'guest' for wall time in an ordinary one, or 'host' for wall time here
-//   columns  what a row's `value` and `baseline` are
+//   clock        'instructions' in a counted guest, 'guest' for wall time in an ordinary one, or 'host' for wall time here
+//   columns      what a row's `value` and `baseline` are
+//   environment  a function that prepares the section on the host, and returns variables for its guest
 //
 // A row is judged by the ratio of the two, or with `by: 'difference'` by that, against its `atMost` or `atLeast`.
 const { idle } = require('./idle-rows');
@@ -11,6 +12,7 @@ const rpc = require('./rpc-rows');
 const rxe = require('./rxe-rows');
 const service = require('./service-rows');
 const standIn = require('./stand-in-rows');
+const valkey = require('./valkey');
 
 const section = (clock, rows, title, columns = ['Node', 'C']) => ({ clock, rows, title, columns });
 const GENERAL = ['Measured', 'Baseline'];
@@ -57,6 +59,7 @@ const SECTIONS = {
   ]),
   idle: section('guest', idle, 'Soft-RoCE by wall time: waiting', GENERAL),
   ...rpc.sections,
+  valkey: valkey.section,
 };
 
 async function printRows(name) {
