@@ -6,8 +6,8 @@ const { GUIDES } = require('../support/manual');
 const { ROOT } = require('../support/processes');
 
 const FOLDER = join(ROOT, 'build/snippets');
-/** The programs of these two are plain JavaScript, and the manual.test.js files run them instead. */
-const PAGES = GUIDES.filter((page) => !['README.md', 'docs/tutorial.md'].includes(page));
+/** The programs of these pages are plain JavaScript, which other tests run. */
+const PAGES = GUIDES.filter((page) => !['README.md', 'docs/tutorial.md', 'docs/services.md'].includes(page));
 /** Parameters without a type, which JavaScript cannot give. */
 const UNTYPED_PARAMETER = [7006, 7031];
 const PROGRAMS = ['snippet-context.d.ts', 'refusals.mts', 'rpc-refusals.mts', '../../examples/block-store/client.mts'];
