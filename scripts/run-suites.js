@@ -133,6 +133,7 @@ const GROUPS = {
   simulated: namesWhere((_, name) => name.startsWith('simulated-')),
   cards: namesWhere((_, name) => name.startsWith('as-')),
   'newer-nodes': namesWhere((_, name) => name.startsWith('newer-nodes-')),
+  runtimes: namesWhere((_, name) => name.startsWith('runtimes-')),
   '--all': namesWhere(({ runs }) => runs !== 'when named'),
 };
 

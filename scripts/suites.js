@@ -71,7 +71,11 @@ module.exports = {
   },
   'newer-nodes-rxe': inGuest([], deviceTests('process-end'), { environment: prepare.newerNodes }),
   ...Object.fromEntries(newerNodes),
-  runtimes: inGuest([], ['runtimes'], { environment: prepare.otherRuntimes }),
+  'runtimes-rxe': inGuest([], ['runtimes/examples.test.js'], { environment: prepare.otherRuntimes }),
+  'runtimes-stand-in': onStandIn('roce', ['runtimes/endings.test.js'], {
+    others: prepare.otherRuntimes,
+    runs: 'with --all',
+  }),
   'rxe-new-library': inGuest([], PROBE, { environment: prepare.newLibrary }),
   'rxe-6.1': inGuest(['--kernel', '6.1'], PROBE, { runs: onlyIf(debian === 12, 'with --all') }),
   'siw-6.1': inGuest([...SIW, '--kernel', '6.1'], deviceTests('probe', 'addresses'), {

@@ -1,18 +1,13 @@
-// The examples on Bun and Deno. A status and no signal says that a program ended by itself.
+// The examples on Bun and Deno, on Soft-RoCE.
 const { readFileSync, writeFileSync } = require('node:fs');
 const { join } = require('node:path');
 const { ADDRESS } = require('../support/drivers');
 const { ROOT, start } = require('../support/processes');
+const { DENO, env, printing, RUNTIMES } = require('./runtimes');
 
-const { RDMA_VERBS_BUN: BUN, RDMA_VERBS_DENO: DENO } = process.env;
 const GUIDE = readFileSync(join(ROOT, 'docs/runtimes.md'), 'utf8');
-const RUNTIMES = { Bun: [BUN], Deno: [DENO, 'run', '--allow-all'] };
-const env = { ...process.env, NO_COLOR: '1', DO_NOT_TRACK: '1', DENO_NO_UPDATE_CHECK: '1' };
 
-describe.each(Object.entries(RUNTIMES))('on %s', (_, [program, ...flags]) => {
-  const run = (...words) => start(program, [...flags, ...words], { env });
-  const printing = (stdout) => ({ status: 0, signal: null, stderr: '', stdout });
-
+describe.each(Object.entries(RUNTIMES))('on %s', (_, run) => {
   /** Gives a client the port of a server that runs in another process. */
   async function against(serverWords, client) {
     const server = run(...serverWords);
@@ -54,13 +49,6 @@ describe.each(Object.entries(RUNTIMES))('on %s', (_, [program, ...flags]) => {
       run('examples/block-store/client.mts', ADDRESS, port),
     );
     expect(result).toEqual(printing('blue blue blue \nred red red red\n'));
-  });
-
-  test.each([
-    ['pending work keeps it alive, and unreferenced objects do not', 'unref'],
-    ['registered buffers keep their bytes, and workers can end in mid-traffic', 'workers'],
-  ])('%s', async (_, ending) => {
-    expect(await run('test/scenarios/traffic.js', ending).done).toEqual({ ...printing(''), status: 7 });
   });
 });
 

@@ -1,4 +1,4 @@
-import { isIPv4, isIPv6, SocketAddress } from 'node:net';
+import { isIPv4, isIPv6 } from 'node:net';
 import { typeError } from '../../support';
 
 export const GID_BYTES = 16;
@@ -17,17 +17,23 @@ function remembering(convert: (text: string) => string): (text: string) => strin
   };
 }
 
+/** Leaves only hexadecimal groups and at most one gap. */
+const canonical = (address: string): string => new URL(`http://[${address}]`).hostname.slice(1, -1);
+
 const digitsOf = remembering((address) => {
-  // The URL parser leaves only hexadecimal groups and at most one gap.
-  const canonical = new URL(`http://[${address}]`).hostname.slice(1, -1);
-  const [head, tail = []] = canonical.split('::').map((half) => half.split(':').filter(Boolean));
+  const [head, tail = []] = canonical(address)
+    .split('::')
+    .map((half) => half.split(':').filter(Boolean));
   const groups = [...head, ...Array<string>(8 - head.length - tail.length).fill('0'), ...tail];
   return groups.map((group) => group.padStart(4, '0')).join('');
 });
 
-const shortFormOf = remembering(
-  (digits) => new SocketAddress({ address: digits.replace(/(.{4})(?!$)/g, '$1:'), family: 'ipv6' }).address,
-);
+/** As `inet_ntop` writes it. Node's SocketAddress does the same, but Bun's leaves the text as it is. */
+const shortFormOf = remembering((digits) => {
+  const short = canonical(digits.replace(/(.{4})(?!$)/g, '$1:'));
+  const beforeIpv4 = /^(::(?:ffff:)?)\w+:\w+$/.exec(short)?.[1];
+  return beforeIpv4 ? beforeIpv4 + Buffer.from(digits.slice(-8), 'hex').join('.') : short;
+});
 
 /** Reads a GID written as any IPv6 or IPv4 address, or as 32 hexadecimal digits. */
 export function parseGid(name: string, value: unknown): Buffer {
