@@ -10,14 +10,15 @@ const environmentOf = (cards) => ({ ...process.env, ...variablesFor(cards) });
 async function verdictsOn(cards) {
   const env = environmentOf(cards);
   function ask(require) {
-    const { isAvailable, openDevice } = require('rdma-verbs');
+    const { isAvailable, openDevice, whyUnavailable } = require('rdma-verbs');
     let opened;
     try {
       opened = openDevice().name;
     } catch ({ code, message }) {
       opened = { code, message };
     }
-    console.log(JSON.stringify({ available: isAvailable(), opened }));
+    const reasons = [{}, { connections: true }].map((options) => whyUnavailable(options)?.code ?? 'none');
+    console.log(JSON.stringify({ available: isAvailable(), opened, reasons }));
   }
   const asked = await startScript(ask, {}, { env }).done;
   const doctor = await startNode([CLI, 'doctor', '--json'], { env }).done;
@@ -62,12 +63,14 @@ test('a card without GIDs is passed over', async () => {
     available: false,
     opened: { code: expect.stringMatching(/^ERR_RDMA_/), message: expect.stringContaining('GID') },
     healthy: false,
+    reasons: ['ERR_RDMA_PORT_DOWN', 'ERR_RDMA_PORT_DOWN'],
   });
 });
 
 test('on EFA, isAvailable, openDevice and doctor agree', async () => {
-  const { available, opened, healthy } = await verdictsOn('efa');
+  const { available, opened, healthy, reasons } = await verdictsOn('efa');
   expect([opened === 'efa_0', healthy]).toEqual([available, available]);
+  expect(reasons).toEqual(['none', 'ERR_RDMA_UNSUPPORTED']);
 });
 
 test.each([
@@ -76,7 +79,7 @@ test.each([
   ['RoCE in a pod', 'mlx5-pod'],
 ])('localhost and doctor find the address on %s', async (_, card) => {
   expect(await onCard(card, throughLocalhost)).toBe(ADDRESS);
-  expect(await verdictsOn(card)).toMatchObject({ available: true, healthy: true });
+  expect(await verdictsOn(card)).toMatchObject({ available: true, healthy: true, reasons: ['none', 'none'] });
 });
 
 test('on mlx5, where asking about a port is a firmware command, connecting does not ask each time', async () => {
