@@ -1,4 +1,5 @@
 // ioredis and iovalkey against the real Valkey. A client on TCP checks what the server really holds.
+const { execFileSync } = require('node:child_process');
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
 const { buffer, text } = require('node:stream/consumers');
@@ -6,9 +7,8 @@ const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promi
 const Redis = require('ioredis');
 const { connect, Connector } = require('rdma-verbs/valkey');
 const { eventually, failure } = require('../support/device');
-const { DEVICE } = require('../support/drivers');
 const { codeOf, promisedOutput } = require('../support/manual');
-const { holdings, startNode, startScript } = require('../support/processes');
+const { startNode, startScript } = require('../support/processes');
 const { startValkey } = require('../support/valkey-server');
 
 const KIB = 1024;
@@ -127,12 +127,18 @@ test('what is written before end() reaches the server', async () => {
   expect(await (await openTcp()).get('farewell')).toBe('written');
 });
 
-test('closed connections leave nothing in the kernel', async () => {
-  await close(await open());
-  await delay(1000);
-  const before = holdings(DEVICE);
+test('closed connections leave nothing of ours in the kernel', async () => {
+  // The device's totals would not do: the server keeps a domain and a completion queue for each client that has left.
+  const ownCounts = () =>
+    ['pd', 'cq', 'qp', 'mr', 'cm_id'].map((kind) => {
+      const objects = JSON.parse(execFileSync('rdma', ['-j', 'resource', 'show', kind], { encoding: 'utf8' }));
+      return objects.filter(({ pid }) => pid === process.pid).length;
+    });
   for (let count = 0; count < 5; count++) await close(await open());
-  await eventually(() => expect(holdings(DEVICE)).toEqual(before));
+  const client = await open();
+  expect(ownCounts()).not.toContain(0);
+  await close(client);
+  await eventually(() => expect(ownCounts()).toEqual([0, 0, 0, 0, 0]));
 });
 
 test('an open socket keeps the process alive until unref()', async () => {
