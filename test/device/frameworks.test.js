@@ -7,10 +7,8 @@ const { ROOT, startNode } = require('../support/processes');
 
 const page = readFileSync(join(ROOT, 'docs/services.md'), 'utf8');
 const programs = [...page.matchAll(/^```js\n(.*?)^```/gms)].map(([, code]) => code);
-const run = (port, more = '') =>
-  startNode(['--input-type=module', '--eval', programs.find((code) => code.includes(port)) + more], {
-    timeout: 170_000,
-  });
+const runCode = (code) => startNode(['--input-type=module', '--eval', code], { timeout: 170_000 });
+const run = (port, more = '') => runCode(programs.find((code) => code.includes(port)) + more);
 
 test('each program has three lines that differ from TCP', () => {
   expect(programs.map((code) => code.match(/\/\/ RDMA/g).length)).toEqual([3, 3, 3, 3, 3]);
@@ -23,6 +21,12 @@ test.each([
   ['ws', 8083, /^There and back\n$/],
 ])('%s', async (_, port, output) => {
   expect(await run(port).done).toMatchObject({ status: 0, stderr: '', stdout: expect.stringMatching(output) });
+});
+
+test('ws with an agent', async () => {
+  const program = programs.find((code) => code.includes(8083)).replace('{ connect,', '{ Agent,');
+  const { done } = runCode(program.replace('createConnection: connect', 'agent: new Agent()'));
+  expect(await done).toMatchObject({ status: 0, stdout: 'There and back\n' });
 });
 
 test('gRPC', async () => {

@@ -39,3 +39,6 @@ await listen({ methods: { one: 1 } });
 await peer.read(echoed, token);
 // @ts-expect-error peers come from connect
 export const made = new Peer();
+
+// A method that is written in place needs no annotations.
+void listen({ methods: { whoAmI: (_, { peer }) => peer.stats().transfers, double: (value: number) => 2 * value } });

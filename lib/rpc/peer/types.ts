@@ -1,7 +1,9 @@
-// How a table of methods gives calls their types.
+// How a table of methods gives calls their types. TypeScript compares the parameters of a method in both
+// directions, so `Methods` is made of one: it gives types to parameters that have none, and accepts narrower ones.
+import type { Call } from './peer';
 
 /** A table of methods. Each gets the caller's argument and a {@link Call}, and may return a promise. */
-export type Methods = Record<string, (argument: never, call: never) => unknown>;
+export type Methods = Record<string, { method(argument: unknown, call: Call): unknown }['method']>;
 
 /** The methods of a peer that nothing is known about. */
 export type UnknownMethods = Record<string, (argument: unknown) => unknown>;
