@@ -45,10 +45,11 @@ function commandOf(suite, variables, reportFile, { whole, jestArguments = [], co
   return ['dist/cli/main.js', 'vm', '--cpus', '1', ...guest, ...writable, '--', ...env, process.execPath, ...jest];
 }
 
-async function runJest(name, options, print) {
+async function runJest(name, given, print) {
   const reportFile = join(REPORTS, `jest-${name}.json`);
   rmSync(reportFile, { force: true });
   const suite = SUITES[name];
+  const options = { ...given, whole: given.whole && !suite.neverWhole };
   const online = suite.needs === 'registry';
   const measuring = online ? {} : options.coverage?.variablesFor(name);
   const variables = {
@@ -130,7 +131,7 @@ const GROUPS = {
   usual: namesWhere(({ runs }) => runs === 'always'),
   host: namesWhere(({ runs, guest }) => runs === 'always' && !guest),
   quick: namesWhere((suite) => suite.runs === 'always' && isLight(suite)),
-  simulated: namesWhere((_, name) => name.startsWith('simulated-')),
+  simulated: namesWhere((_, name) => name.startsWith('simulated-') || name === 'rpc-faults'),
   cards: namesWhere((_, name) => name.startsWith('as-')),
   'newer-nodes': namesWhere((_, name) => name.startsWith('newer-nodes-')),
   runtimes: namesWhere((_, name) => name.startsWith('runtimes-')),

@@ -3,6 +3,7 @@
 //   tests        folders or files under test/
 //   without      a file among them that another suite has
 //   driver       chooses among them by their first lines: see test-files.js
+//   neverWhole   keeps it to what its driver decides, even with --all
 //   except       patterns for the names of tests that cannot hold there
 //   shard        the part of them that it runs, as jest divides them
 //   guest        options for `rdma-verbs vm`; without it the suite runs on the host
@@ -54,6 +55,8 @@ module.exports = {
   rxe: { tests: DEVICE, driver: 'rxe', guest: [], ...withRelease },
   siw: { tests: DEVICE, driver: 'siw', guest: SIW, ...withRelease },
   'rxe-newest': inGuest(['--suite', 'trixie-backports'], ['device'], {
+    driver: 'rxe',
+    neverWhole: true,
     runs: onlyIf(debian >= 12, 'with --all'),
     ...withRelease,
   }),
@@ -69,6 +72,10 @@ module.exports = {
     runs: 'with --all',
     environment: prepare.guestSanitizers,
   },
+  valkey: inGuest([], ['valkey'], {
+    runs: onlyIf(debian >= 12, 'with --all'),
+    environment: () => require('../test/support/valkey').prepareValkey(),
+  }),
   'newer-nodes-rxe': inGuest([], deviceTests('process-end'), { environment: prepare.newerNodes }),
   ...Object.fromEntries(newerNodes),
   'runtimes-rxe': inGuest([], ['runtimes/examples.test.js'], { environment: prepare.otherRuntimes }),
