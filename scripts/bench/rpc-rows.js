@@ -38,8 +38,11 @@ async function* calls() {
 
 async function* transfers() {
   const long = { work: 'write', size: 64 * MIB, operations: 1, rounds: 1 };
-  const value = (await costOf({ ...long, warmUp: 2000 })).elapsed;
-  yield { name: 'A write of 64 MiB', value, baseline: await costInC(long), atMost: 1.03 };
+  const [{ elapsed, user }, inC] = [await costOf({ ...long, warmUp: 2000 }), await costInC(long)];
+  yield { name: 'A write of 64 MiB', value: elapsed, baseline: inC, atMost: 1.03 };
+  yield { name: 'Its user space alone', value: user, baseline: inC };
+  const coarse = (await costOf({ ...long, warmUp: 2000, sliceBytes: MIB })).elapsed;
+  yield { name: 'The same write, with sliceBytes of 1 MiB', value: coarse, baseline: inC };
 
   const blocks = { work: 'blocks', size: 4096, rounds: 1 };
   const list = (await costOf({ ...blocks, operations: 1, warmUp: 4 })).elapsed;

@@ -8,7 +8,7 @@ const { openDevice } = require('rdma-verbs');
 const { allocate, connect, listen } = require('rdma-verbs/rpc');
 
 const settings = { transport: 'rdma', depth: 1, peers: 1, rounds: 3, ...JSON.parse(process.argv[2]) };
-const { transport, size } = settings;
+const { transport, size, sliceBytes } = settings;
 // TCP gets the loopback interface, which is its cheapest way.
 const host = transport === 'tcp' ? '127.0.0.1' : process.env.RDMA_VERBS_ADDRESS;
 
@@ -24,7 +24,7 @@ async function open(count = 1) {
   const clients = [];
   while (clients.length < count) {
     const length = Math.min(AT_ONCE, count - clients.length);
-    const dial = () => connect({ host, port: server.address().port, transport });
+    const dial = () => connect({ host, port: server.address().port, transport, sliceBytes });
     clients.push(...(await Promise.all(Array.from({ length }, dial))));
   }
   return { server, clients };

@@ -71,7 +71,7 @@ export class Memory extends MemorySlice {
   }
 }
 
-/** Memory of `length` zeroed bytes, in a SharedArrayBuffer. */
+/** Memory of `length` zeroed bytes, at least 1, in a SharedArrayBuffer. */
 export async function allocate(length: number): Promise<Memory> {
   return register(new SharedArrayBuffer(integer('length', length, 1, constants.MAX_LENGTH)));
 }
