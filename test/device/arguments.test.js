@@ -1,3 +1,4 @@
+// Drivers: stand-in
 // A call that fails, or that runs the caller's code halfway, must leave no damage.
 const { RemoteMemory } = require('rdma-verbs');
 const { collect, failure, landed, useDevice } = require('../support/device');

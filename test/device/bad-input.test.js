@@ -1,3 +1,4 @@
+// Drivers: siw
 const { openDevice } = require('rdma-verbs');
 const { failure, landed, useDevice } = require('../support/device');
 const { DEVICE, driver, has } = require('../support/drivers');

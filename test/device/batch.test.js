@@ -1,3 +1,4 @@
+// Drivers: rxe
 const { setTimeout: delay } = require('node:timers/promises');
 const { RemoteMemory } = require('rdma-verbs');
 const { collect, failure, useDevice } = require('../support/device');

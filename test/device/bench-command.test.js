@@ -1,4 +1,4 @@
-// Drivers: rxe
+// Drivers: siw
 const { connect } = require('rdma-verbs');
 const { failure } = require('../support/device');
 const { ADDRESS, DEVICE, driver, has } = require('../support/drivers');

@@ -1,3 +1,4 @@
+// Drivers: rxe
 const { once } = require('node:events');
 const { connect, listen } = require('rdma-verbs');
 const { connections, eventually, failure, nextRequest } = require('../support/device');

@@ -1,4 +1,4 @@
-// Drivers: rxe, siw, no stand-in
+// Drivers: rxe, no stand-in
 const { execFileSync } = require('node:child_process');
 const { setTimeout: delay } = require('node:timers/promises');
 const { counterRates, queryPath, readCounters, readPkeyTable, readRemoteCounters } = require('rdma-verbs/fabric');

@@ -1,3 +1,4 @@
+// Drivers: rxe
 const { setTimeout: delay } = require('node:timers/promises');
 const { joinMulticast, listenDatagram, lookupDatagram } = require('rdma-verbs');
 const { collect, failure, nextRequest, useDevice } = require('../support/device');

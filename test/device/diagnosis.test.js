@@ -1,3 +1,4 @@
+// Drivers: rxe
 // What trips people in the field must come with its cause and its fix.
 const { failure, useDevice } = require('../support/device');
 const { DEVICE, driver } = require('../support/drivers');

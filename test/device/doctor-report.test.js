@@ -1,3 +1,4 @@
+// Drivers: siw
 const { readFileSync, rmSync } = require('node:fs');
 const { hostname, networkInterfaces, release, tmpdir } = require('node:os');
 const { join } = require('node:path');

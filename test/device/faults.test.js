@@ -1,4 +1,4 @@
-// Drivers: rxe, siw, no stand-in
+// Drivers: rxe, no stand-in
 const { execFileSync } = require('node:child_process');
 const { once } = require('node:events');
 const { connect, listen, listDevices, openDevice, RemoteMemory } = require('rdma-verbs');

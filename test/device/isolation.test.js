@@ -1,3 +1,4 @@
+// Drivers: rxe
 // A peer gets what it was granted and no more. Each try is made over a real connection, and ends it.
 const { once } = require('node:events');
 const { RemoteMemory } = require('rdma-verbs');

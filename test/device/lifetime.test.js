@@ -1,3 +1,4 @@
+// Drivers: rxe
 const { setTimeout: delay } = require('node:timers/promises');
 const { openDevice } = require('rdma-verbs');
 const { addon } = require('../../dist/binding/addon');

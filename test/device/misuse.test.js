@@ -1,4 +1,4 @@
-// Drivers: rxe
+// Drivers: stand-in
 const { driver } = require('../support/drivers');
 const { misuse } = require('../support/misuse');
 

@@ -1,3 +1,4 @@
+// Drivers: rxe
 // The ways in which a socket's life ends, where more is promised than node:net does, or a second event loop is needed.
 const { randomBytes } = require('node:crypto');
 const { execFileSync } = require('node:child_process');
@@ -36,7 +37,7 @@ describe('with a reader whose event loop is blocked for longer than a closed soc
     return { socket, release };
   }
 
-  test('every write whose callback succeeded arrives after destroy, and then the end', async () => {
+  testLogic('every write whose callback succeeded arrives after destroy, and then the end', async () => {
     const { socket, release } = await blockedReader();
     const results = [];
     for (let count = 0; count < 50; count++) {
@@ -220,7 +221,7 @@ test('a buffer that is taken away halfway fails its write', async () => {
   expect((await writing).message).toMatch(/detached/);
 });
 
-test('listeners that throw, and fake timers, stop nothing', async () => {
+testLogic('listeners that throw, and fake timers, stop nothing', async () => {
   const script = async (net, host, report) => {
     const { once } = require('node:events');
     process.removeAllListeners('warning');

@@ -1,3 +1,4 @@
+// Drivers: siw
 const { once } = require('node:events');
 const net = require('rdma-verbs/net');
 const { eventually, failure } = require('../support/device');

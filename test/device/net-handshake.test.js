@@ -1,4 +1,4 @@
-// Drivers: rxe
+// Drivers: stand-in
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
 const { setTimeout: delay } = require('node:timers/promises');

@@ -1,3 +1,4 @@
+// Drivers: stand-in
 // Random lives of a pair of sockets. `node:net` plays each too, and says which bytes must arrive and who must hear of
 // a loss. RDMA_VERBS_SEED=n plays one again.
 const { randomBytes } = require('node:crypto');

@@ -1,3 +1,4 @@
+// Drivers: stand-in
 // Sockets and groups between this build and the first release, each way round. Both are loaded into this process.
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');

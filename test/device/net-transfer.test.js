@@ -1,3 +1,4 @@
+// Drivers: rxe
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
 const http = require('node:http');

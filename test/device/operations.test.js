@@ -1,6 +1,6 @@
 const { RemoteMemory } = require('rdma-verbs');
 const { failure, landed, useDevice } = require('../support/device');
-const { driver, has } = require('../support/drivers');
+const { driver, has, testLogic } = require('../support/drivers');
 
 const lab = useDevice();
 const MEBIBYTE = 2 ** 20;
@@ -101,7 +101,7 @@ test('remote memory works after JSON, bytes and a structured clone', async () =>
   }
 });
 
-test('10,000 promises on a queue of depth 16 finish in order while a timer keeps firing', async () => {
+testLogic('10,000 promises on a queue of depth 16 finish in order while a timer keeps firing', async () => {
   const [a] = await lab.pair({ sendDepth: 16 });
   const count = 10_000;
   const [source, target] = [lab.random(count * 4), lab.target(count * 4)];

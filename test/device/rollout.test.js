@@ -1,3 +1,4 @@
+// Drivers: siw
 const { once } = require('node:events');
 const { text } = require('node:stream/consumers');
 const net = require('rdma-verbs/net');

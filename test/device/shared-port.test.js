@@ -1,4 +1,4 @@
-// Drivers: rxe
+// Drivers: stand-in
 const { once } = require('node:events');
 const { text } = require('node:stream/consumers');
 const net = require('rdma-verbs/net');

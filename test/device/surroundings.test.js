@@ -1,3 +1,4 @@
+// Drivers: stand-in
 // What the library holds on to, and how it bears with the process around it.
 const { useDevice } = require('../support/device');
 const { startNode } = require('../support/processes');

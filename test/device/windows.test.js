@@ -1,3 +1,4 @@
+// Drivers: rxe
 const { RemoteMemory } = require('rdma-verbs');
 const { collect, failure, useDevice } = require('../support/device');
 const { driver, has } = require('../support/drivers');

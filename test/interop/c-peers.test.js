@@ -1,3 +1,4 @@
+// Drivers: rxe
 // rdma-core's own programs as peers.
 const { execFileSync } = require('node:child_process');
 const { setTimeout: delay } = require('node:timers/promises');

@@ -46,6 +46,8 @@ test("from the tarball, with no install script, the README's example runs", () =
 });
 
 test("from a git URL it builds from source, and the README's example runs", () => {
+  // The tarball's binary has been through the optimiser, which is half of the compiler's time.
+  env.CXXFLAGS = '-O0';
   const folder = install(join(scratch, 'from-git'), `git+file://${source}`);
   expect(existsSync(join(installed(folder), 'build/Release/rdma_verbs.node'))).toBe(true);
   expect(runReadmeExample(folder)).toBe('Hello, RDMA\n');

@@ -1,9 +1,9 @@
-const { BOOT_TIMEOUT, runVm } = require('../vm/runner');
+const { BOOT_TIMEOUT, PAIR_DRIVERS, runVm } = require('../vm/runner');
 
 const variables = Object.entries(JSON.parse(process.env.RDMA_VERBS_GUEST_VARIABLES ?? '{}'));
 const node = ['env', ...variables.map((entry) => entry.join('=')), process.execPath];
 
-test.each(['rxe', 'siw'])(
+test.each(PAIR_DRIVERS)(
   'on %s, promises settle when the link, the address or the interface goes, and the process connects again',
   async (device) => {
     const guests = ['--guests', '2', '--cpus', '1', '--device', device, '--memory', '1024', '--timeout', '400'];

@@ -1,9 +1,9 @@
-const { BOOT_TIMEOUT, runVm } = require('../vm/runner');
+const { BOOT_TIMEOUT, PAIR_DRIVERS, runVm } = require('../vm/runner');
 
 const WHOLE = Boolean(process.env.RDMA_VERBS_WHOLE);
 const length = (WHOLE ? 64 : 6) * 2 ** 20;
 
-test.each(WHOLE ? ['rxe', 'siw'] : ['rxe'])(
+test.each(PAIR_DRIVERS)(
   "on %s with loss, a transfer and calls outlive either rail's address, and the rail comes back with it",
   async (driver) => {
     const guests = ['--guests', '2', '--device', 'rxe,siw', '--cpus', '1', '--memory', '1024', '--timeout', '1100'];

@@ -1,11 +1,11 @@
-const { BOOT_TIMEOUT, runVm } = require('../vm/runner');
+const { BOOT_TIMEOUT, PAIR_DRIVERS, runVm } = require('../vm/runner');
 
 // The peer vanishes `grace` after its last word, which is before the first probe.
 const PLAN = { length: 256 * 1024, grace: 2500, keepAliveDelay: 4000, keepAliveTimeout: 2000 };
 /** For the timers of an emulated guest on a busy host. */
 const SLACK = 2000;
 
-describe.each(['rxe', 'siw'])('two guests on %s, with 5%% loss and reordering', (device) => {
+describe.each(PAIR_DRIVERS)('two guests on %s, with 5%% loss and reordering', (device) => {
   let seen;
   beforeAll(async () => {
     const link = ['--loss', '5', '--delay', '0.002', '--reorder', '10'];

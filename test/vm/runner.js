@@ -83,6 +83,8 @@ function readChecks(text) {
 
 /** For a test that costs a boot and is seldom affected by a change. */
 const testWithAll = process.env.RDMA_VERBS_WHOLE ? globalThis.test : () => {};
+/** The drivers for a test that boots a pair of guests for each. */
+const PAIR_DRIVERS = process.env.RDMA_VERBS_WHOLE ? ['rxe', 'siw'] : ['rxe'];
 
 module.exports = {
   testWithAll,
