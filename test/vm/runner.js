@@ -87,6 +87,7 @@ const testWithAll = process.env.RDMA_VERBS_WHOLE ? globalThis.test : () => {};
 const PAIR_DRIVERS = process.env.RDMA_VERBS_WHOLE ? ['rxe', 'siw'] : ['rxe'];
 
 module.exports = {
+  PAIR_DRIVERS,
   testWithAll,
   BOOT_TIMEOUT,
   checksScript,
