@@ -38,14 +38,14 @@ async function* calls() {
 
 async function* transfers() {
   const long = { work: 'write', size: 64 * MIB, operations: 1, rounds: 1 };
-  const [{ elapsed, user }, inC] = [await costOf({ ...long, warmUp: 2000 }), await costInC(long)];
+  const [{ elapsed }, inC] = [await costOf({ ...long, warmUp: 2000 }), await costInC(long)];
   yield { name: 'A write of 64 MiB', value: elapsed, baseline: inC, atMost: 1.03 };
-  yield { name: 'Its user space alone', value: user, baseline: inC };
   const coarse = (await costOf({ ...long, warmUp: 2000, sliceBytes: MIB })).elapsed;
   yield { name: 'The same write, with sliceBytes of 1 MiB', value: coarse, baseline: inC };
 
   const blocks = { work: 'blocks', size: 4096, rounds: 1 };
-  const list = (await costOf({ ...blocks, operations: 1, warmUp: 4 })).elapsed;
+  // The first list of full slices includes compiling, which the median leaves out.
+  const list = (await costOf({ ...blocks, operations: 1, warmUp: 4, rounds: 5 })).elapsed;
   const baseline = 4096 * (await costInC({ ...blocks, operations: 4096 }));
   yield { name: '4,096 scattered blocks of 4 KiB', value: list, baseline, atMost: 1.05 };
 }
