@@ -14,10 +14,9 @@ const listed = (program, words, pattern) =>
   eventually(() => expect(execFileSync(program, words).toString()).toMatch(pattern));
 const listeningOn = (port) => listed('rdma', ['resource', 'show', 'cm_id'], new RegExp(`LISTEN.*:${port}`));
 
-describe.each([
-  [64, 7101],
-  [65535, 7102],
-])('rping with %i bytes', (size, port) => {
+const PINGS = [[65535, 7102], ...(process.env.RDMA_VERBS_WHOLE ? [[64, 7101]] : [])];
+
+describe.each(PINGS)('rping with %i bytes', (size, port) => {
   const common = ['-a', ADDRESS, '-S', `${size}`, '-V'];
 
   test('rdma-verbs ping is its client', async () => {

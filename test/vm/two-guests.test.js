@@ -1,4 +1,4 @@
-const { BOOT_TIMEOUT, runVm } = require('./runner');
+const { BOOT_TIMEOUT, runVm, testWithAll } = require('./runner');
 
 jest.setTimeout(BOOT_TIMEOUT);
 
@@ -25,7 +25,7 @@ test('data crosses a lossy link, and the survivor decides the status', async () 
   expect(stdout).toMatch(/netem .*delay 2ms loss 5% reorder 25%.*\n.*dropped [1-9]/);
 });
 
-test('siw works across the link, and the status is the first that is not zero', async () => {
+testWithAll('siw works across the link, and the status is the first that is not zero', async () => {
   const script = `
     # An rping client that is refused hangs, and probing siw's own port can end its listener. So another port says when.
     if [ $RDMA_VERBS_GUEST = 0 ]; then
