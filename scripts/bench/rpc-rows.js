@@ -37,8 +37,8 @@ async function* calls() {
 }
 
 async function* transfers() {
-  const long = { work: 'write', size: 64 * MIB, operations: 1, rounds: 1 };
-  const [{ elapsed }, inC] = [await costOf({ ...long, warmUp: 2000 }), await costInC(long)];
+  const long = { work: 'write', size: 64 * MIB, operations: 1, rounds: 3 };
+  const [{ elapsed }, inC] = [await costOf({ ...long, warmUp: 2000 }), await costInC({ ...long, rounds: 1 })];
   yield { name: 'A write of 64 MiB', value: elapsed, baseline: inC, atMost: 1.03 };
   const coarse = (await costOf({ ...long, warmUp: 2000, sliceBytes: MIB })).elapsed;
   yield { name: 'The same write, with sliceBytes of 1 MiB', value: coarse, baseline: inC };
