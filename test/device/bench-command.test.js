@@ -1,4 +1,4 @@
-// Drivers: siw
+// Drivers: stand-in
 const { connect } = require('rdma-verbs');
 const { failure } = require('../support/device');
 const { ADDRESS, DEVICE, driver, has } = require('../support/drivers');

@@ -1,4 +1,4 @@
-// Drivers: siw
+// Drivers: stand-in
 const { readFileSync, rmSync } = require('node:fs');
 const { hostname, networkInterfaces, release, tmpdir } = require('node:os');
 const { join } = require('node:path');
