@@ -2,10 +2,14 @@
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
 const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promises');
+const { listen } = require('rdma-verbs');
 const net = require('rdma-verbs/net');
 const { timeLimits } = require('../../dist/net/link');
+const { VerbsLink } = require('../../dist/net/link/verbs-link');
+const { encodeRefusal } = require('../../dist/net/protocol/hello');
 const { standIn } = require('../stand-in/control');
-const { eventually } = require('../support/device');
+const { eventually, nextRequest } = require('../support/device');
+const { ADDRESS } = require('../support/drivers');
 const { exchangeRandom } = require('../support/random-stream');
 const { next, outcomeOf, readAll, useSockets } = require('../support/sockets');
 
@@ -134,4 +138,16 @@ test.each([
   const { outbound } = client.flow.link;
   expect((await readAll(accepted, client.end(data))).equals(data)).toBe(true);
   expect(outbound.windowSize).toBe(112 * 1024);
+});
+
+test('a refusal keeps its reason although the flushed receives come first, as they can on iWARP', async () => {
+  const offer = jest.spyOn(VerbsLink.prototype, 'offer', 'get');
+  const listener = await listen({ host: ADDRESS });
+  lab.later(() => (offer.mockRestore(), listener.close()));
+  const failed = next(lab.dial(listener), 'error');
+  const request = await nextRequest(listener);
+  const flushed = { ok: () => false, error: () => Object.assign(new Error('flushed'), { status: 'flushed' }) };
+  offer.mock.contexts[0].complete(0, flushed, 0);
+  request.reject(encodeRefusal(1, 'no', 148));
+  expect(await failed).toMatchObject({ code: 'ERR_RDMA_REJECTED', reason: 'no' });
 });

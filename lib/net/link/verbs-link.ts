@@ -1,5 +1,5 @@
 import type { Address, Connection, ConnectionOptions, Preparation } from '../../cm';
-import { clearTimeout, nextTurn, now, setTimeout } from '../../support';
+import { clearTimeout, nextTurn, now, type RdmaError, setTimeout } from '../../support';
 import type { Completions, FeatureName, QueuePair } from '../../verbs';
 import { FrameType, type Hello, linkError, socketError } from '../protocol';
 import * as agenda from './agenda';
@@ -55,6 +55,7 @@ export class VerbsLink implements Link, Completer {
   private readonly flushing = new Chore(() => this.flush());
   private markDown!: () => void;
   private reason: Error | undefined = undefined;
+  private earlyFlush: Error | undefined = undefined;
   private linger: NodeJS.Timeout | undefined = undefined;
   private writerWaits = false;
   private stalledSince = 0;
@@ -142,6 +143,7 @@ export class VerbsLink implements Link, Completer {
   start(connection: Connection): void {
     this.connection = connection;
     if (this.isDown) return connection.close();
+    if (this.earlyFlush !== undefined) return this.lose(this.earlyFlush);
     connection.once('close', (error) => this.lose(error));
     if (this.heard) scheduleFlush(this.flushing);
   }
@@ -248,7 +250,7 @@ export class VerbsLink implements Link, Completer {
 
   complete(purpose: Purpose, completions: Completions, index: number): void {
     if (this.isDown) return;
-    if (!completions.ok(index)) return this.linger === undefined ? this.lose(completions.error(index)) : this.abort();
+    if (!completions.ok(index)) return this.linger === undefined ? this.fail(completions.error(index)) : this.abort();
     if (purpose !== Purpose.Receive) {
       // Only the last frames count as progress, or a peer could stay for ever by making this side grant.
       if (this.linger !== undefined && !this.outbound.isFlushed) this.linger.refresh();
@@ -278,6 +280,12 @@ export class VerbsLink implements Link, Completer {
     // After End the peer owes no reading, as on TCP. What is on its way must still be seen to arrive.
     if (this.inbound.ended ? this.outbound.allArrived : this.outbound.allRead) return this.leaveInOrder();
     if (!this.inbound.ended) this.abort(socketError('ECONNRESET', 'The peer closed the socket with bytes unread.'));
+  }
+
+  /** On iWARP a refusal flushes the receives, which can overtake the event that has its reason. That one decides. */
+  private fail(error: RdmaError | undefined): void {
+    if (this.connection === undefined && !this.heard && error?.status === 'flushed') this.earlyFlush ??= error;
+    else this.lose(error);
   }
 
   private lose(cause: Error | undefined): void {
