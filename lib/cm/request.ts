@@ -1,5 +1,5 @@
 import { addon } from '../binding';
-import { knownOptions, RdmaError, stateError } from '../support';
+import { knownOptions, nextTurn, RdmaError, stateError } from '../support';
 import type { Device, Path, QueuePair } from '../verbs';
 import { Attempt } from './attempt';
 import { Connection } from './connection';
@@ -129,7 +129,7 @@ export class ConnectionRequest extends PendingRequest {
   async accept(options: ConnectionOptions = {}): Promise<Connection> {
     options = knownOptions(options, CONNECTION_OPTIONS);
     const attempt = new Attempt(options);
-    const { identifier, device, event, privateDataLimits: limits } = this;
+    const { identifier, privateDataLimits: limits } = this;
     const { privateData } = options;
     const fixedData = checkPrivateData(
       privateDataFrom(typeof privateData === 'function' ? undefined : privateData),
@@ -137,15 +137,7 @@ export class ConnectionRequest extends PendingRequest {
       'accept',
     );
     this.assertUnanswered();
-    // iWARP drivers disagree on whose view the two depths are from, and settle them with the peer themselves.
-    const either = Math.max(event.readDepth, event.responderDepth);
-    const setup = new Setup(
-      identifier,
-      device,
-      this.port,
-      options,
-      device.transport === 'iwarp' ? { readDepth: either, responderDepth: either } : event,
-    );
+    const setup = this.setUp(options);
     try {
       // A getter on one of the given objects may have answered it meanwhile.
       this.assertUnanswered();
@@ -181,5 +173,19 @@ export class ConnectionRequest extends PendingRequest {
       if (type !== EventType.Established) throw this.vanishedError();
       return new Connection(identifier, setup, this.privateData);
     });
+  }
+
+  private setUp(options: ConnectionOptions): Setup {
+    const { identifier, device, port, event } = this;
+    // iWARP drivers disagree on whose view the two depths are from, and settle them with the peer themselves.
+    const either = Math.max(event.readDepth, event.responderDepth);
+    const offered = device.transport === 'iwarp' ? { readDepth: either, responderDepth: either } : event;
+    try {
+      return new Setup(identifier, device, port, options, offered);
+    } catch (error) {
+      // The device has no room. The caller gets one turn to answer in another way, and then the client is told.
+      if ((error as RdmaError).syscall !== undefined) void nextTurn().then(() => this.reject());
+      throw error;
+    }
   }
 }

@@ -201,7 +201,8 @@ testLogic(
       warning.mockRestore();
     }
     expect(step).toBeGreaterThan(driver.iwarp ? 25 : 35);
-    await eventually(() => expect(holdings(DEVICE)).toEqual(before));
+    // Sooner than a request expires.
+    await eventually(() => expect(holdings(DEVICE)).toEqual(before), 20_000);
   },
   400_000,
 );

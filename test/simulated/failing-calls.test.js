@@ -41,6 +41,8 @@ test.each([
 ])('%s failing with %s gives %s, leaves nothing behind, and the next try works', async (step, errno, code, advice) => {
   const to = await serve();
   const held = () => ['identifiers', 'queuePairs', 'domains'].map((kind) => standIn.counts()[kind]);
+  // The last test's connection may still be closing.
+  await eventually(() => expect(standIn.counts()).toMatchObject({ identifiers: 1, queuePairs: 0 }), 5000);
   const before = held();
   standIn.failCall(step, errno);
   expect(await failure(connect(to))).toMatchObject({ code, message: expect.stringContaining(advice) });
@@ -58,6 +60,27 @@ test('a listener that cannot take a request refuses it, warns, and goes on', asy
   expect((await failure(connect({ ...to, prepare }))).code).toBe('ERR_RDMA_REJECTED');
   expect(warning).toHaveBeenCalledWith(expect.stringContaining('EIO'), 'RdmaWarning');
   expect(keep(await connect(to))[0].remoteAddress.port).toBe(to.port);
+});
+
+describe.each(['ibv_alloc_pd', 'ibv_create_cq', 'ibv_create_qp'])('when %s fails in accept', (step) => {
+  async function failToAccept() {
+    const [listener] = keep(await listen({ host: ADDRESS }));
+    const connecting = connect({ host: ADDRESS, port: listener.address().port, timeout: 10_000 });
+    const request = await nextRequest(listener);
+    standIn.failCall(step, 'ENOSPC');
+    expect((await failure(request.accept())).code).toBe('ENOSPC');
+    return { request, connecting };
+  }
+
+  test('the client is refused, and does not wait for its timeout', async () => {
+    expect((await failure((await failToAccept()).connecting)).code).toBe('ERR_RDMA_REJECTED');
+  });
+
+  test('the request can be accepted again at once', async () => {
+    const { request, connecting } = await failToAccept();
+    const [server, client] = keep(...(await Promise.all([request.accept(), connecting])));
+    expect(server.remoteAddress).toEqual(client.localAddress);
+  });
 });
 
 test('when the confirmation is lost, the event for the first message stands in for it', async () => {
