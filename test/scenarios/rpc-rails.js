@@ -1,10 +1,9 @@
 // Runs in both guests of `vm --guests 2 --device rxe,siw`, whose two links become two rails of one driver. Guest 0
 // serves, and guest 1 prints what it saw as JSON. Its argument is JSON: `driver`, `length`, and for timing a `rate`.
-const { execFile } = require('node:child_process');
+const { execFileSync } = require('node:child_process');
 const { createHash, randomFillSync } = require('node:crypto');
 const { once } = require('node:events');
 const { setTimeout: delay } = require('node:timers/promises');
-const { promisify } = require('node:util');
 const { allocate, connect, listen } = require('rdma-verbs/rpc');
 
 const { driver, length, rate } = JSON.parse(process.argv[2]);
@@ -13,7 +12,8 @@ const INTERFACES = ['net-rxe', 'net-siw'];
 const ADDRESSES = [RDMA_VERBS_ADDRESS_RXE0, RDMA_VERBS_ADDRESS_SIW0];
 const OPTIONS = { port: 7471, railTimeout: 8000, sliceBytes: rate === undefined ? 65_536 : undefined };
 
-const run = (program, ...words) => promisify(execFile)(program, words, { env: { PATH: `${PATH}:/usr/sbin` } });
+/** It blocks, so that a transfer cannot finish while `ip` starts. */
+const run = (program, ...words) => execFileSync(program, words, { env: { PATH: `${PATH}:/usr/sbin` } });
 const hashOf = ({ buffer }) => createHash('sha256').update(buffer).digest('hex');
 const written = (peer) => peer.stats().rails.map(({ bytesWritten }) => bytesWritten);
 const sum = (numbers) => numbers.reduce((total, number) => total + number);
@@ -57,12 +57,12 @@ async function loseEachRail(memory) {
       async () => ((inOrder &&= (await peer.call('count')) === ++calls), done && state() === 'down'),
     );
     await until(() => sum(written(peer)) - before >= length / 2);
-    await run('ip', 'address', 'delete', ...address);
+    run('ip', 'address', 'delete', ...address);
     const interrupted = !done;
     await Promise.all([writing, calling]);
     const intact = (await peer.call('hash')) === hashOf(memory);
 
-    await run('ip', 'address', 'add', ...address);
+    run('ip', 'address', 'add', ...address);
     const stalledAt = written(peer)[rail];
     await until(() => state() === 'up');
     await until(
@@ -94,10 +94,10 @@ async function timeRails(memory) {
 
 async function main() {
   const other = driver === 'rxe' ? 'siw' : 'rxe';
-  await run('rdma', 'link', 'delete', `${other}0`);
-  await run('rdma', 'link', 'add', `${driver}1`, 'type', driver, 'netdev', `net-${other}`);
+  run('rdma', 'link', 'delete', `${other}0`);
+  run('rdma', 'link', 'add', `${driver}1`, 'type', driver, 'netdev', `net-${other}`);
   for (const name of rate === undefined ? [] : INTERFACES) {
-    await run('tc', 'qdisc', 'replace', 'dev', name, 'root', 'netem', 'rate', rate);
+    run('tc', 'qdisc', 'replace', 'dev', name, 'root', 'netem', 'rate', rate);
   }
   const memory = await allocate(length);
   if (RDMA_VERBS_GUEST === '0') await serve(memory);
