@@ -10,27 +10,28 @@ const SUITES = require('./suites');
 const { filesOf } = require('./test-files');
 
 const isLight = ({ guest, needs, slowBuild }) => !guest && !needs && !slowBuild;
-/** What each of the suites that run at once may be. Light ones mostly wait for timers, so one more fits on two cores. */
-const LANES = [() => true, () => true, isLight];
+/** What each of the suites that run at once may be. Light ones mostly wait for timers, so more fit on two cores. */
+const LANES = [() => true, () => true, isLight, isLight];
 const SUITE_LIMIT_MINUTES = 30;
 const STAND_IN_TEST_LIMIT = 90_000;
 const REPORTS = join(ROOT, 'build/reports');
+const TOGETHER = 'test/support/together.js';
 
 const stopping = new AbortController();
 
 /** Node's arguments for one suite. */
-function commandOf(suite, variables, reportFile, { whole, jestArguments = [], coverage }) {
+function commandOf(suite, files, variables, reportFile, { jestArguments = [], coverage }) {
   const { guest, except, shard } = suite;
   // Jest makes a list of an option that comes twice.
   const isGiven = (...flags) => jestArguments.some((word) => flags.includes(word.split('=')[0]));
   const jest = [
     require.resolve('jest/bin/jest'),
-    ...filesOf(suite, whole).map((file) => `--testMatch=**/${file}`),
+    ...files.map((file) => `--testMatch=**/${file}`),
     ...(except?.length && !isGiven('-t', '--testNamePattern')
       ? [`--testNamePattern=^(?!.*(${except.join('|')}))`]
       : []),
     // A failed test can leave a connection open, which would keep jest running.
-    ...['--runInBand', '--no-watchman', '--forceExit', '--json', `--outputFile=${reportFile}`],
+    ...['--runInBand', '--no-watchman', '--verbose=false', '--forceExit', '--json', `--outputFile=${reportFile}`],
     ...(suite.driver === 'stand-in' && !isGiven('--testTimeout') ? [`--testTimeout=${STAND_IN_TEST_LIMIT}`] : []),
     ...(shard ? [`--shard=${shard}`] : []),
     ...(guest ? ['--cacheDirectory=/dev/shm/jest'] : []),
@@ -52,14 +53,17 @@ async function runJest(name, given, print) {
   const options = { ...given, whole: given.whole && !suite.neverWhole };
   const online = suite.needs === 'registry';
   const measuring = online ? {} : options.coverage?.variablesFor(name);
+  const files = filesOf(suite, options.whole);
+  const together = suite.together && !given.whole;
   const variables = {
     ...measuring,
     ...suite.environment?.(),
     RDMA_VERBS_PROFILE: name,
     ...(options.whole && { RDMA_VERBS_WHOLE: '1' }),
+    ...(together && { RDMA_VERBS_FILES: files.join(',') }),
   };
   const node = suite.node ? nodeOf(suite.node) : process.execPath;
-  const child = spawn(node, commandOf(suite, variables, reportFile, options), {
+  const child = spawn(node, commandOf(suite, together ? [TOGETHER] : files, variables, reportFile, options), {
     cwd: ROOT,
     env: { ...(online ? process.env : OFFLINE), ...(suite.guest ? measuring : variables) },
     stdio: ['ignore', 'pipe', 'pipe'],

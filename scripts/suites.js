@@ -4,6 +4,7 @@
 //   without      a file among them that another suite has
 //   driver       chooses among them by their first lines: see test-files.js
 //   neverWhole   keeps it to what its driver decides, even with --all
+//   together     runs its files as one, unless --all or an argument for jest is given
 //   except       patterns for the names of tests that cannot hold there
 //   shard        the part of them that it runs, as jest divides them
 //   guest        options for `rdma-verbs vm`; without it the suite runs on the host
@@ -45,6 +46,11 @@ const cards = Object.keys(PROFILES)
   .filter((name) => name !== 'roce' && PROFILES[name].connects !== false)
   .map((name) => [`as-${name}`, onStandIn(name, ['cards'], { except: testsThatCannotHold(PROFILES[name]) })]);
 
+const simulated = [1, 2, 3].map((part) => [
+  `simulated-${part}`,
+  onStandIn('roce', ['device', 'simulated'], { shard: `${part}/3`, without: RPC_FAULTS }),
+]);
+
 const newerNodes = prepare.NEWER_NODES.map((node) => [
   `newer-nodes-http-${node}`,
   onStandIn('roce', deviceTests('service-http'), { node, runs: 'with --all' }),
@@ -52,8 +58,8 @@ const newerNodes = prepare.NEWER_NODES.map((node) => [
 
 module.exports = {
   portable: { tests: ['portable'], needs: 'registry', runs: 'with --all', packages: 'portable' },
-  rxe: { tests: DEVICE, driver: 'rxe', guest: [], ...withRelease },
-  siw: { tests: DEVICE, driver: 'siw', guest: SIW, ...withRelease },
+  rxe: { tests: DEVICE, driver: 'rxe', guest: [], together: true, ...withRelease },
+  siw: { tests: DEVICE, driver: 'siw', guest: SIW, together: true, ...withRelease },
   'rxe-newest': inGuest(['--suite', 'trixie-backports'], ['device'], {
     driver: 'rxe',
     neverWhole: true,
@@ -103,8 +109,7 @@ module.exports = {
     runs: 'with --all',
     environment: prepare.sanitizers,
   },
-  'simulated-1': onStandIn('roce', ['device', 'simulated'], { shard: '1/2', without: RPC_FAULTS }),
-  'simulated-2': onStandIn('roce', ['device', 'simulated'], { shard: '2/2', without: RPC_FAULTS }),
+  ...Object.fromEntries(simulated),
   'rpc-faults': onStandIn('roce', [RPC_FAULTS]),
   'stand-in': { tests: ['stand-in'], packages: 'check' },
   fabric: { tests: ['fabric'], packages: 'check' },
