@@ -17,6 +17,12 @@ const KERNEL_OPTIONS = [
   'maxcpus=1',
 ].join(' ');
 
+/**
+ * QEMU 7.2 can leave garbage in the flags after cmpxchg16b, and an interrupt just then ends in a double fault. So the
+ * kernel's allocator does without it. Programs still have it.
+ */
+const WITHOUT_CMPXCHG16B = 'clearcpuid=141';
+
 function hasKvm(): boolean {
   try {
     accessSync('/dev/kvm', constants.R_OK | constants.W_OK);
@@ -32,6 +38,11 @@ function accelerator({ countInstructions }: Settings): string[] {
   if (countInstructions) return ['-cpu', cpu, '-accel', 'tcg', '-icount', 'shift=0,sleep=off'];
   // With ERMS, memory is copied by an instruction that is emulated one byte at a time.
   return hasKvm() ? ['-cpu', 'host', '-accel', 'kvm'] : ['-cpu', `${cpu},erms=off`, '-accel', 'tcg,thread=multi'];
+}
+
+function kernelOptions({ countInstructions }: Settings): string {
+  // Counts should be those of an ordinary kernel.
+  return countInstructions || hasKvm() ? KERNEL_OPTIONS : `${KERNEL_OPTIONS} ${WITHOUT_CMPXCHG16B}`;
 }
 
 function share(tag: string, path: string, ...options: string[]): string[] {
@@ -54,7 +65,7 @@ export function qemuCommand(settings: Settings, folders: Folders, image: string,
   return [
     ['qemu-system-x86_64', '-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-nic', 'none'],
     [...accelerator(settings), '-smp', String(settings.cpus), '-m', String(settings.memoryMebibytes)],
-    ['-kernel', image, '-initrd', `/proc/self/fd/${DESCRIPTORS.initramfs}`, '-append', KERNEL_OPTIONS],
+    ['-kernel', image, '-initrd', `/proc/self/fd/${DESCRIPTORS.initramfs}`, '-append', kernelOptions(settings)],
     ['-serial', 'stdio', '-device', `virtio-serial-pci,max_ports=${PORTS.length + 1}`],
     ...ports,
     ...links,
