@@ -10,8 +10,9 @@ const SUITES = require('./suites');
 const { filesOf } = require('./test-files');
 
 const isLight = ({ guest, needs, slowBuild }) => !guest && !needs && !slowBuild;
-/** What each of the suites that run at once may be. Light ones mostly wait for timers, so more fit on two cores. */
-const LANES = [() => true, () => true, isLight, isLight];
+const testsInGuests = ({ guest, needs }) => guest || needs === 'guests';
+/** What each of the suites that run at once may be. Many tests wait for timers, so four fit on two cores. */
+const LANES = [() => true, () => true, (suite) => !testsInGuests(suite), isLight];
 const SUITE_LIMIT_MINUTES = 30;
 const STAND_IN_TEST_LIMIT = 90_000;
 const REPORTS = join(ROOT, 'build/reports');
@@ -42,8 +43,10 @@ function commandOf(suite, files, variables, reportFile, { jestArguments = [], co
   // A suite's variables are for its tests, not for QEMU.
   const env = ['env', ...Object.entries(variables).map((entry) => entry.join('='))];
   const writable = [REPORTS, ...(coverage ? [coverage.folder] : [])].flatMap((folder) => ['--writable', folder]);
+  // Emulating V8's compilers costs more than they save in a short test. The host's suites and --all keep them.
+  const node = [process.execPath, ...(variables.RDMA_VERBS_FILES ? ['--no-opt', '--no-sparkplug'] : [])];
   // One emulated CPU does about twice the work of each of two.
-  return ['dist/cli/main.js', 'vm', '--cpus', '1', ...guest, ...writable, '--', ...env, process.execPath, ...jest];
+  return ['dist/cli/main.js', 'vm', '--cpus', '1', ...guest, ...writable, '--', ...env, ...node, ...jest];
 }
 
 async function runJest(name, given, print) {
