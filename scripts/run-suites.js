@@ -13,7 +13,7 @@ const isLight = ({ guest, needs, slowBuild }) => !guest && !needs && !slowBuild;
 const testsInGuests = ({ guest, needs }) => guest || needs === 'guests';
 /** What each of the suites that run at once may be. Many tests wait for timers, so four fit on two cores. */
 const LANES = [() => true, () => true, (suite) => !testsInGuests(suite), isLight];
-const SUITE_LIMIT_MINUTES = 30;
+const SUITE_LIMIT_MINUTES = 60;
 const STAND_IN_TEST_LIMIT = 90_000;
 const REPORTS = join(ROOT, 'build/reports');
 const TOGETHER = 'test/support/together.js';

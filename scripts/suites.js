@@ -1,4 +1,5 @@
-// The suites of `npm test`, longest first, because several run at a time.
+// The suites of `npm test`. Those that seldom run come first, to fail early. The rest are longest first, because
+// several run at a time.
 //
 //   tests        folders or files under test/
 //   without      a file among them that another suite has
@@ -58,18 +59,6 @@ const newerNodes = prepare.NEWER_NODES.map((node) => [
 
 module.exports = {
   portable: { tests: ['portable'], needs: 'registry', runs: 'with --all', packages: 'portable' },
-  rxe: { tests: DEVICE, driver: 'rxe', guest: [], together: true, ...withRelease },
-  siw: { tests: DEVICE, driver: 'siw', guest: SIW, together: true, ...withRelease },
-  'rxe-newest': inGuest(['--suite', 'trixie-backports'], ['device'], {
-    driver: 'rxe',
-    neverWhole: true,
-    runs: onlyIf(debian >= 12, 'with --all'),
-    ...withRelease,
-  }),
-  // It compiles the addon twice.
-  package: { tests: ['package'], without: TYPES, needs: 'registry', environment: () => ({ CXX: 'ccache g++' }) },
-  vm: { tests: ['vm'], needs: 'guests' },
-  'two-hosts': { tests: ['two-hosts'], needs: 'guests' },
   'sanitized-rxe': inGuest([], ABUSE, sanitized),
   'sanitized-siw': inGuest(SIW, ABUSE, sanitized),
   'sanitized-links': {
@@ -94,6 +83,18 @@ module.exports = {
   'siw-6.1': inGuest([...SIW, '--kernel', '6.1'], deviceTests('probe', 'addresses'), {
     runs: onlyIf(debian === 12, 'with --all'),
   }),
+  rxe: { tests: DEVICE, driver: 'rxe', guest: [], together: true, ...withRelease },
+  siw: { tests: DEVICE, driver: 'siw', guest: SIW, together: true, ...withRelease },
+  'rxe-newest': inGuest(['--suite', 'trixie-backports'], ['device'], {
+    driver: 'rxe',
+    neverWhole: true,
+    runs: onlyIf(debian >= 12, 'with --all'),
+    ...withRelease,
+  }),
+  // It compiles the addon twice.
+  package: { tests: ['package'], without: TYPES, needs: 'registry', environment: () => ({ CXX: 'ccache g++' }) },
+  vm: { tests: ['vm'], needs: 'guests' },
+  'two-hosts': { tests: ['two-hosts'], needs: 'guests' },
   sanitized: onStandIn('roce', [...ABUSE.filter((file) => !file.includes('shared-queues')), 'cards'], {
     others: prepare.sanitizers,
     slowBuild: true,

@@ -10,6 +10,9 @@ const { next, useSockets } = require('../support/sockets');
 const ours = useSockets(require('rdma-verbs/net'));
 const model = useSockets(require('node:net'));
 
+// With --all there are ten times as many lives.
+jest.setTimeout(600_000);
+
 const STREAM = randomBytes(8 * 1024 * 1024);
 const seed = Number(process.env.RDMA_VERBS_SEED ?? 1);
 const runs = (count) => (process.env.RDMA_VERBS_WHOLE ? 10 * count : count);
