@@ -118,12 +118,12 @@ function check(sizes, numRuns, predicate) {
   return fc.assert(fc.asyncProperty(lives(sizes), predicate), { seed, numRuns, endOnFailure: !driver.standIn });
 }
 
-function expectNoWorse(actual, expected) {
-  for (const side of [0, 1]) {
-    expect(actual[side].received.length).toBeGreaterThanOrEqual(expected[side].received.length);
+/** The sides that heard nothing of a loss that node:net reports. */
+function unwarned(actual, expected) {
+  return [0, 1].filter((side) => {
     const lost = actual[1 - side].received.length < actual[side].written || actual[1 - side].reset;
-    if (expected[side].error && lost) expect(actual[side].error).toBeDefined();
-  }
+    return expected[side].error && lost && actual[side].error === undefined;
+  });
 }
 
 // Only where steps can be kept apart is there one right answer. The writes fit either side's buffers.
@@ -132,12 +132,13 @@ if (driver.name === 'stand-in-roce') {
     check([1, 100, 249, 3000, 10_000], runs(200), async (life) => {
       const [expected, actual] = [await play(model, life), await play(ours, life)];
       expectTheRules(actual);
-      try {
-        expectNoWorse(actual, expected);
-      } catch {
-        // A reset can wait for the thread that connected, and on a busy host the next step overtakes it. So a
-        // difference must also show with the steps far apart.
-        expectNoWorse(await play(ours, life, 200), await play(model, life, 200));
+      for (const side of [0, 1]) {
+        expect(actual[side].received.length).toBeGreaterThanOrEqual(expected[side].received.length);
+      }
+      // A reset can wait for the thread that connected, and on a busy host the next step overtakes it. So a missing
+      // error must also be missing with the steps far apart.
+      if (unwarned(actual, expected).length > 0) {
+        expect(unwarned(await play(ours, life, 200), await play(model, life, 200))).toEqual([]);
       }
     }));
 }

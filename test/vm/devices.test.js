@@ -16,7 +16,7 @@ const CHECKS = {
   multicast: 'ip route get 239.1.2.3',
   defaultRoutes: 'ip -4 route show default && ip -6 route show default',
   interfaces: 'echo $(ls /sys/class/net)',
-  cmpxchg16b: 'grep -c cx16 /proc/cpuinfo; grep -c clearcpuid /proc/cmdline',
+  cmpxchg16b: `grep -c cx16 /proc/cpuinfo; grep -c 'QEMU TCG' /proc/cpuinfo`,
   size: `nproc && awk '/MemTotal/ { print $2 }' /proc/meminfo`,
 
   noRoute: 'sh "$1"',
@@ -65,8 +65,8 @@ describe('a guest with both drivers', () => {
     expect(checks.interfaces).toEqual(passed('lo net-rxe net-siw'));
   });
 
-  test('the kernel keeps clear of cmpxchg16b where it is told to', () => {
-    expect(['0\n1', '3\n0']).toContain(checks.cmpxchg16b.output);
+  test('the kernel keeps clear of cmpxchg16b under emulation, and only there', () => {
+    expect(['0\n3', '3\n0']).toContain(checks.cmpxchg16b.output);
   });
 
   test('it has the CPUs and memory asked for', () => {
