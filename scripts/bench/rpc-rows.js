@@ -6,11 +6,15 @@ const { measure, median, NODE, output } = require('./programs');
 
 const MIB = 2 ** 20;
 
-/** The medians of what rpc-work.js reports. */
-async function costOf({ standIn, ...settings }) {
+async function roundsOf({ standIn, ...settings }) {
   const environment = standIn ? { ...process.env, ...variablesFor('roce') } : undefined;
   const command = [...NODE, join(__dirname, 'rpc-work.js'), JSON.stringify(settings)];
-  const rounds = JSON.parse(await output(command, environment));
+  return JSON.parse(await output(command, environment));
+}
+
+/** The medians of what rpc-work.js reports. */
+async function costOf(settings) {
+  const rounds = await roundsOf(settings);
   return Object.fromEntries(Object.keys(rounds[0]).map((name) => [name, median(rounds.map((round) => round[name]))]));
 }
 
@@ -27,12 +31,13 @@ async function* calls() {
   const baseline = await costInC({ work: 'roundTrip', operations: 500 });
   yield { name: 'A 64-byte call, against a C round trip of sends', value, baseline, atMost: 1.5 };
 
-  const many = { work: 'call', depth: 32, warmUp: 128_000, operations: 48_000 };
+  const many = { work: 'call', depth: 32, warmUp: 128_000, operations: 128_000 };
   const tcp = await costOf({ ...many, transport: 'tcp' });
   yield* userSpace("32 calls in flight, against transport 'tcp'", await costOf(many), tcp.total, 0.7);
 
-  const grpc = await costOf({ work: 'fetchByGrpc', size: 65_536, warmUp: 3000, operations: 100 });
-  const ours = await costOf({ work: 'fetch', size: 65_536, warmUp: 10_000, operations: 200 });
+  // The first few hundred of full size include compiling, which the median leaves out.
+  const grpc = await costOf({ work: 'fetchByGrpc', size: 65_536, warmUp: 3000, operations: 1000 });
+  const ours = await costOf({ work: 'fetch', size: 65_536, warmUp: 10_000, operations: 4000 });
   yield* userSpace('Fetching 64 KiB, against @grpc/grpc-js', ours, grpc.total, 0.05);
 }
 
@@ -71,15 +76,24 @@ async function* scaling() {
   yield { name: '100,000 calls under way, against 100', value: many, baseline: few, atMost: 1.2 };
 }
 
-async function* byWallTime() {
-  const idle = async (peers) =>
-    (await costOf({ work: 'idle', standIn: true, peers, warmUp: 0, operations: 1 })).total / 5e6;
-  yield {
-    name: 'Stand-in: CPU ms per second with 1,000 idle peers, against none',
-    value: await idle(1000),
-    baseline: await idle(0),
-    by: 'difference',
+/** A whole minute, so that the mean has every peer's probe in it. */
+async function* idlePeers() {
+  const spansOf = async (peers) => {
+    const rounds = await roundsOf({ work: 'idle', standIn: true, peers, warmUp: 0, operations: 1, rounds: 12 });
+    return rounds.map(({ total }) => total / 5e6);
   };
+  const [many, none] = [await spansOf(1000), await spansOf(0)];
+  const mean = (values) => values.reduce((sum, value) => sum + value) / values.length;
+  for (const [name, average] of [
+    ['Stand-in: CPU ms per second with 1,000 idle peers, against none: median', median],
+    ['The same: mean of a minute', mean],
+  ]) {
+    yield { name, value: average(many), baseline: average(none), by: 'difference' };
+  }
+}
+
+async function* byWallTime() {
+  yield* idlePeers();
 
   const vm = [
     process.execPath,

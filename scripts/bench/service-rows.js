@@ -4,11 +4,12 @@ const { variablesFor } = require('../../test/stand-in/profiles');
 const { median, NODE, output } = require('./programs');
 
 const OURS = 'rdma-verbs/net';
-// The kernel tells user from system time by its clock's ticks, so a round must last for many of them.
-const ECHO = { work: 'echo', warmUp: 30_000, operations: 10_000 };
-const HTTP = { work: 'http', warmUp: 6000, operations: 1500 };
-const CONNECT = { work: 'connect', warmUp: 300, operations: 50 };
-const STREAM = { work: 'stream', warmUp: 3000, operations: 800 };
+// The kernel tells user from system time by its clock's ticks, so a round lasts for some 250 of them:
+// a thousand million instructions.
+const ECHO = { work: 'echo', warmUp: 30_000, operations: 30_000 };
+const HTTP = { work: 'http', warmUp: 6000, operations: 5000 };
+const CONNECT = { work: 'connect', warmUp: 300, operations: 100 };
+const STREAM = { work: 'stream', warmUp: 3000, operations: 4000 };
 
 /** The medians of an operation's `user` time, and of its `total` with the kernel's. */
 async function costOf(module, settings, standIn = false) {

@@ -6,8 +6,8 @@ const { median, NODE, output } = require('../programs');
 
 /** One process does both in turn, so the first warms most of the second's code too. */
 const WORK = [
-  { name: 'GET, one at a time', inFlight: 1, warmUp: 12_000, operations: 2500 },
-  { name: 'GET, 50 at a time', inFlight: 50, warmUp: 5000, operations: 4000 },
+  { name: 'GET, one at a time', inFlight: 1, warmUp: 12_000, operations: 20_000 },
+  { name: 'GET, 50 at a time', inFlight: 50, warmUp: 5000, operations: 64_000 },
 ];
 
 /** For each kind of work, the medians of a command's `user` time, and of its `total` with the kernel's. */
