@@ -24,8 +24,10 @@ async function lent(serverOptions, clientOptions) {
 
 test('after a lane is lost, nothing is posted until the target has closed its end', async () => {
   const { client, served, pool, mine, token } = await lent({}, { lanes: 2 });
-  const [lane, link] = [laneOf(client), linkOf(client)];
-  const far = lanesOf(served).find(({ id }) => id === lanesOf(client)[0].id).channel.queuePair;
+  // The next slice takes the lane that came up first, which need not be the first that was dialled.
+  const next = client.session.lanes.choose(4096);
+  const [lane, link] = [next.channel.queuePair, linkOf(client)];
+  const far = lanesOf(served).find(({ id }) => id === next.id).channel.queuePair;
   standIn.hold(link);
   standIn.lose('disconnect');
   standIn.failRequest({ queuePair: lane });
