@@ -9,6 +9,9 @@ import { type Address, encodeAddress, formatAddress, lacksZone } from './socket-
 
 const FIRST_UNPRIVILEGED_PORT = 1024;
 
+/** rdma_cm picks a port without asking TCP, whose ports iWARP shares, so its first pick may be taken. */
+export const PORT_TRIES = 16;
+
 export function typeOfServiceFrom(value: number | undefined): number | undefined {
   return value === undefined ? undefined : integer('typeOfService', value, 0, 255);
 }

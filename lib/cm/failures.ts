@@ -146,8 +146,11 @@ export function connectError({ type, status, privateData }: Answer, address: Add
   }
   if (status === -ETIMEDOUT || status === -EHOSTUNREACH) return timeoutError(`Connecting to ${peer}`);
   if (NO_ROUTE.includes(-status)) return noRouteError(address, 'rdma_connect', -status);
-  if (status === -EADDRINUSE)
-    return systemError('rdma_connect', EADDRINUSE, 'On iWARP, localPort must be free for TCP too.');
+  if (status === -EADDRINUSE) {
+    const advice =
+      'On iWARP, the local port must be free for TCP too. Change localPort, or without one widen net.ipv4.ip_local_port_range.';
+    return systemError('rdma_connect', EADDRINUSE, advice);
+  }
   if (status === 0 || status === -ECONNRESET) {
     return resetError(`${peer} closed the connection during the handshake.`);
   }

@@ -21,7 +21,7 @@ import {
   portFrom,
   portSpaceOf,
 } from './addressing';
-import { bind, explainBindFailure, setTypeOfService, typeOfServiceFrom } from './bind';
+import { bind, explainBindFailure, PORT_TRIES, setTypeOfService, typeOfServiceFrom } from './bind';
 import { keptDevice, localAddress, requireConnectionManager } from './devices';
 import { type ConnectionEvent, EventType, Identifier, IdentifierOption } from './identifier';
 import { ConnectionRequest, type PendingRequest, turnAway } from './request';
@@ -57,7 +57,6 @@ type MakeRequest<Request> = (identifier: Identifier, event: ConnectionEvent) => 
 const DEFAULT_BACKLOG = 511;
 const MAX_BACKLOG = 1024;
 const DEFAULT_REQUEST_TIMEOUT = 30_000;
-const PORT_TRIES = 8;
 /** Only RoCE has an event for a change of address, and no device has one for another's. */
 const LOCALHOST_INTERVAL = 1000;
 
@@ -235,7 +234,6 @@ export async function createListener<Request extends PendingRequest>(
     try {
       return new Listener(listenOn(addresses, settings), settings, makeRequest);
     } catch (error) {
-      // rdma_cm picks a port without asking TCP, whose ports iWARP shares.
       if (tries === 1 || (error as RdmaError).code !== 'EADDRINUSE') throw error;
     }
   }

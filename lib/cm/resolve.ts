@@ -14,7 +14,7 @@ import {
   type Resolver,
 } from './addressing';
 import type { Attempt } from './attempt';
-import { bind, setTypeOfService, typeOfServiceFrom } from './bind';
+import { bind, PORT_TRIES, setTypeOfService, typeOfServiceFrom } from './bind';
 import { mostTelling, noRouteError, resolutionError, zoneError } from './failures';
 import { EventType, Identifier, IdentifierOption } from './identifier';
 import { type Address, encodeAddress, formatAddress, lacksZone } from './socket-address';
@@ -121,12 +121,9 @@ export async function tryEachAddress<Result>(
   // The request carries it to the peer. On RoCE the kernel subtracts 1, so 0 cannot be given.
   const ackTimeout = options.ackTimeout === undefined ? undefined : ackTimeoutCodeOf(options.ackTimeout) || 31;
   const candidates = await attempt.wait(candidatesFor(options, resolver));
-  const failures: Error[] = [];
-  for (const { destination, source } of candidates) {
-    if (lacksZone(destination) && !source?.address.includes('%')) {
-      failures.push(zoneError(destination, 'rdma_resolve_addr'));
-      continue;
-    }
+
+  const tryOnce = async ({ destination, source }: Candidate, isLast: boolean): ReturnType<Handshake<Result>> => {
+    if (lacksZone(destination) && !source?.address.includes('%')) return zoneError(destination, 'rdma_resolve_addr');
     const identifier = Identifier.create(portSpaceOf(destination, datagram));
     attempt.adopt(identifier);
     const { handle } = identifier;
@@ -135,7 +132,6 @@ export async function tryEachAddress<Result>(
     if (source !== undefined) bind(identifier, source);
 
     // An address that is silent must leave time for the others.
-    const isLast = failures.length === candidates.length - 1;
     const patience = isLast
       ? attempt.kernelTimeout
       : Math.min(Math.ceil(attempt.kernelTimeout / candidates.length), NEIGHBOUR_TIMEOUT);
@@ -147,9 +143,20 @@ export async function tryEachAddress<Result>(
       (await handshake(identifier, destination).catch((error: Error): never => {
         throw located(error, destination);
       }));
-    if ('result' in outcome) return outcome.result;
-    failures.push(located(outcome, destination));
-    attempt.undo(outcome);
+    if ('result' in outcome) return outcome;
+    attempt.undo(located(outcome, destination));
+    return outcome;
+  };
+
+  const failures: Error[] = [];
+  for (const candidate of candidates) {
+    for (let tries = candidate.source?.port ? 1 : PORT_TRIES; ; tries--) {
+      const outcome = await tryOnce(candidate, candidate === candidates.at(-1));
+      if ('result' in outcome) return outcome.result;
+      if (tries > 1 && (outcome as RdmaError).code === 'EADDRINUSE') continue;
+      failures.push(outcome);
+      break;
+    }
   }
   throw mostTelling(failures);
 }

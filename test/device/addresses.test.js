@@ -1,8 +1,13 @@
 // Names, zones and ports, and errors that must send people the right way.
 const { execFileSync } = require('node:child_process');
 const dns = require('node:dns/promises');
+const { once } = require('node:events');
+const { readFileSync, writeFileSync } = require('node:fs');
+const { createServer } = require('node:net');
 const { networkInterfaces } = require('node:os');
+const { text } = require('node:stream/consumers');
 const { connect, isAvailable, joinMulticast, listen, listenDatagram, lookupDatagram } = require('rdma-verbs');
+const net = require('rdma-verbs/net');
 const { eventually, failure, nextRequest, useDevice } = require('../support/device');
 const { ADDRESS, DEVICE, driver, has } = require('../support/drivers');
 const { startScript } = require('../support/processes');
@@ -124,6 +129,40 @@ if (driver.iwarp) {
   test('a datagram service says at once that iWARP has none', async () => {
     for (const attempt of [listenDatagram, lookupDatagram]) {
       expect((await failure(attempt({ host: ADDRESS, port: 7000 }))).code).toBe('ERR_RDMA_UNSUPPORTED');
+    }
+  });
+}
+
+if (driver.software && driver.iwarp) {
+  test('a local port that TCP holds is passed over, unless it was asked for or there is no other', async () => {
+    const [setting, first] = ['/proc/sys/net/ipv4/ip_local_port_range', 61_000];
+    const listener = await keep(listen({ host: ADDRESS }));
+    const server = await keep(net.createServer((socket) => socket.end('hello')).listen({ host: ADDRESS }));
+    await once(server, 'listening');
+    const range = readFileSync(setting);
+    undoings.push(() => writeFileSync(setting, range));
+    for (let port = first; port < first + 30; port++) await once(await keep(createServer().listen(port)), 'listening');
+    const prepare = jest.fn();
+    const to = { host: ADDRESS, port: listener.address().port, prepare };
+
+    expect(await failure(connect({ ...to, localPort: first }))).toMatchObject(explained('EADDRINUSE', 'localPort'));
+    expect(prepare).toHaveBeenCalledTimes(1);
+    writeFileSync(setting, `${first} ${first + 29}`);
+    expect(await failure(connect(to))).toMatchObject(explained('EADDRINUSE', 'ip_local_port_range'));
+
+    // The kernel picks at random, so connect until it has picked a port that is taken.
+    writeFileSync(setting, `${first} ${first + 119}`);
+    for (const source of [{}, { localAddress: ADDRESS }]) {
+      let tries = 0;
+      for (let count = 0; count < 60 && tries < 2; count++) {
+        prepare.mockClear();
+        await join(listener, { ...to, ...source });
+        tries = prepare.mock.calls.length;
+      }
+      expect(tries).toBeGreaterThan(1);
+    }
+    for (let count = 0; count < 12; count++) {
+      expect(await text(net.connect({ host: ADDRESS, port: server.address().port }))).toBe('hello');
     }
   });
 }
