@@ -106,6 +106,8 @@ interface Addon {
   disconnect(identifier: Handle): void;
   notifyEstablished(identifier: Handle): void;
   joinMulticast(identifier: Handle, group: Buffer): void;
+  /** The effective user ID of the process at the other end of a Unix socket. */
+  userOfPeer(fd: number): number;
 }
 
 export function addon(): Addon {

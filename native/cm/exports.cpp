@@ -1,4 +1,5 @@
 #include <endian.h>
+#include <sys/socket.h>
 
 #include <cstring>
 
@@ -184,6 +185,14 @@ void joinMulticast(Call call) {
   identifierFrom(call).join(group.storage());
 }
 
+// Workers that share a port meet over a Unix socket, and Node cannot tell who is at its other end.
+uint32_t userOfPeer(Call call) {
+  ucred credentials{};
+  socklen_t length = sizeof credentials;
+  checkErrno("getsockopt", getsockopt(integerOf<int>(call[0]), SOL_SOCKET, SO_PEERCRED, &credentials, &length));
+  return credentials.uid;
+}
+
 }  // namespace
 
 void exportIdentifiers(Napi::Object exports) {
@@ -204,6 +213,7 @@ void exportIdentifiers(Napi::Object exports) {
   define(exports, "disconnect", disconnect);
   define(exports, "notifyEstablished", notifyEstablished);
   define(exports, "joinMulticast", joinMulticast);
+  define(exports, "userOfPeer", userOfPeer);
 }
 
 }  // namespace rdma
