@@ -56,6 +56,20 @@ export function positiveDuration(name: string, value: unknown): number {
   return duration(name, value);
 }
 
+/**
+ * For a time that `node:net` takes too, such as that of `setTimeout`. Node cuts a longer one down to what its timers can
+ * do, and its HTTP modules pass such values on from where nobody could catch an exception.
+ */
+export function clampedDuration(name: string, value: unknown): number {
+  return duration(name, typeof value === 'number' ? Math.min(value, MAX_DURATION) : value);
+}
+
+/** The delay of `setKeepAlive`, which in Node never throws. What is no positive number gives 0, for "as it was". */
+export function keepAliveDelay(value: unknown): number {
+  const delay = Number(value);
+  return delay > 0 ? clampedDuration('the delay', delay) : 0;
+}
+
 export function flag(name: string, value: unknown, fallback = false): boolean {
   if (value === undefined) return fallback;
   if (typeof value !== 'boolean') throw typeError(name, 'true or false', value);

@@ -69,6 +69,15 @@ test('a call that throws changes nothing', () => {
   expect(socket.destroy().timeout).toBe(undefined);
 });
 
+test.each([2 ** 31, Infinity])('a time of %d ms is cut down to what timers take', (time) => {
+  const socket = net.connect({ port: 1, timeout: time, keepAliveInitialDelay: time, handshakeTimeout: time });
+  expect(socket.setTimeout(time).setKeepAlive(true, time).destroy().timeout).toBe(time);
+});
+
+test.each([-1, NaN, null, '5000', 'soon'])('setKeepAlive takes a delay of %p, as in node:net', (delay) => {
+  expect(() => new net.Socket().setKeepAlive(true, delay)).not.toThrow();
+});
+
 describe('keep-alives', () => {
   beforeEach(() => jest.useFakeTimers());
   afterEach(() => jest.useRealTimers());
@@ -82,6 +91,19 @@ describe('keep-alives', () => {
     expect([probe.mock.calls.length, onDead.mock.calls.length]).toEqual([3000, 0]);
     for (const keepAlive of all) keepAlive.stop();
     expect(jest.getTimerCount()).toBe(0);
+  });
+
+  test.each([
+    [1, 10_000, 10],
+    [1, 399, 100],
+    [25, 75, 400],
+  ])('a delay of %d ms with a timeout of %d ms makes %d probes in 10 s', async (delay, timeout, count) => {
+    const probe = jest.fn(() => keepAlive.heard());
+    const keepAlive = new KeepAlive(probe, () => {});
+    keepAlive.start(delay, timeout);
+    await jest.advanceTimersByTimeAsync(10_000);
+    keepAlive.stop();
+    expect(probe.mock.calls.length / count).toBeCloseTo(1, 1);
   });
 
   test('a peer that talks is not probed, and a silent one fails within the delay and the timeout', async () => {

@@ -1,4 +1,4 @@
-import { bytesOf, duration, flag, integer, rangeError, typeError } from '../../support';
+import { bytesOf, clampedDuration, flag, integer, keepAliveDelay, rangeError, typeError } from '../../support';
 import { MAX_HANDSHAKE_BYTES, MAX_WINDOW_BYTES, MIN_WINDOW_BYTES } from '../protocol';
 
 /** Up to 64 KiB that reach the peer before the socket is handed over. A string is sent as UTF-8. */
@@ -14,7 +14,7 @@ export interface SocketOptions {
   noDelay?: boolean;
   /** Probes a silent peer. Unlike in `node:net`, the default is true. */
   keepAlive?: boolean;
-  /** The most milliseconds of silence before a probe. The default is 60 seconds. */
+  /** Milliseconds of silence before a probe. The default is 60 seconds, and the least is usually one. */
   keepAliveInitialDelay?: number;
   /** Milliseconds that a probe may take before the socket fails with `ETIMEDOUT`. The default is 10 seconds. */
   keepAliveTimeout?: number;
@@ -44,13 +44,17 @@ export type Settings = Required<Omit<SocketOptions, Unset>> & SocketOptions;
 export function settingsFrom(options: SocketOptions): Settings {
   const { highWaterMark, typeOfService, windowBytes = null } = options;
   // As in node:net, 0 asks for the default.
-  const time = (name: keyof SocketOptions, fallback: number): number => duration(name, options[name] ?? 0) || fallback;
+  const time = (name: keyof SocketOptions, fallback: number): number =>
+    clampedDuration(name, options[name] ?? 0) || fallback;
+  const { keepAliveInitialDelay: delay } = options;
   return {
     allowHalfOpen: flag('allowHalfOpen', options.allowHalfOpen),
     highWaterMark: highWaterMark === undefined ? undefined : integer('highWaterMark', highWaterMark, 0),
     noDelay: Boolean(options.noDelay ?? true),
     keepAlive: flag('keepAlive', options.keepAlive, true),
-    keepAliveInitialDelay: time('keepAliveInitialDelay', 60_000),
+    keepAliveInitialDelay:
+      (typeof delay === 'number' ? keepAliveDelay(delay) : clampedDuration('keepAliveInitialDelay', delay ?? 0)) ||
+      60_000,
     keepAliveTimeout: time('keepAliveTimeout', 10_000),
     handshakeTimeout: time('handshakeTimeout', 30_000),
     windowBytes:

@@ -3,6 +3,9 @@ import { clearInterval, clearTimeout, nextTurn, setInterval, setTimeout } from '
 /** Keep-alives with the same delay share one timer, so that any number of idle sockets cost two wake-ups per delay. */
 const sweeps = new Map<number, { timer: NodeJS.Timeout; members: Set<KeepAlive> }>();
 
+/** As on TCP, which counts in seconds. Probing more often would keep an idle process busy. */
+const MIN_DELAY = 1000;
+
 /** Probes a peer that has been silent, and gives up on one that does not answer. */
 export class KeepAlive {
   private delay: number | undefined = undefined;
@@ -24,8 +27,11 @@ export class KeepAlive {
     this.deadline = undefined;
   }
 
-  start(delay: number, timeout: number): void {
-    this.timeout = timeout;
+  /** A silent peer is given up within the sum of the two times. Only a short sum is a reason to probe often. */
+  start(wantedDelay: number, timeout: number): void {
+    const limit = wantedDelay + timeout;
+    const delay = Math.max(wantedDelay, Math.min(MIN_DELAY, Math.floor(limit / 4)));
+    this.timeout = limit - delay;
     if (delay === this.delay) return;
     this.stop();
     this.delay = delay;

@@ -5,6 +5,8 @@ import { socketError } from '../protocol';
 import { type Link, type LinkStats, NO_STATS } from './link';
 
 const NOTHING: Buffer = Buffer.alloc(0);
+/** The delays that Linux takes. With any other, it would keep its own of two hours. */
+const [MIN_KEEP_ALIVE_DELAY, MAX_KEEP_ALIVE_DELAY] = [1000, 32_767_000];
 
 export function tcpAddress(address = '', family = 'IPv4', port = 0): Address {
   return { address, family, port } as Address;
@@ -112,7 +114,7 @@ export class TcpLink implements Link {
 
   /** The kernel decides how long it waits for an answer. */
   setKeepAlive(enabled: boolean, delay: number): void {
-    this.socket.setKeepAlive(enabled, delay);
+    this.socket.setKeepAlive(enabled, Math.min(Math.max(delay, MIN_KEEP_ALIVE_DELAY), MAX_KEEP_ALIVE_DELAY));
   }
 
   setReferenced(referenced: boolean): void {

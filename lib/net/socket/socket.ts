@@ -1,9 +1,10 @@
 import { addAbortSignal, Duplex } from 'node:stream';
 import type { Address } from '../../cm';
 import {
+  clampedDuration,
   clearTimeout,
   diagnostics,
-  duration,
+  keepAliveDelay,
   knownOptions,
   nextTick,
   optionalSignal,
@@ -127,7 +128,7 @@ export class Socket extends Duplex {
     const dial = dialerFrom(options, settings);
     const signal = optionalSignal(options.signal);
     const onread = onreadFrom(options.onread);
-    const timeout = options.timeout === undefined ? undefined : duration('timeout', options.timeout);
+    const timeout = options.timeout === undefined ? undefined : clampedDuration('timeout', options.timeout);
     if ((this.dialing ?? this.addresses) !== undefined) throw stateError('A socket connects once. Create a new one.');
     if (timeout !== undefined) this.setTimeout(timeout);
     if (signal !== undefined) addAbortSignal(signal, this);
@@ -150,18 +151,21 @@ export class Socket extends Duplex {
   /** Emits `timeout` after so many milliseconds of inactivity, and leaves the socket open. 0 turns that off. */
   setTimeout(timeout: number, listener?: () => void): this {
     optionalListener(listener);
-    this.timeout = duration('timeout', timeout);
+    const delay = clampedDuration('timeout', timeout);
+    this.timeout = timeout;
     clearTimeout(this.flow.idleTimer);
     const active = timeout > 0 && !this.destroyed;
-    this.flow.idleTimer = active ? setTimeout(() => this.emit('timeout'), timeout).unref() : undefined;
+    this.flow.idleTimer = active ? setTimeout(() => this.emit('timeout'), delay).unref() : undefined;
     if (listener !== undefined) this[active ? 'once' : 'off']('timeout', listener);
     return this;
   }
 
   /** Turns keep-alives on or off. An `initialDelay` of 0 leaves the delay as it is. */
-  setKeepAlive(enable = false, initialDelay = 0): this {
+  setKeepAlive(enable: boolean | { enable?: boolean; initialDelay?: number } = false, initialDelay = 0): this {
+    if (typeof enable === 'object' && enable !== null)
+      return this.setKeepAlive(Boolean(enable.enable), enable.initialDelay);
     const { settings } = this;
-    settings.keepAliveInitialDelay = duration('initialDelay', initialDelay) || settings.keepAliveInitialDelay;
+    settings.keepAliveInitialDelay = keepAliveDelay(initialDelay) || settings.keepAliveInitialDelay;
     settings.keepAlive = Boolean(enable);
     Object.assign(this.options, pick(settings, ['keepAlive', 'keepAliveInitialDelay']));
     this.flow.link?.setKeepAlive(settings.keepAlive, settings.keepAliveInitialDelay, settings.keepAliveTimeout);
