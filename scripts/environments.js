@@ -24,6 +24,11 @@ function otherRuntimes() {
   };
 }
 
+/** For tests that compile the addon, on the one core that their suite has. */
+function compiler() {
+  return { CXX: 'ccache g++', JOBS: '1' };
+}
+
 function sanitizers() {
   const output = require('./cmake').cmake('build', 'native', 'sanitized', { SANITIZE: 'ON' });
   return {
@@ -63,6 +68,7 @@ function ownDevice() {
 }
 
 module.exports = {
+  compiler,
   guestSanitizers,
   NEWER_NODES,
   newerNodes,

@@ -2,17 +2,19 @@
 const { spawn } = require('node:child_process');
 const { once } = require('node:events');
 const { existsSync, mkdirSync, readFileSync, rmSync } = require('node:fs');
+const { availableParallelism, totalmem } = require('node:os');
 const { join } = require('node:path');
 const { createInterface } = require('node:readline');
 const { nodeOf } = require('./environments');
 const { OFFLINE, ROOT } = require('./setup');
+const { shareCores } = require('./share-cores');
 const SUITES = require('./suites');
 const { filesOf } = require('./test-files');
 
 const isLight = ({ guest, needs, slowBuild }) => !guest && !needs && !slowBuild;
-const testsInGuests = ({ guest, needs }) => guest || needs === 'guests';
-/** What each of the suites that run at once may be. Many tests wait for timers, so four fit on two cores. */
-const LANES = [() => true, () => true, (suite) => !testsInGuests(suite), isLight];
+/** About what a busy guest or a compiler takes. A core is of no use without it. */
+const BYTES_PER_CORE = 1.5 * 2 ** 30;
+const CORES = Math.max(1, Math.min(availableParallelism(), Math.floor(totalmem() / BYTES_PER_CORE)));
 const SUITE_LIMIT_MINUTES = 60;
 const STAND_IN_TEST_LIMIT = 90_000;
 const REPORTS = join(ROOT, 'build/reports');
@@ -49,7 +51,7 @@ function commandOf(suite, files, variables, reportFile, { jestArguments = [], co
   return ['dist/cli/main.js', 'vm', '--cpus', '1', ...guest, ...writable, '--', ...env, ...node, ...jest];
 }
 
-async function runJest(name, given, print) {
+async function runJest(name, environment, given, print) {
   const reportFile = join(REPORTS, `jest-${name}.json`);
   rmSync(reportFile, { force: true });
   const suite = SUITES[name];
@@ -60,7 +62,7 @@ async function runJest(name, given, print) {
   const together = suite.together && !given.whole;
   const variables = {
     ...measuring,
-    ...suite.environment?.(),
+    ...environment,
     RDMA_VERBS_PROFILE: name,
     ...(options.whole && { RDMA_VERBS_WHOLE: '1' }),
     ...(together && { RDMA_VERBS_FILES: files.join(',') }),
@@ -88,14 +90,19 @@ async function runJest(name, given, print) {
   return { ...counts, failures };
 }
 
+/** Settles with the suite's variables, or with the reason why it cannot run. */
+const prepareSuite = async (name) => SUITES[name].environment?.();
+
 /** A suite that could not run counts as one failure. */
-async function runSuite(name, options, label) {
+async function runSuite(name, preparation, options, label) {
   const print = (line) => console.log(`${label}${line}`);
   const began = performance.now();
-  const counts = await runJest(name, options, print).catch((error) => {
-    print(error.message);
-    return { passed: 0, failed: 1, problem: error.message };
-  });
+  const counts = await preparation
+    .then((environment) => runJest(name, environment, options, print))
+    .catch((error) => {
+      print(error.message);
+      return { passed: 0, failed: 1, problem: error.message };
+    });
   return { name, ...counts, seconds: Math.round((performance.now() - began) / 1000) };
 }
 
@@ -117,17 +124,21 @@ function sumUp(results, width) {
 async function runSuites(names, options = {}) {
   mkdirSync(REPORTS, { recursive: true });
   require('./bench/build').buildBench();
+  // Preparing compiles on every core and blocks this process, which would stall the suites that were running.
+  const preparations = names.map(prepareSuite);
+  await Promise.allSettled(preparations);
   process.on('SIGTERM', () => stopping.abort());
-  const waiting = [...names];
   const width = Math.max(...names.map((name) => name.length));
   const results = [];
-  const work = async (fits) => {
-    for (let name; !stopping.signal.aborted && (name = waiting.find((each) => fits(SUITES[each])));) {
-      waiting.splice(waiting.indexOf(name), 1);
-      results.push(await runSuite(name, options, names.length > 1 ? `${name.padEnd(width)} | ` : ''));
-    }
-  };
-  await Promise.all(LANES.map(work));
+  const jobs = names.map((name, index) => ({
+    cores: SUITES[name].cores ?? 1,
+    async run() {
+      if (stopping.signal.aborted) return;
+      const label = names.length > 1 ? `${name.padEnd(width)} | ` : '';
+      results.push(await runSuite(name, preparations[index], options, label));
+    },
+  }));
+  await shareCores(jobs, CORES);
   stopping.signal.throwIfAborted();
   return sumUp(results, width);
 }

@@ -1,5 +1,5 @@
-// The suites of `npm test`. Those that seldom run come first, to fail early. The rest are longest first, because
-// several run at a time.
+// The suites of `npm test`. Those that seldom run come first, to fail early. Of the rest, the widest and then the
+// longest come first, so that no core is left idle at the end.
 //
 //   tests        folders or files under test/
 //   without      a file among them that another suite has
@@ -11,6 +11,7 @@
 //   guest        options for `rdma-verbs vm`; without it the suite runs on the host
 //   runs         'always' (the default), 'with --all', or 'when named'
 //   needs        'guests' if its tests start their own, or 'registry' if they also install from npm's
+//   cores        how many it keeps busy, if more than one, as a pair of guests does
 //   slowBuild    leaves it out of `npm run check`, whose tests it repeats with another build of the addon
 //   packages     the group that setup installs for it, 'test' by default
 //   node         the major release of Node that runs it on the host, if not this one
@@ -58,12 +59,13 @@ const newerNodes = prepare.NEWER_NODES.map((node) => [
 ]);
 
 module.exports = {
-  portable: { tests: ['portable'], needs: 'registry', runs: 'with --all', packages: 'portable' },
+  portable: { tests: ['portable'], needs: 'registry', cores: 2, runs: 'with --all', packages: 'portable' },
   'sanitized-rxe': inGuest([], ABUSE, sanitized),
   'sanitized-siw': inGuest(SIW, ABUSE, sanitized),
   'sanitized-links': {
     tests: ['two-hosts/link-faults.test.js'],
     needs: 'guests',
+    cores: 2,
     runs: 'with --all',
     environment: prepare.guestSanitizers,
   },
@@ -83,6 +85,8 @@ module.exports = {
   'siw-6.1': inGuest([...SIW, '--kernel', '6.1'], deviceTests('probe', 'addresses'), {
     runs: onlyIf(debian === 12, 'with --all'),
   }),
+  'two-hosts': { tests: ['two-hosts'], needs: 'guests', cores: 2 },
+  vm: { tests: ['vm'], needs: 'guests', cores: 2 },
   rxe: { tests: DEVICE, driver: 'rxe', guest: [], together: true, ...withRelease },
   siw: { tests: DEVICE, driver: 'siw', guest: SIW, together: true, ...withRelease },
   'rxe-newest': inGuest(['--suite', 'trixie-backports'], ['device'], {
@@ -91,10 +95,7 @@ module.exports = {
     runs: onlyIf(debian >= 12, 'with --all'),
     ...withRelease,
   }),
-  // It compiles the addon twice.
-  package: { tests: ['package'], without: TYPES, needs: 'registry', environment: () => ({ CXX: 'ccache g++' }) },
-  vm: { tests: ['vm'], needs: 'guests' },
-  'two-hosts': { tests: ['two-hosts'], needs: 'guests' },
+  package: { tests: ['package'], without: TYPES, needs: 'registry', environment: prepare.compiler },
   sanitized: onStandIn('roce', [...ABUSE.filter((file) => !file.includes('shared-queues')), 'cards'], {
     others: prepare.sanitizers,
     slowBuild: true,
