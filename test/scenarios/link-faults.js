@@ -2,7 +2,6 @@
 const assert = require('node:assert/strict');
 const { execFileSync } = require('node:child_process');
 const { createConnection, createServer } = require('node:net');
-const { setTimeout: delay } = require('node:timers/promises');
 const { connect, listen, openDevice, RemoteMemory } = require('rdma-verbs');
 const { eventually, failure, pairIn } = require('../support/device');
 const { ADDRESS, driver } = require('../support/drivers');
@@ -24,9 +23,8 @@ async function serve() {
 async function connectAndRead() {
   const connection = await eventually(() => connect({ host, port: PORT, timeout: 5000 }), 90_000);
   const local = connection.protectionDomain.allocate(BYTES);
-  // On iWARP, TCP would go on retrying for a quarter of an hour.
-  const patience = () => (driver.iwarp ? { signal: AbortSignal.timeout(4000) } : {});
-  const read = () => connection.queuePair.read(local, RemoteMemory.fromBytes(connection.peerPrivateData), patience());
+  const read = (options) =>
+    connection.queuePair.read(local, RemoteMemory.fromBytes(connection.peerPrivateData), options);
   await read();
   assert.deepEqual(local.buffer, Buffer.alloc(BYTES, 'served'));
   return { connection, read };
@@ -34,12 +32,15 @@ async function connectAndRead() {
 
 async function suffer(name, harm, mend) {
   const { connection, read } = await connectAndRead();
+  const patience = new AbortController();
   const readForEver = async () => {
-    for (;;) await read();
+    for (;;) await read(driver.iwarp ? { signal: patience.signal } : {});
   };
   const errors = Promise.all([readForEver, readForEver, connection.queuePair.receive()].map(failure));
-  await delay(100);
+  await read();
   run(harm);
+  // On iWARP, TCP would go on retrying for a quarter of an hour.
+  setTimeout(() => patience.abort(), 4000);
   console.log(JSON.stringify({ [name]: (await errors).map(({ status, code }) => status ?? code) }));
   run(mend);
 }

@@ -1,11 +1,10 @@
 // Runs in two guests that have rxe and siw, and sets them up as hosts differ in the field. Each prints lines of JSON.
 const { execFileSync } = require('node:child_process');
 const { once } = require('node:events');
-const tcp = require('node:net');
-const { createInterface } = require('node:readline');
 const { connect, isAvailable, listDevices, listen, openDevice } = require('rdma-verbs');
 const sockets = require('rdma-verbs/net');
 const { eventually, failure, nextRequest } = require('../support/device');
+const { meet } = require('./meet');
 
 const { RDMA_VERBS_GUEST, RDMA_VERBS_ADDRESS_RXE0: ON_RXE, RDMA_VERBS_ADDRESS_SIW0: ON_SIW } = process.env;
 const dials = RDMA_VERBS_GUEST === '1';
@@ -16,22 +15,6 @@ const QUICK = { ackTimeout: 100, retryCount: 2 };
 const run = (command) => execFileSync('sh', ['-c', command]);
 const report = (name, value) => console.log(JSON.stringify({ [`${name}${RDMA_VERBS_GUEST}`]: value }));
 const facts = ({ code, message }) => ({ code, message });
-
-/** Gives a function that swaps a value with the other guest, and so also waits for it. */
-async function meet() {
-  const dial = async () => {
-    const socket = tcp.connect(7100, peerOf(ON_SIW));
-    return once(socket, 'connect').then(() => socket);
-  };
-  const socket = dials
-    ? await eventually(dial, 120_000)
-    : (await once(tcp.createServer().listen(7100), 'connection'))[0];
-  const lines = createInterface(socket)[Symbol.asyncIterator]();
-  return async (value = null) => {
-    socket.write(`${JSON.stringify(value)}\n`);
-    return JSON.parse((await lines.next()).value);
-  };
-}
 
 async function echoByConnection(swap, address) {
   const listener = dials ? undefined : await listen({ host: address, port: 7101 });
@@ -114,7 +97,7 @@ async function withoutAddresses() {
 }
 
 async function main() {
-  const swap = await meet();
+  const swap = await meet(peerOf(ON_SIW));
   await differentMtus(swap);
   const domain = openDevice('rxe0').createProtectionDomain();
   if (dials) await absentNeighbour(domain);

@@ -1,4 +1,4 @@
-const { BOOT_TIMEOUT, PAIR_DRIVERS, runVm } = require('../vm/runner');
+const { BOOT_TIMEOUT, HANG_LIMIT, PAIR_DRIVERS, runVm } = require('../vm/runner');
 
 const variables = Object.entries(JSON.parse(process.env.RDMA_VERBS_GUEST_VARIABLES ?? '{}'));
 const node = ['env', ...variables.map((entry) => entry.join('=')), process.execPath];
@@ -6,7 +6,7 @@ const node = ['env', ...variables.map((entry) => entry.join('=')), process.execP
 test.each(PAIR_DRIVERS)(
   'on %s, promises settle when the link, the address or the interface goes, and the process connects again',
   async (device) => {
-    const guests = ['--guests', '2', '--cpus', '1', '--device', device, '--memory', '1024', '--timeout', '400'];
+    const guests = ['--guests', '2', '--cpus', '1', '--device', device, '--memory', '1024', ...HANG_LIMIT];
     const env = { ...process.env, PATH: `${process.env.PATH}:/usr/sbin` };
     const result = await runVm([...guests, '--', ...node, require.resolve('../scenarios/link-faults')], {
       env,

@@ -5,7 +5,7 @@ const { join } = require('node:path');
 const { bin, exports: entryPoints, name, version } = require('../../package.json');
 const { blocksOf, codeOf, IN_GUEST, savePrograms, STEPS, TUTORIAL } = require('../support/manual');
 const { ROOT, start } = require('../support/processes');
-const { BOOT_TIMEOUT, checksScript, readChecks, temporaryFolder, testWithAll } = require('../vm/runner');
+const { BOOT_TIMEOUT, checksScript, HANG_LIMIT, readChecks, temporaryFolder, testWithAll } = require('../vm/runner');
 
 jest.setTimeout(BOOT_TIMEOUT);
 
@@ -70,7 +70,7 @@ describe('in one pair of guests', () => {
         checksScript({ together: together.command, alone: alone.command }),
       );
     });
-    const options = '--guests 2 --cpus 1 --memlock 8M --timeout 400 --writable results';
+    const options = `--guests 2 --cpus 1 --memlock 8M ${HANG_LIMIT.join(' ')} --writable results`;
     const command = 'sh guest-$RDMA_VERBS_GUEST.sh > results/$RDMA_VERBS_GUEST';
     await shell(project, `npx rdma-verbs vm ${options} -- sh -c '${command}'`);
     seen = [0, 1].map((guest) => readChecks(readFileSync(join(project, `results/${guest}`), 'utf8')));

@@ -1,8 +1,8 @@
-const { BOOT_TIMEOUT, runVm } = require('../vm/runner');
+const { BOOT_TIMEOUT, HANG_LIMIT, runVm } = require('../vm/runner');
 
 let seen;
 beforeAll(async () => {
-  const guests = ['--guests', '2', '--cpus', '1', '--device', 'rxe,siw', '--memory', '1024', '--timeout', '300'];
+  const guests = ['--guests', '2', '--cpus', '1', '--device', 'rxe,siw', '--memory', '1024', ...HANG_LIMIT];
   const env = { ...process.env, PATH: `${process.env.PATH}:/usr/sbin` };
   const result = await runVm([...guests, '--', process.execPath, require.resolve('../scenarios/mismatched-hosts')], {
     env,

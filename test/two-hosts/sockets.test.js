@@ -1,17 +1,22 @@
-const { BOOT_TIMEOUT, PAIR_DRIVERS, runVm } = require('../vm/runner');
+const { BOOT_TIMEOUT, cueFolder, HANG_LIMIT, PAIR_DRIVERS, startVm } = require('../vm/runner');
 
-// The peer vanishes `grace` after its last word, which is before the first probe.
-const PLAN = { length: 256 * 1024, grace: 2500, keepAliveDelay: 4000, keepAliveTimeout: 2000 };
-/** For the timers of an emulated guest on a busy host. */
-const SLACK = 2000;
+const PLAN = { length: 256 * 1024, keepAliveDelay: 2000, keepAliveTimeout: 2000 };
 
 describe.each(PAIR_DRIVERS)('two guests on %s, with 5%% loss and reordering', (device) => {
+  const cues = cueFolder();
   let seen;
   beforeAll(async () => {
     const link = ['--loss', '5', '--delay', '0.002', '--reorder', '10'];
-    const guests = ['--guests', '2', '--device', device, '--cpus', '1', '--allow-guest-loss', '--timeout', '400'];
-    const command = [process.execPath, require.resolve('./peer'), JSON.stringify(PLAN)];
-    const { status, stdout, stderr } = await runVm([...guests, ...link, '--', ...command]);
+    const guests = ['--guests', '2', '--device', device, '--cpus', '1', '--allow-guest-loss', ...HANG_LIMIT];
+    const plan = { ...PLAN, vanishCue: cues.path('vanish'), goneCue: cues.path('gone') };
+    const command = [process.execPath, require.resolve('./peer'), JSON.stringify(plan)];
+    const { result, said } = startVm([...guests, ...link, ...cues.options, '--', ...command]);
+    await said('stdout', '"link0"');
+    await said('stdout', '"link1"');
+    cues.give('vanish');
+    await said('stderr', 'Guest 0 vanished');
+    cues.give('gone');
+    const { status, stdout, stderr } = await result;
     expect({ status, stderr }).toEqual({ status: 0, stderr: expect.stringContaining('Guest 0 vanished') });
     seen = Object.assign({}, ...stdout.match(/^\{.*/gm).map((line) => JSON.parse(line)));
   }, BOOT_TIMEOUT);
@@ -23,7 +28,6 @@ describe.each(PAIR_DRIVERS)('two guests on %s, with 5%% loss and reordering', (d
   });
 
   test('an idle socket fails within the keep-alive time of its peer being killed', () => {
-    expect(seen.failure1.code).toBe('ETIMEDOUT');
-    expect(seen.failure1.milliseconds).toBeLessThan(PLAN.keepAliveDelay + PLAN.keepAliveTimeout + SLACK);
+    expect(seen.failure1).toEqual({ code: 'ETIMEDOUT', inTime: true });
   });
 });

@@ -29,12 +29,18 @@ test('without root, two runs at once recover from an interrupted download and sh
   interrupted.child.kill('SIGKILL');
   await interrupted.result;
 
-  const run = (name) => runVm(['--writable', '.', '--', 'sh', '-c', `ls /sys/class/infiniband > ${name}`], options);
-  const results = await Promise.all(['first', 'second'].map(run));
+  const start = (name) => startVm(['--writable', '.', '--', 'sh', '-c', `ls /sys/class/infiniband > ${name}`], options);
+  const first = start('first');
+  await first.said('stderr', 'downloading linux-image');
+  // The first run stays in the middle of its download for as long as the second takes to get there.
+  first.child.kill('SIGSTOP');
+  const second = start('second');
+  await second.said('stderr', 'waiting for another run');
+  first.child.kill('SIGCONT');
+  const results = await Promise.all([first.result, second.result]);
   expect(results).toMatchObject([{ status: 0 }, { status: 0 }]);
   const progress = results.map(({ stderr }) => stderr).join('');
   expect(progress.match(/downloading linux-image/g)).toHaveLength(1);
-  expect(progress).toContain('waiting for another run');
   for (const name of ['first', 'second']) expect(fs.readFileSync(join(home, name), 'utf8')).toBe('rxe0\n');
 });
 

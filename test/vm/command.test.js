@@ -118,12 +118,17 @@ test(
   '--user runs the command as that user, who can use the device within the limit',
   async () => {
     const bench = (bytes) => `ibv_rc_pingpong -g 1 -n 1 -s ${bytes}`;
-    const script = `echo $(id -un) $USER $(ulimit -l); ${bench(2 ** 21)}; timeout 2 ${bench(2 ** 19)}; echo $?`;
+    const script = `
+      echo $(id -un) $USER $(ulimit -l)
+      ${bench(2 ** 21)}
+      ${bench(2 ** 19)} &
+      until ss --listening --tcp | grep -q LISTEN; do kill -0 $! || exit; done
+      echo listening`;
     const { stdout, stderr } = await runVm(['--user', 'nobody', '--memlock', '1M', '--', 'sh', '-c', script], {
       cwd: '/',
     });
     // The second one got its memory, and waited for a client.
-    expect(stdout).toMatch(/^nobody nobody 1024\n[^]*124\n$/);
+    expect(stdout).toMatch(/^nobody nobody 1024\n[^]*listening\n$/);
     expect(stderr.match(/register MR/g)).toHaveLength(1);
   },
   BOOT_TIMEOUT,

@@ -1,13 +1,13 @@
 const { join } = require('node:path');
-const { BOOT_TIMEOUT, checksScript, readChecks, ROOT, runVm } = require('./runner');
+const { BOOT_TIMEOUT, checksScript, HANG_LIMIT, readChecks, ROOT, runVm } = require('./runner');
 
 const ADDRESSES = ['192.0.2.1', '2001:db8::1', '198.51.100.1', '2001:db8:1::1'];
 const UNPRIVILEGED = 'setpriv --reuid 65534 --regid 65534 --clear-groups';
 
 const rping = (address) => `
-  timeout 60 rping -s -a ${address} -C 3 &
+  rping -s -a ${address} -C 3 &
   until rdma resource show cm_id | grep -q LISTEN; do kill -0 $! || exit; done
-  timeout 60 rping -c -a ${address} -C 3 -V && wait $!`;
+  rping -c -a ${address} -C 3 -V && wait $!`;
 
 const CHECKS = {
   ...Object.fromEntries(ADDRESSES.map((address) => [address, rping(address)])),
@@ -38,7 +38,7 @@ let checks;
 const passed = (output) => ({ status: 0, output });
 
 beforeAll(async () => {
-  const options = ['--device', ' SIW, rxe', '--device', 'siw', '--cpus', '3', '--memory', '1024'];
+  const options = ['--device', ' SIW, rxe', '--device', 'siw', '--cpus', '3', '--memory', '1024', ...HANG_LIMIT];
   const script = join(ROOT, 'scripts/soft-roce.sh');
   const result = await runVm([...options, '--', 'sh', '-c', checksScript(CHECKS), 'sh', script]);
   expect(result).toMatchObject({ status: 0 });

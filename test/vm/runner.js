@@ -10,6 +10,9 @@ const { ROOT } = require('../support/processes');
 /** Long enough for a first run, which downloads the kernel and builds siw. */
 const BOOT_TIMEOUT = 600_000;
 
+/** Only ends a command that hangs, early enough for the test to show its output. No test should come near it. */
+const HANG_LIMIT = ['--timeout', '450'];
+
 const running = new Set();
 afterAll(() => running.forEach((child) => child.kill('SIGKILL')));
 
@@ -68,6 +71,21 @@ function temporaryFolder(prefix = 'rdma-verbs-test-') {
   return folder;
 }
 
+/**
+ * Lets a test tell its guests when to go on, where a pause would be too short on a busy host. A guest that was started
+ * with `options` waits until the file `path(name)` exists, as the shell command `wait(name)` does.
+ */
+function cueFolder() {
+  const folder = temporaryFolder();
+  const path = (name) => join(folder, name);
+  return {
+    options: ['--writable', folder],
+    path,
+    wait: (name) => `until [ -e '${path(name)}' ]; do sleep 0.1; done`,
+    give: (name) => fs.writeFileSync(path(name), ''),
+  };
+}
+
 /** A script that runs each named shell snippet and prints its status and output; `readChecks` parses that. */
 function checksScript(checks) {
   const lines = Object.entries(checks).map(
@@ -91,6 +109,8 @@ module.exports = {
   testWithAll,
   BOOT_TIMEOUT,
   checksScript,
+  cueFolder,
+  HANG_LIMIT,
   isRunning,
   qemuOf,
   readChecks,

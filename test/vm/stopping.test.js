@@ -1,11 +1,16 @@
 const { setTimeout: delay } = require('node:timers/promises');
-const { BOOT_TIMEOUT, isRunning, qemuOf, ROOT, runVm, startVm, testWithAll } = require('./runner');
+const { BOOT_TIMEOUT, HANG_LIMIT, isRunning, qemuOf, ROOT, runVm, startVm, testWithAll } = require('./runner');
 
 jest.setTimeout(BOOT_TIMEOUT);
 
-test('--timeout gives 124, after output that came while the command ran', async () => {
-  const { child, result } = startVm(['--timeout', '3', '--', 'sh', '-c', 'echo started; sleep 1000']);
+test('--timeout leaves out the boot, and gives 124 after output that came while the command ran', async () => {
+  const seconds = 8;
+  const { child, result } = startVm(['--timeout', String(seconds), '--', 'sh', '-c', 'echo started; sleep 1000']);
   const qemu = await qemuOf(child);
+  // This makes the boot outlast the timeout on any host.
+  process.kill(qemu, 'SIGSTOP');
+  await delay(1000 * seconds);
+  process.kill(qemu, 'SIGCONT');
   expect(await result).toMatchObject({ status: 124, stdout: 'started\n', stderr: expect.stringMatching(/timed out/) });
   expect(isRunning(qemu)).toBe(false);
 });
@@ -25,9 +30,10 @@ test('QEMU ends even when the runner is killed outright', async () => {
   const { child, said } = startVm(['--', 'sh', '-c', 'echo started; sleep 1000']);
   await said('stdout', 'started');
   const qemu = await qemuOf(child);
+  expect(isRunning(qemu)).toBe(true);
   child.kill('SIGKILL');
-  for (let round = 0; round < 100 && isRunning(qemu); round++) await delay(50);
-  expect(isRunning(qemu)).toBe(false);
+  // The command outlasts the test's own limit, so only the loss of the runner can end this wait.
+  while (isRunning(qemu)) await delay(50);
 });
 
 testWithAll('a reader that goes away ends the run, as in a pipeline', async () => {
@@ -49,7 +55,7 @@ test("an oops gives 125 at once, with the kernel's first lines", async () => {
     });
   }
   const script = `console.log(os.release()); (${dialHttp})(require, process.env.RDMA_VERBS_ADDRESS)`;
-  const options = ['--device', 'siw', '--cpus', '1', '--timeout', '60'];
+  const options = ['--device', 'siw', '--cpus', '1', ...HANG_LIMIT];
   const { status, stdout, stderr } = await runVm([...options, '--', process.execPath, '-e', script], { cwd: ROOT });
   // Only a later kernel may have the fix.
   if (status === 0 && !stdout.startsWith('6.12.122')) return expect(stdout).toMatch(/survived with E/);

@@ -1,44 +1,60 @@
-const { BOOT_TIMEOUT, runVm, testWithAll } = require('./runner');
+const { BOOT_TIMEOUT, cueFolder, HANG_LIMIT, startVm, temporaryFolder, testWithAll } = require('./runner');
 
 jest.setTimeout(BOOT_TIMEOUT);
+
+const cues = cueFolder();
+const working = temporaryFolder();
+const PAIR = ['--guests', '2', '--cpus', '1', ...HANG_LIMIT, ...cues.options];
 
 test('data crosses a lossy link, and the survivor decides the status', async () => {
   const script = `
     export PATH=$PATH:/usr/sbin
     echo "$RDMA_VERBS_GUEST: $RDMA_VERBS_ADDRESS to $RDMA_VERBS_PEER_ADDRESS"
+    # A failure ends this shell too, so that the test does not wait in vain.
+    ("$0" "$1" || kill $$) &
     if [ $RDMA_VERBS_GUEST = 0 ]; then
-      ibv_rc_pingpong -g 1 -n 50 -c -e
-      sleep 2
+      ${cues.wait('vanish')}
       echo b > /proc/sysrq-trigger
     fi
-    until ibv_rc_pingpong -g 1 -n 50 -c -e $RDMA_VERBS_PEER_ADDRESS; do sleep 1; done
-    tc -s qdisc show dev $RDMA_VERBS_INTERFACE
-    sleep 5`;
-  const link = ['--loss', ' 5 %', '--delay', '0.002', '--reorder', '25'];
-  const options = ['--guests', '2', ...link, '--allow-guest-loss', '--timeout', '120'];
-  const { status, stdout, stderr } = await runVm([...options, '--', 'sh', '-c', script]);
-  expect(stderr).toContain('Guest 0 vanished');
+    ${cues.wait('gone')}
+    tc -s qdisc show dev $RDMA_VERBS_INTERFACE`;
+  const link = ['--loss', ' 5 %', '--delay', '0.002', '--reorder', '25', '--allow-guest-loss'];
+  const command = ['sh', '-c', script, process.execPath, require.resolve('../scenarios/lossy-link')];
+  const { result, said } = startVm([...PAIR, ...link, '--', ...command]);
+  await said('stdout', '0: 50 rounds');
+  await said('stdout', '1: 50 rounds');
+  cues.give('vanish');
+  await said('stderr', 'Guest 0 vanished');
+  cues.give('gone');
+  const { status, stdout } = await result;
   expect(status).toBe(0);
   expect(stdout).toContain('0: 192.0.2.1 to 192.0.2.2');
   expect(stdout).toContain('1: 192.0.2.2 to 192.0.2.1');
-  expect(stdout.match(/^50 iters/gm)).toHaveLength(2);
   expect(stdout).toMatch(/netem .*delay 2ms loss 5% reorder 25%.*\n.*dropped [1-9]/);
 });
 
 testWithAll('siw works across the link, and the status is the first that is not zero', async () => {
   const script = `
-    # An rping client that is refused hangs, and probing siw's own port can end its listener. So another port says when.
     if [ $RDMA_VERBS_GUEST = 0 ]; then
       rping -s -a $RDMA_VERBS_ADDRESS -C 3 &
       until rdma resource show cm_id | grep -q LISTEN; do sleep 0.2; done
-      "$0" --eval 'net.createServer(() => process.exit()).listen(7175)'
-      wait; sleep 5; echo late; exit 9
+      echo listening
+      ${cues.wait('failed')}
+      echo late
+      exit 9
     fi
-    until (: < /dev/tcp/$RDMA_VERBS_PEER_ADDRESS/7175) 2> /dev/null; do sleep 0.2; done
+    # An rping client that is refused hangs.
+    ${cues.wait('listening')}
     rping -c -a $RDMA_VERBS_PEER_ADDRESS -C 3 -V -v
+    # The runner remarks on this file when it has the status.
+    touch left-behind
     exit 7`;
-  const options = ['--guests', '2', '--device', 'siw,rxe', '--timeout', '120'];
-  const { status, stdout } = await runVm([...options, '--', 'bash', '-c', script, process.execPath]);
+  const { result, said } = startVm([...PAIR, '--device', 'siw,rxe', '--', 'sh', '-c', script], { cwd: working });
+  await said('stdout', 'listening');
+  cues.give('listening');
+  await said('stderr', 'is discarded');
+  cues.give('failed');
+  const { status, stdout } = await result;
   expect(status).toBe(7);
   expect(stdout).toMatch(/rdma-ping-2[^]*late/);
 });
