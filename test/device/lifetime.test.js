@@ -145,7 +145,9 @@ test('the garbage collector closes what nobody can use, and nothing that a peer 
   })();
   await eventually(async () => {
     await collectGarbage();
-    expect([completionQueue.available, holdings(DEVICE)]).toEqual([1024 - 128, before]);
+    // The counts are the whole process's, so what an earlier test left behind can go meanwhile.
+    const grown = Object.entries(holdings(DEVICE)).filter(([kind, count]) => count > before[kind]);
+    expect([completionQueue.available, grown]).toEqual([1024 - 128, []]);
   });
 
   const copy = lab.target(8);

@@ -7,13 +7,22 @@ const EVERYTHING = { remoteRead: true, remoteWrite: true, remoteAtomic: true };
 
 const nextRequest = async (listener) => (await listener[Symbol.asyncIterator]().next()).value;
 
+/** A request that `accept` leaves unanswered would hold its identifier until it expires, during some later test. */
+async function acceptOrReject(request, options) {
+  try {
+    return await request.accept(options);
+  } finally {
+    request.reject();
+  }
+}
+
 /** Both ends of a connection through rdma_cm. */
 async function connections(clientOptions = {}, serverOptions = {}) {
   const listener = await listen({ host: ADDRESS });
   try {
     return await Promise.all([
       connect({ host: ADDRESS, port: listener.address().port, ...clientOptions }),
-      nextRequest(listener).then((request) => request.accept(serverOptions)),
+      nextRequest(listener).then((request) => acceptOrReject(request, serverOptions)),
     ]);
   } finally {
     listener.close();
