@@ -1,5 +1,6 @@
 // Drivers: rxe
 const { isAvailable, listDevices } = require('rdma-verbs');
+const { parseGid } = require('../../dist/verbs');
 const { eventually, failure, useDevice } = require('../support/device');
 const { ADDRESS, DEVICE, driver, testLogic } = require('../support/drivers');
 const { startCli } = require('../support/processes');
@@ -45,6 +46,31 @@ if (!driver.iwarp) {
       access: { remoteRead: true, remoteWrite: true },
     });
     await expectWorking(a);
+  });
+
+  test('a peer that expects the first sequence number to be 0, and writes its GID as bytes, gets every write', async () => {
+    const asFromC = ({ endpoint: { queuePairNumber, lid, gid } }) => ({
+      queuePairNumber,
+      lid,
+      gid: parseGid('gid', gid).toString('hex').match(/../g).join(':'),
+    });
+    for (const sendSequenceNumber of [0, '0', ' 0X000000 ', 0]) {
+      const [a, b] = [lab.domain.createQueuePair(), lab.domain.createQueuePair()];
+      a.connect(asFromC(b), { sendSequenceNumber });
+      b.connect(asFromC(a), { sendSequenceNumber });
+      expect(a.endpoint.sequenceNumber).toBe(0);
+      const [source, target] = [lab.random(64), lab.target(64)];
+      await a.write(source, target.remote());
+      expect(target.buffer).toEqual(source.buffer);
+    }
+  });
+
+  test('a first sequence number that does not fit 24 bits is refused, and leaves the queue pair as it was', () => {
+    const a = lab.domain.createQueuePair();
+    const { endpoint } = a;
+    for (const sendSequenceNumber of [-1, 2 ** 24, 0.5, 'first'])
+      expect(() => a.connect(endpoint, { sendSequenceNumber })).toThrow(/sendSequenceNumber.* 0 to 16777215/);
+    expect([a.state, a.endpoint]).toEqual(['init', endpoint]);
   });
 
   test('modify takes a queue pair through its states, and names what is missing or illegal', async () => {

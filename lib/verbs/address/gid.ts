@@ -3,6 +3,7 @@ import { typeError } from '../../support';
 
 export const GID_BYTES = 16;
 const MAX_REMEMBERED = 1024;
+const BYTES_WITH_COLONS = /^(?:(?:0x)?[\da-f]{1,2}\s*:\s*){15}(?:0x)?[\da-f]{1,2}$/i;
 
 /** The same few GIDs come up for every connection, and the parsers are slow. */
 function remembering(convert: (text: string) => string): (text: string) => string {
@@ -35,13 +36,15 @@ const shortFormOf = remembering((digits) => {
   return beforeIpv4 ? beforeIpv4 + Buffer.from(digits.slice(-8), 'hex').join('.') : short;
 });
 
-/** Reads a GID written as any IPv6 or IPv4 address, or as 32 hexadecimal digits. */
+/** Reads a GID written as any IPv6 or IPv4 address, as 32 hexadecimal digits, or as 16 bytes with colons. */
 export function parseGid(name: string, value: unknown): Buffer {
   const written = typeof value === 'string' ? value.trim().replace(/^\[(.*)\]$/, '$1') : '';
   const digits = /^(?:0x)?([\da-f]{32})$/i.exec(written);
   if (digits) return Buffer.from(digits[1], 'hex');
+  if (BYTES_WITH_COLONS.test(written)) return Buffer.from(written.split(':').map((byte) => parseInt(byte, 16)));
   const address = isIPv4(written) ? `::ffff:${written}` : written;
-  if (!isIPv6(address)) throw typeError(name, 'a GID, written as an IPv6 or IPv4 address', value);
+  if (!isIPv6(address))
+    throw typeError(name, 'a GID, written as an IPv6 or IPv4 address or as 16 hexadecimal bytes with colons', value);
   return Buffer.from(digitsOf(address.split('%')[0]), 'hex');
 }
 

@@ -164,6 +164,7 @@ const CODECS: { [Each in Name]-?: Codec<Given[Each]> } = {
 };
 
 export const ADDRESS_BIT = 1 << CODECS.address.bit;
+export const SEND_SEQUENCE_BIT = 1 << CODECS.sendSequenceNumber.bit;
 const NAMES = Object.keys(CODECS) as Name[];
 const CONNECTED_ONLY: Name[] = [
   'access',

@@ -1,8 +1,9 @@
-import { integer, knownOptions, typeError } from '../../support';
+import { integer, knownOptions, parseUnsigned, typeError } from '../../support';
 import {
   currentPort,
   type Endpoint,
   endpointGids,
+  MAX_UINT24,
   mtuCodeOf,
   type PeerEndpoint,
   pkeyIndexOf,
@@ -24,6 +25,11 @@ import type { QueuePairSettings } from './settings';
 export interface QueuePairConnectOptions extends RouteOptions, RetryOptions {
   /** The largest payload of a packet, which both sides must agree on. The default is the smaller of the two ports'. */
   mtuBytes?: number;
+  /**
+   * The sequence number of the first packet that this side sends, for a peer that expects a fixed one, such as 0. It
+   * may be text. The default is the random one of this queue pair's `endpoint`.
+   */
+  sendSequenceNumber?: number | string;
 }
 
 export const RETRY_OPTIONS = [
@@ -92,7 +98,7 @@ export function endpointOf(
 export function planConnection(
   device: OpenDevice,
   settings: QueuePairSettings,
-  sendSequenceNumber: number,
+  announcedSequenceNumber: number,
   endpoint: PeerEndpoint,
   given: QueuePairConnectOptions,
 ): { steps: Change[]; routeSummary: string } {
@@ -107,7 +113,9 @@ export function planConnection(
   }
   const peer = readEndpoint(endpoint);
   if ((peer.type ?? type) !== type) throw typeError('endpoint.type', `'${type}', like this queue pair`, peer.type);
-  const options = knownOptions(given, [...ROUTE_OPTIONS, ...RETRY_OPTIONS, 'mtuBytes']);
+  const options = knownOptions(given, [...ROUTE_OPTIONS, ...RETRY_OPTIONS, 'mtuBytes', 'sendSequenceNumber']);
+  const chosen = options.sendSequenceNumber ?? announcedSequenceNumber;
+  const sendSequenceNumber = Number(parseUnsigned('sendSequenceNumber', chosen, MAX_UINT24));
   const port = currentPort(device, settings.port.number);
   if (port.state !== 'active') throw portDownError(device.name, port);
 

@@ -15,6 +15,7 @@ import {
   queryAttributes,
   type QueuePairAttributes,
   type QueuePairState,
+  SEND_SEQUENCE_BIT,
   STATES,
 } from './attributes';
 import { initialSteps } from './connect-plan';
@@ -138,6 +139,7 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
     }
     this.spent ||= state === 'reset' && this.entered !== 'reset' && this.device.quirks.cannotBeReused;
     if (gids !== undefined) this.origin = gids.find(({ index }) => index === address?.gidIndex);
+    if (mask & SEND_SEQUENCE_BIT) this.sequenceNumber = attributes.sendSequenceNumber as number;
     if (readDepth !== undefined) this.allowReads(readDepth > 0);
     if (!TRANSPORTS[this.settings.type].connected) this.settings.queueKey = queueKey;
     this.enter(state);
