@@ -54,7 +54,5 @@ test('a dma-buf can be lent, written from and read into', async () => {
     await client.read(plain, token);
     return String(plain.buffer);
   }
-  expect(await onStandIn(throughDmabufs, {}, { STAND_IN_PROFILE: 'mlx5-roce', MLX5_SCATTER_TO_CQE: '0' })).toBe(
-    'abcabcdh',
-  );
+  expect(await onStandIn(throughDmabufs, {}, { STAND_IN_PROFILE: 'mlx5-roce' })).toBe('abcabcdh');
 });

@@ -16,10 +16,10 @@ async function fillDmabuf({ device, domain, pair, target, outcomes }) {
   return outcomes(requests.map(async (stage) => stage()));
 }
 
-test('on mlx5, nothing is delivered into a dma-buf while polling might copy it there', async () => {
+test('on mlx5, a dma-buf takes reads and atomics, but no receive while polling might copy a message there', async () => {
   const refused = { code: 'ERR_RDMA_UNSUPPORTED', message: expect.stringContaining('MLX5_SCATTER_TO_CQE=0') };
   const outcomesWith = (MLX5_SCATTER_TO_CQE) => onStandIn(fillDmabuf, {}, { ...MLX5, MLX5_SCATTER_TO_CQE });
-  expect(await outcomesWith('1')).toMatchObject([...Array(4).fill(refused), 'ok']);
+  expect(await outcomesWith('1')).toMatchObject([refused, refused, 'ok', 'ok', 'ok']);
   expect(await outcomesWith('0')).toEqual(Array(5).fill('ok'));
 });
 

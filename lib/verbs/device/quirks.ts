@@ -104,10 +104,10 @@ const QUIRKS = {
       "Read in the provider's modify_qp: a reset erases the completion of a shared receive that is flushed late. It does report the last receive, so the wait for that can be long.",
     bit: Quirk.ErasesLateReceives,
   },
-  copiesPayloads: {
+  copiesSmallMessages: {
     drivers: ['mlx5'],
     evidence:
-      "Read in the provider's poll: a small payload comes inside its completion, and the processor copies it to the address in the request.",
+      "Read in the provider's poll: a small message comes inside its completion, and the processor copies it to the address in the receive. By the kernel's configure_requester_scat_cqe, reads and atomics do so only with sq_sig_all or MLX5_QP_FLAG_ALLOW_SCATTER_CQE, and the library sets neither.",
   },
 } satisfies Record<string, QuirkRow>;
 

@@ -163,7 +163,7 @@ export class WorkQueue {
     this.checkHeld(request);
     for (let index = 0; index < count; index++) {
       if (lengths[index] > MAX_UINT32) integer('length', lengths[index], 0, MAX_UINT32);
-      if (row.local === 'sink' || row.local === 'result') this.checkSink(request.registrations[index]!);
+      if (row.local === 'sink' || row.local === 'result') this.checkSink(request.registrations[index]!, request);
     }
   }
 
@@ -176,13 +176,14 @@ export class WorkQueue {
     }
   }
 
-  private checkSink({ inHostMemory, writable }: Registration): void {
+  private checkSink({ inHostMemory, writable }: Registration, { row }: Request): void {
     if (!writable) throw readOnlyError();
-    const { name, quirks, support } = this.domain.device;
-    if (inHostMemory || !quirks.copiesPayloads || !support.advertised.scattersToCompletions) return;
+    if (inHostMemory || row.name !== 'receive') return;
+    const { device } = this.domain;
+    if (!device.quirks.copiesSmallMessages || !device.support.advertised.scattersToCompletions) return;
     throw unsupportedError(
       'dmabuf',
-      `${name} copies small payloads with the processor, which cannot reach a dma-buf. Start the process with MLX5_SCATTER_TO_CQE=0.`,
+      `${device.name} copies small messages into a receive with the processor, which cannot reach a dma-buf. Start the process with MLX5_SCATTER_TO_CQE=0.`,
     );
   }
 
