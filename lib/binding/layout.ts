@@ -8,7 +8,12 @@ export const enum QueueHeader {
   Retired = 1,
   /** A Health. */
   Health = 2,
-  Words = 4,
+  /** The status of a failure that waits for the requests before it to be flushed, and otherwise 0. */
+  FailedStatus = 3,
+  /** That request's operation, and the device's own code for the failure. */
+  FailedOperation = 4,
+  FailedVendorError = 5,
+  Words = 6,
 }
 
 /** Other than Good from the moment a queue pair fails until it is reset. */

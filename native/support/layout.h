@@ -9,7 +9,10 @@ struct QueueHeader {
   static constexpr size_t kStaged = 0;
   static constexpr size_t kRetired = 1;
   static constexpr size_t kHealth = 2;
-  static constexpr size_t kWords = 4;
+  static constexpr size_t kFailedStatus = 3;
+  static constexpr size_t kFailedOperation = 4;
+  static constexpr size_t kFailedVendorError = 5;
+  static constexpr size_t kWords = 6;
 };
 
 struct Health {

@@ -71,6 +71,7 @@ void SendQueue::close() {
   if ((flags & IBV_SEND_SIGNALED) != 0 || ++unsignaled_ >= signalLimit_) {
     flags |= IBV_SEND_SIGNALED;
     unsignaled_ = 0;
+    requestAt(sequence).signaled = true;
   }
   if (!overtakesReads_) return flags;
 

@@ -18,6 +18,11 @@ uint32_t maskFor(uint32_t depth) {
   return capacity - 1;
 }
 
+bool isRefusalByPeer(uint32_t status) {
+  return status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_OP_ERR ||
+         status == IBV_WC_RNR_RETRY_EXC_ERR;
+}
+
 }  // namespace
 
 WorkQueue::Shape::Shape(const Napi::Value& object)
@@ -98,11 +103,37 @@ void WorkQueue::finishWindowWork(uint32_t sequence, bool succeeded) {
   retired_++;
 }
 
-bool WorkQueue::hasReadBefore(uint32_t sequence) {
+// Whether a failure shows that the requests before it succeeded. Only a peer's refusal does, since on InfiniBand and
+// RoCE it acknowledges all earlier packets. Any other failure can overtake requests that were never carried out.
+bool WorkQueue::acknowledgesEarlier(uint32_t sequence, uint32_t status) {
+  if (!isRefusalByPeer(status) || domain_.isIwarp() || followsFailure(sequence)) return false;
   for (uint32_t earlier = retired_; earlier != sequence; earlier++) {
-    if (requestAt(earlier).operation == Operation::kRead) return true;
+    const Request& request = requestAt(earlier);
+    // An acknowledgement brings no data for a read or an atomic, and a signaled request would have had its completion.
+    const bool onlyGivesBytes = request.operation == Operation::kWrite || request.operation == Operation::kSend;
+    if (!onlyGivesBytes || request.signaled) return false;
   }
-  return false;
+  return true;
+}
+
+// Whether the device has failed this request or an earlier one.
+bool WorkQueue::followsFailure(uint32_t sequence) const {
+  return firstFailed_ && *firstFailed_ - retired_ <= sequence - retired_;
+}
+
+// Keeps a failure for the request's turn among the abandoned.
+void WorkQueue::postponeFailure(uint32_t sequence, uint32_t status, uint32_t vendorError) {
+  if (!followsFailure(sequence)) firstFailed_ = sequence;
+  Request& request = requestAt(sequence);
+  if (status == IBV_WC_WR_FLUSH_ERR || request.status != Status::kAbandoned) return;
+  request.status = static_cast<uint8_t>(status);
+  request.argument = vendorError;
+  // The requests that are flushed before its turn give it as their cause.
+  Ring& ring = *ring_;
+  if (ring[QueueHeader::kHealth] == Health::kGood || ring[QueueHeader::kFailedStatus] != IBV_WC_SUCCESS) return;
+  ring[QueueHeader::kFailedStatus] = status;
+  ring[QueueHeader::kFailedOperation] = request.operation;
+  ring[QueueHeader::kFailedVendorError] = vendorError;
 }
 
 bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
@@ -115,22 +146,23 @@ bool WorkQueue::complete(const ibv_wc& completion, uint32_t* record) {
     if (sequence >= depth_ || request.stage == Request::Stage::kRetired) return false;
     vacant_.push_back(sequence);
   } else {
-    // Drivers flush unreliably, so the library reports every abandoned request itself, in order.
-    if (sequence - retired_ >= posted_ - retired_ || status == IBV_WC_WR_FLUSH_ERR) return false;
-    if (status == Status::kAbandoned && request.status != Status::kAbandoned) {
+    if (sequence - retired_ >= posted_ - retired_) return false;
+    if (status == IBV_WC_SUCCESS) {
+      if (followsFailure(sequence)) return false;
+    } else if (status == Status::kAbandoned && request.status != Status::kAbandoned) {
       status = request.status;
       vendorError = request.argument;
-    } else if (status != IBV_WC_SUCCESS && (unordered_ ? sequence != retired_ : hasReadBefore(sequence))) {
-      // Soft-iWARP reports a failure ahead of unanswered reads. It is kept for this request's turn among the abandoned.
-      request.status = static_cast<uint8_t>(status);
-      request.argument = vendorError;
+    } else if (status == IBV_WC_WR_FLUSH_ERR || (sequence != retired_ && !acknowledgesEarlier(sequence, status))) {
+      // Drivers flush unreliably, so the library reports every abandoned request itself, in order.
+      postponeFailure(sequence, status, vendorError);
       return false;
     }
     if (unordered_ && sequence != retired_) {
       if (request.stage == Request::Stage::kPosted) early_.emplace(sequence, completion);
       return false;
     }
-    // A completion covers the unsignaled requests before it.
+    if (firstFailed_ == sequence) firstFailed_.reset();
+    // By now the completion is known to vouch for the requests before it.
     while (retired_ != sequence) retire(retired_, true);
   }
 

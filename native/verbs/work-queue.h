@@ -62,7 +62,10 @@ class WorkQueue {
   void abandonOutstanding(CompletionQueue& completions, uint32_t queuePairNumber);
   // For a shared queue: takes back a completion that its completion queue was closed on.
   std::function<void(const ibv_wc&)> onOrphan;
-  void publishHealth(uint32_t health) { (*ring_)[QueueHeader::kHealth] = health; }
+  void publishHealth(uint32_t health) {
+    (*ring_)[QueueHeader::kHealth] = health;
+    (*ring_)[QueueHeader::kFailedStatus] = IBV_WC_SUCCESS;
+  }
 
  protected:
   struct Request {
@@ -78,6 +81,8 @@ class WorkQueue {
     uint8_t heldCount;
     // Abandoned once it has a completion of the library's making.
     enum class Stage : uint8_t { kRetired, kPosted, kAbandoned } stage;
+    // Whether a request of a send queue asked for a completion.
+    bool signaled = false;
   };
 
   // `queuePair` is null for a shared receive queue, whose requests complete in any order.
@@ -230,7 +235,9 @@ class WorkQueue {
   Held** heldBy(uint32_t sequence) { return &held_[size_t{sequence & mask_} * heldStride_]; }
   void retire(uint32_t sequence, bool succeeded);
   void finishWindowWork(uint32_t sequence, bool succeeded);
-  bool hasReadBefore(uint32_t sequence);
+  bool acknowledgesEarlier(uint32_t sequence, uint32_t status);
+  bool followsFailure(uint32_t sequence) const;
+  void postponeFailure(uint32_t sequence, uint32_t status, uint32_t vendorError);
   Region* findPlain(uint32_t ticket) {
     Held* item = domain_.held.find(ticket);
     if (item == nullptr || item->kind() != Kind::kRegion) return nullptr;
@@ -249,6 +256,8 @@ class WorkQueue {
   std::vector<Held*> held_;
   const Region* lastAttached_ = nullptr;
   const bool unordered_;
+  // The oldest request that the device has failed or flushed, until the library has reported it.
+  std::optional<uint32_t> firstFailed_;
   // Where the device keeps no order: the completions that wait for their turn, by their sequence numbers.
   std::map<uint32_t, ibv_wc> early_;
 };

@@ -92,10 +92,10 @@ const standIn = {
 
   /**
    * Fails a request, and so its queue pair, once `after` others have been posted. With `overtake` those are never
-   * carried out or completed.
+   * carried out or completed, or with `flush` are flushed.
    */
-  failRequest: ({ queuePair = 0, after = 0, status = 'retryExceeded', overtake = false } = {}) =>
-    void command('failRequest', numberOf(queuePair), after, lookUp(STATUSES, status), Number(overtake)),
+  failRequest: ({ queuePair = 0, after = 0, status = 'retryExceeded', overtake = false, flush = false } = {}) =>
+    void command('failRequest', numberOf(queuePair), after, lookUp(STATUSES, status), Number(overtake), Number(flush)),
 
   /** Stops the next list that is long enough at `index`. Providers return an `errno`, a `negative` one or `zero`. */
   refusePost: (index, style = 'errno') => void command('refusePost', index, lookUp(POST_RESULTS, style)),

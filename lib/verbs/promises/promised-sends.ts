@@ -9,7 +9,7 @@ import { type Deferred, PromiseQueue } from './promise-queue';
 /** So many bytes take long enough that their promises should not wait for the rest of the post. */
 const MAX_UNSIGNALED_BYTES = 256 * 1024;
 
-/** The promises of a send queue. Requests complete in order, so one completion settles all that came before it. */
+/** The promises of a send queue. The addon passes over a request only if a later completion vouches for it. */
 export class PromisedSends extends PromiseQueue<SendQueue> {
   private settled = 0;
   private unsignaled = 0;

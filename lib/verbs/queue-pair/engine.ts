@@ -2,10 +2,10 @@ import { randomInt } from 'node:crypto';
 import { addon, Health, Notice, QueueHeader, type QueuePairHandle } from '../../binding';
 import { closedError, queueMicrotask, type RdmaError, stateError } from '../../support';
 import { choosePort, explainRouteFailure, type GidEntry, ipv4Of, MAX_UINT24 } from '../address';
-import type { Source } from '../completion';
+import { completionError, type Source, statusOf } from '../completion';
 import { DeviceEvent, type Domain, type OpenDevice, TRANSPORTS, unsupportedError } from '../device';
 import { PromisedReceives, PromisedSends } from '../promises';
-import { SendQueue, WorkQueue } from '../requests';
+import { operationOf, SendQueue, WorkQueue } from '../requests';
 import { type EventResource, Lifetime } from '../resource';
 import { postStaged } from '../scheduler';
 import {
@@ -34,12 +34,12 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
   readonly receives: WorkQueue;
   readonly promisedSends: PromisedSends | undefined = undefined;
   readonly promisedReceives: PromisedReceives | undefined = undefined;
-  failure: Error | undefined = undefined;
   routeSummary = '';
   lostError: (() => Error) | undefined = undefined;
   sequenceNumber = randomInt(MAX_UINT24 + 1);
   private entered: QueuePairState = 'reset';
   private spent = false;
+  private firstFailure: Error | undefined = undefined;
   /** The GID that its connection was made from. */
   private origin: GidEntry | undefined = undefined;
 
@@ -93,6 +93,10 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
 
   get state(): QueuePairState {
     return this.sends.words[QueueHeader.Health] === Health.Good ? this.entered : 'error';
+  }
+
+  get failure(): Error | undefined {
+    return (this.firstFailure ??= this.postponedFailure());
   }
 
   get queueKey(): number {
@@ -149,7 +153,7 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
     const wrongState = (what: string) => (): Error =>
       stateError(`The queue pair cannot ${what} in the ${state} state. Connect it first.`);
     if (state === 'reset' && this.entered !== 'reset') this.sequenceNumber = randomInt(MAX_UINT24 + 1);
-    if (state === 'reset') this.failure = this.origin = undefined;
+    if (state === 'reset') this.firstFailure = this.origin = undefined;
     this.entered = state;
     if (this.shared)
       this.receives.refuse(() =>
@@ -201,9 +205,10 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
 
   noteFailure(cause: Error | undefined): Error {
     if (this.sends.words[QueueHeader.Health] === Health.Revoked) {
-      this.failure ??= this.ownError('A region or window was closed while the queue pair had work on it.');
+      this.firstFailure ??= this.ownError('A region or window was closed while the queue pair had work on it.');
     }
-    return (this.failure ??=
+    return (this.firstFailure ??=
+      this.postponedFailure() ??
       cause ??
       this.lostError?.() ??
       this.ownError(this.describeChange() ?? 'The device put the queue pair in the error state.'));
@@ -242,6 +247,15 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
     return stateError(
       `${message} ${reusable ? 'Close it, or reset and connect it again.' : 'Close it, and make a new one.'}`,
     );
+  }
+
+  /** The failure of a request whose turn comes only after those before it have been flushed. */
+  private postponedFailure(): Error | undefined {
+    const { words } = this.sends;
+    if (words[QueueHeader.FailedStatus] === 0) return undefined;
+    const status = statusOf(words[QueueHeader.FailedStatus]);
+    const { name } = operationOf(words[QueueHeader.FailedOperation]);
+    return completionError(status, name, words[QueueHeader.FailedVendorError] >>> 0, this);
   }
 
   private onNotice(notice: Notice, event: DeviceEvent): void {

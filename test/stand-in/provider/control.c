@@ -103,7 +103,7 @@ long standInControl(const char* command, const char* name, const long* values) {
     struct Call* call = findCall(name);
     call->error = (int)values[0], call->skip = values[1], call->times = values[2];
   } else if (is(command, "failRequest")) {
-    faults.request = (struct RequestFault){true, values[0], values[1], values[2], values[3] != 0};
+    faults.request = (struct RequestFault){true, values[0], values[1], values[2], values[3] != 0, values[4] != 0};
   } else if (is(command, "refusePost")) {
     faults.post = (struct PostFault){true, values[0], (int)values[1]};
   } else if (is(command, "delay")) {

@@ -155,6 +155,7 @@ struct Faults {
     long skip;
     enum ibv_wc_status status;
     bool overtakes;
+    bool flushes;
   } request;
   struct PostFault {
     bool armed;

@@ -141,7 +141,7 @@ static void injectFaults(struct QueuePair* queuePair, struct Request* request) {
   faults.request.armed = false;
   request->injectedStatus = faults.request.status;
   if (!faults.request.overtakes) return;
-  dropRequests(queuePair, false);
+  dropRequests(queuePair, faults.request.flushes);
   queuePair->held = false;
 }
 
