@@ -81,6 +81,9 @@ const standIn = {
   /** The number of the queue pair at the other end. */
   peerOf: (queuePair) => commandAbout(queuePair, 'peer'),
 
+  /** The completion vector of the queue that it reports to. */
+  vectorOf: (queuePair) => commandAbout(queuePair, 'vector'),
+
   /** Makes the requests of one queue pair wait, or those of all, later ones too. Others overtake them. */
   hold: (queuePair) => setHeld(queuePair, 1),
 

@@ -1,3 +1,4 @@
+export * from './completion-vector';
 export * from './events';
 export * from './feature-support';
 export * from './features';

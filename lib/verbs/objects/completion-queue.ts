@@ -1,4 +1,3 @@
-import { threadId } from 'node:worker_threads';
 import { addon, CompletionHeader, type CompletionQueueHandle, Notice } from '../../binding';
 import {
   abortError,
@@ -12,7 +11,7 @@ import {
   stateError,
 } from '../../support';
 import { CompletionRing } from '../completion';
-import { pinning, QUEUE_ENTRY_BYTES, unsupportedError } from '../device';
+import { defaultCompletionVector, pinning, QUEUE_ENTRY_BYTES, unsupportedError } from '../device';
 import { Dispatcher, Readiness } from '../promises';
 import { EventResource, Lifetime } from '../resource';
 import { followUp } from '../scheduler';
@@ -31,7 +30,7 @@ export interface CompletionQueueOptions {
    * nothing make the next ones skip it, so a quiet queue costs nothing.
    */
   busyPoll?: number;
-  /** Which interrupt wakes it, below `limits.completionVectors`. By default each worker thread takes the next. */
+  /** Which interrupt wakes it, below `limits.completionVectors`. By default processes and threads spread over all. */
   completionVector?: number;
 }
 
@@ -98,7 +97,7 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
 
     const vectors = device.limits.completionVectors;
     const handle = this.createHandle(
-      integer('completionVector', options.completionVector ?? threadId % vectors, 0, vectors - 1),
+      integer('completionVector', options.completionVector ?? defaultCompletionVector(vectors), 0, vectors - 1),
     );
     this.completions = new Completions(this.ring);
     this.dispatcher = new Dispatcher(handle, this.ring);

@@ -55,12 +55,12 @@ static void setDepth(struct CompletionQueue* queue, int depth) {
 
 struct ibv_cq* ibv_create_cq(struct ibv_context* context, int depth, void* owner, struct ibv_comp_channel* channel,
                              int vector) {
-  (void)vector;
   LOCKED;
   if (injectedError(__func__) != 0) return NULL;
   if (channel != NULL && hasHabit(context, kHasNoCompletionEvents)) return refuse(EOPNOTSUPP);
   struct CompletionQueue* queue = allocate(sizeof *queue);
   queue->verbs = (struct ibv_cq){.context = context, .channel = channel, .cq_context = owner};
+  queue->vector = vector;
   setDepth(queue, depth);
   if (channel != NULL) ((struct Channel*)channel)->queue = &queue->verbs;
   counts.completionQueues++;

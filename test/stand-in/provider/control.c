@@ -91,6 +91,7 @@ static long controlQueuePair(const char* command, struct QueuePair* queuePair, l
   if (is(command, "cut")) setCut(queuePair, value != 0);
   if (is(command, "raise")) raiseAbout(queuePair, (enum ibv_event_type)value);
   if (is(command, "interruptReceive")) return interruptReceive(queuePair) ? 0 : -1;
+  if (is(command, "vector")) return ((struct CompletionQueue*)queuePair->verbs.send_cq)->vector;
   return is(command, "peer") ? queuePair->attributes.dest_qp_num : 0;
 }
 

@@ -7,7 +7,7 @@
 
 #undef ibv_query_port
 
-enum { kFirstLid = 7, kFourLanes = 2, kHundredGigabitLanes = 128, kWideSpeedWord = 13 };
+enum { kFirstLid = 7, kFourLanes = 2, kHundredGigabitLanes = 128, kWideSpeedWord = 13, kCompletionVectors = 63 };
 
 static const uint16_t kPkeys[16] = {0xffff, 0x0010, 0x8001};
 
@@ -73,7 +73,7 @@ struct ibv_context* ibv_open_device(struct ibv_device* device) {
   context->verbs.device = device;
   context->verbs.ops = quick ? kQuickOperations : kStrictOperations;
   context->verbs.async_fd = context->events.descriptor;
-  context->verbs.num_comp_vectors = 1;
+  context->verbs.num_comp_vectors = kCompletionVectors;
   LIST_INSERT_HEAD(&contexts, context, link);
   counts.contexts++;
   return &context->verbs;

@@ -68,6 +68,7 @@ struct CompletionQueue {
   uint32_t taken;
   bool armed;
   bool solicitedOnly;
+  int vector;
   struct Letters unread;
 };
 
