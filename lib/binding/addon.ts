@@ -11,7 +11,7 @@ interface Addon {
   abandon(handle: Handle): void;
 
   listDevices(): Native.NativeIdentity[];
-  openDevice(name: string): Handle;
+  openDevice(key: string): Handle;
   queryDevice<Limits>(device: Handle): Native.NativeDevice<Limits>;
   setQuirks(device: Handle, bits: number): void;
   /** A number that differs once a port has changed, even if the event loop has not heard of it yet. */

@@ -75,7 +75,12 @@ export interface NativeQueuePairOptions {
 }
 
 export interface NativeIdentity {
-  name: string;
+  /** Tells it from every other device, whatever they are called now. */
+  key: string;
+  /** What it was called when libibverbs first saw it. */
+  firstName: string;
+  /** Its verbs node's folder in sysfs, or nothing if it has none. */
+  folder: string;
   guid: Buffer;
   transport: number;
 }
@@ -175,7 +180,9 @@ export interface NativeIdentifier {
   local: Buffer;
   remote: Buffer;
   port: number;
-  device?: string;
+  /** The `key` and the `firstName` of its device, once it has one. */
+  deviceKey?: string;
+  firstDeviceName?: string;
   path?: NativePath;
 }
 

@@ -28,8 +28,8 @@ export async function connectThrough(resolver: Resolver | undefined, options: Co
   const fixedData = privateDataFrom(typeof privateData === 'function' ? undefined : privateData);
 
   const handshake: Handshake<Connection> = async (identifier, destination) => {
-    const { device: name, port } = identifier.query();
-    const device = deviceFor(name as string);
+    const { deviceKey, port } = identifier.query();
+    const device = deviceFor(deviceKey as string);
     const limits = privateDataLimits(device, { addressing: destination.family === 'IB' ? 'infiniband' : 'ip' });
     let setup: Setup;
     try {

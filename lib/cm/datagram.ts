@@ -39,7 +39,7 @@ function parametersFor(queuePairNumber: number): ConnectionParameters {
 }
 
 /** rdma_cm tells peers its own Q_Key, so the queue pair must have that. */
-export function checkDatagramQueuePair(queuePair: QueuePair<'ud'>, device?: string): void {
+export function checkDatagramQueuePair(queuePair: QueuePair<'ud'>, device?: Device): void {
   if (
     !(queuePair instanceof QueuePair) ||
     queuePair.type !== 'ud' ||
@@ -48,9 +48,9 @@ export function checkDatagramQueuePair(queuePair: QueuePair<'ud'>, device?: stri
     throw typeError('queuePair', "a queue pair of type 'ud' with the default queueKey", queuePair);
   }
   queuePair.lifetime.assertOpen();
-  const { name } = queuePair.protectionDomain.device;
-  if (name !== (device ?? name))
-    throw typeError('queuePair', `on ${device}, which this address is reached through`, name);
+  const own = queuePair.protectionDomain.device;
+  if (device !== undefined && device.key !== own.key)
+    throw typeError('queuePair', `on ${device.name}, which this address is reached through`, own.name);
 }
 
 /** A peer's question which queue pair serves a port. */
@@ -59,7 +59,7 @@ export class DatagramRequest extends PendingRequest {
   accept(options: { queuePair: QueuePair<'ud'>; privateData?: ArrayBufferView }): void {
     const { queuePair, privateData } = knownOptions(options, ['queuePair', 'privateData']);
     const data = checkPrivateData(privateDataFrom(privateData), this.privateDataLimits, 'accept');
-    checkDatagramQueuePair(queuePair, this.device.name);
+    checkDatagramQueuePair(queuePair, this.device);
     this.assertUnanswered();
     this.markAnswered();
     queuePair.managed.postAllStaged();
@@ -83,7 +83,7 @@ export async function lookupDatagram(options: DatagramLookupOptions): Promise<Da
   const data = privateDataFrom(options.privateData);
   const ask: Handshake<DatagramService> = async (identifier, destination) => {
     const resolved = identifier.query();
-    const device = deviceFor(resolved.device as string);
+    const device = deviceFor(resolved.deviceKey as string);
     device.support.require('unreliableDatagram');
     const limits = privateDataLimits(device, {
       datagram: true,

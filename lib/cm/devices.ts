@@ -1,6 +1,15 @@
-import { addon } from '../binding';
+import { addon, type NativeIdentifier } from '../binding';
 import { now, type RdmaError } from '../support';
-import { assess, Device, isLinkLocal, listDevices, openDevice, runningInterfaces, surveyDevices } from '../verbs';
+import {
+  assess,
+  Device,
+  isLinkLocal,
+  listDevices,
+  openByKey,
+  openDevice,
+  runningInterfaces,
+  surveyDevices,
+} from '../verbs';
 
 /** librdmacm keeps a device open for the life of the process anyway, and this makes every later handle cheap. */
 const keptOpen = new Map<string, Device>();
@@ -9,19 +18,23 @@ const SURVEY_LIFETIME = 1000;
 let lastSurvey: { interfaces: string; expires: number; address: string } | undefined;
 
 /** The handle that stays open until the device goes. */
-export function keptDevice(name: string): Device {
-  if (keptOpen.get(name)?.closed !== false) keptOpen.set(name, openDevice(name));
-  return keptOpen.get(name) as Device;
+export function keptDevice(key: string): Device {
+  if (keptOpen.get(key)?.closed !== false) keptOpen.set(key, openByKey(key));
+  return keptOpen.get(key) as Device;
 }
 
 /** A new handle, so that closing one connection's device closes no other connection. */
-export function deviceFor(name: string): Device {
-  const kept = keptDevice(name);
-  return new Device(kept.name, kept);
+export function deviceFor(key: string): Device {
+  return new Device(key, keptDevice(key));
 }
 
-export function forgetDevice(name: string | undefined): void {
-  if (name !== undefined) keptOpen.get(name)?.close();
+/** rdma_cm never learns of a rename, which an open handle does. */
+export function nameOfDevice({ deviceKey, firstDeviceName }: NativeIdentifier): string | undefined {
+  return keptOpen.get(deviceKey ?? '')?.name ?? firstDeviceName;
+}
+
+export function forgetDevice(key: string | undefined): void {
+  if (key !== undefined) keptOpen.get(key)?.close();
   lastSurvey = undefined;
 }
 

@@ -1,7 +1,7 @@
 import { addon, type EventDetail, type Handle, type NativeIdentifier, Notice } from '../binding';
 import { RdmaError } from '../support';
 import { asAdministrator, deviceLostError, Lifetime, nodeProblem, openDevice } from '../verbs';
-import { forgetDevice } from './devices';
+import { forgetDevice, nameOfDevice } from './devices';
 
 /** The values of rdma_cm_event_type, and one for a call that failed on a background thread. */
 export const enum EventType {
@@ -104,9 +104,9 @@ export class Identifier {
     // The later types are hints that need no action.
     if (event.type > EventType.MulticastError) return;
     if (event.type === EventType.DeviceRemoval) {
-      const { device } = this.query();
-      this.lifetime.close(deviceLostError(device));
-      forgetDevice(device);
+      const native = this.query();
+      this.lifetime.close(deviceLostError(nameOfDevice(native)));
+      forgetDevice(native.deviceKey);
     } else if (this.onEvent) this.onEvent(event);
     else this.early.push(event);
   }

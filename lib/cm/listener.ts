@@ -194,8 +194,8 @@ function listenOn(addresses: Address[], { datagram, typeOfService }: Settings): 
       setTypeOfService(identifier, typeOfService);
       addon().setIdentifierOption(identifier.handle, IdentifierOption.OneFamilyOnly, 1);
       bind(identifier, address);
-      const { device } = identifier.query();
-      if (datagram && device !== undefined) keptDevice(device).support.require('unreliableDatagram');
+      const { deviceKey } = identifier.query();
+      if (datagram && deviceKey !== undefined) keptDevice(deviceKey).support.require('unreliableDatagram');
       addon().startListening(identifier.handle, MAX_BACKLOG);
       identifiers.push(identifier);
     } catch (error) {

@@ -16,6 +16,7 @@ import { isLoopback, lookUpHost, portSpaceOf } from './addressing';
 import { Attempt, WAIT_OPTIONS, type WaitOptions } from './attempt';
 import { checkDatagramQueuePair } from './datagram';
 import { bind } from './bind';
+import { keptDevice } from './devices';
 import { type ConnectionEvent, EventType, Identifier } from './identifier';
 import { resolveStep } from './resolve';
 import { encodeAddress, ipAddress } from './socket-address';
@@ -148,7 +149,8 @@ export async function joinMulticast(options: MulticastOptions): Promise<Multicas
       const failure = await resolveStep(attempt, identifier, group, resolve);
       if (failure !== undefined) throw failure;
     }
-    checkDatagramQueuePair(queuePair, identifier.query().device);
+    const { deviceKey } = identifier.query();
+    checkDatagramQueuePair(queuePair, deviceKey === undefined ? undefined : keptDevice(deviceKey));
     addon().attachQueuePair(identifier.handle, queuePair.lifetime.handle);
     try {
       addon().joinMulticast(identifier.handle, encoded);

@@ -40,11 +40,11 @@ export abstract class PendingRequest {
 
   /** @internal */
   constructor(identifier: Identifier, event: ConnectionEvent, datagram: boolean) {
-    const { local, remote, device, path, port } = identifier.query();
+    const { local, remote, deviceKey, path, port } = identifier.query();
     this.port = port;
     this.identifier = identifier;
     this.event = event;
-    this.device = deviceFor(device as string);
+    this.device = deviceFor(deviceKey as string);
     [this.localAddress, this.remoteAddress] = decodeEnds({ local, remote }, this.device);
     this.route = routeOf(path);
     this.privateData = event.privateData;

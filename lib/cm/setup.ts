@@ -66,7 +66,7 @@ export const CONNECTION_OPTIONS = [
 
 function givenDomain(device: Device, options: ConnectionOptions): ProtectionDomain | undefined {
   const domain = options.protectionDomain ?? options.sharedReceiveQueue?.protectionDomain;
-  if (domain === undefined || (domain instanceof ProtectionDomain && domain.device.name === device.name)) return domain;
+  if (domain === undefined || (domain instanceof ProtectionDomain && domain.device.key === device.key)) return domain;
   const received = domain instanceof ProtectionDomain ? `one of ${domain.device.name}` : domain;
   throw typeError(
     'protectionDomain',
@@ -125,7 +125,7 @@ export class Setup {
     this.protectionDomain = given ?? device.createProtectionDomain();
     try {
       const queueOptions = Object.fromEntries(QUEUE_OPTIONS.map((name) => [name, options[name]]));
-      const completionQueue = options.completionQueueFor?.(keptDevice(device.name)) ?? options.completionQueue;
+      const completionQueue = options.completionQueueFor?.(keptDevice(device.key)) ?? options.completionQueue;
       this.queuePair = new QueuePair(this.protectionDomain, {
         ...queueOptions,
         completionQueue,

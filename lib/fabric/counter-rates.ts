@@ -1,6 +1,6 @@
 import { rangeError, typeError } from '../support';
 import { type Counters, sourcesIn } from './counter-names';
-import type { CounterSample } from './counter-sample';
+import { type CounterSample, portInodes } from './counter-sample';
 
 /** How fast a port's counters rose. A rate that cannot be known is absent, and its name is listed with the reason. */
 export interface CounterRates {
@@ -29,7 +29,8 @@ function portOf(name: string, sample: CounterSample): string {
 /** Works out the rates between two samples of one port. */
 export function counterRates(before: CounterSample, after: CounterSample): CounterRates {
   const [earlier, later] = [portOf('before', before), portOf('after', after)];
-  if (earlier !== later) throw rangeError('after', `a sample of ${earlier}`, later);
+  const sameInode = portInodes.has(before) && portInodes.get(before) === portInodes.get(after);
+  if (earlier !== later && !sameInode) throw rangeError('after', `a sample of ${earlier}`, later);
   const intervalMilliseconds = after.timeMilliseconds - before.timeMilliseconds;
   if (intervalMilliseconds <= 0) {
     throw rangeError('the milliseconds from before to after', 'more than 0', intervalMilliseconds);

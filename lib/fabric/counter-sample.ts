@@ -24,6 +24,9 @@ export interface CounterSample {
 
 export type PortIdentity = Pick<CounterSample, 'device' | 'port' | 'lid' | 'remotePort'>;
 
+/** The inode of each local sample's port in sysfs. Unlike the device's name, it outlasts a rename. */
+export const portInodes = new WeakMap<CounterSample, bigint>();
+
 export function sampleOf(identity: PortIdentity, raw: Record<string, bigint>): CounterSample {
   const stuck = Object.keys(raw).filter((name) => raw[name] === CEILINGS.get(name));
   const sources = sourcesIn(raw);

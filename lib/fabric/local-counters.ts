@@ -1,5 +1,6 @@
+import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type CounterSample, sampleOf } from './counter-sample';
+import { type CounterSample, portInodes, sampleOf } from './counter-sample';
 import {
   choosePort,
   listDirectory,
@@ -25,7 +26,11 @@ async function readPort({ device, port, directory }: SysfsPort): Promise<Counter
       if (content !== undefined && /^\d{1,20}$/.test(content)) raw[`${prefix}/${file}`] = BigInt(content);
     }
   }
-  return sampleOf({ device, port }, raw);
+  const sample = sampleOf({ device, port }, raw);
+  // A port that has just gone has no inode, and is then known by its name alone.
+  const status = await stat(directory, { bigint: true }).catch(() => undefined);
+  if (status !== undefined) portInodes.set(sample, status.ino);
+  return sample;
 }
 
 /** Reads the counters of one local InfiniBand, RoCE or iWARP port. It needs only sysfs, and no privileges. */

@@ -5,6 +5,7 @@
 
 #include "cm/identifier.h"
 #include "verbs/attributes.h"
+#include "verbs/context.h"
 
 namespace rdma {
 namespace {
@@ -110,7 +111,10 @@ Napi::Object queryIdentifier(Call call) {
   result.set("local", copyOf(env, &id->route.addr.src_storage, sizeof(sockaddr_storage)));
   result.set("remote", copyOf(env, &id->route.addr.dst_storage, sizeof(sockaddr_storage)));
   result.set("port", id->port_num);
-  if (id->verbs != nullptr) result.set("device", ibv_get_device_name(id->verbs->device));
+  if (id->verbs != nullptr) {
+    result.set("deviceKey", keyOf(id->verbs->device));
+    result.set("firstDeviceName", ibv_get_device_name(id->verbs->device));
+  }
   if (id->route.num_paths > 0 && id->route.path_rec != nullptr)
     result.set("path", describePath(env, *id->route.path_rec));
   return result;

@@ -53,12 +53,16 @@ DeviceList listDevices() {
   return {checkPointer("ibv_get_device_list", ibv_get_device_list(nullptr)), ibv_free_device_list};
 }
 
-std::shared_ptr<Context> Context::open(Environment& environment, const std::string& name) {
-  std::weak_ptr<Context>& known = environment.shared<OpenContexts>()[name];
+std::string keyOf(ibv_device* device) {
+  return std::string(ibv_get_device_name(device)) + '/' + static_cast<const char*>(device->dev_name);
+}
+
+std::shared_ptr<Context> Context::open(Environment& environment, const std::string& key) {
+  std::weak_ptr<Context>& known = environment.shared<OpenContexts>()[key];
   if (auto context = known.lock(); context && !context->lost_) return context;
   const DeviceList list = listDevices();
   for (ibv_device** device = list.get(); *device != nullptr; device++) {
-    if (name != ibv_get_device_name(*device)) continue;
+    if (key != keyOf(*device)) continue;
     auto context =
         std::make_shared<Context>(environment, own("ibv_open_device", ibv_open_device(*device), ibv_close_device));
     known = context;

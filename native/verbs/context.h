@@ -17,10 +17,14 @@ using DeviceList = std::unique_ptr<ibv_device*[], decltype(&ibv_free_device_list
 // Ends with a null pointer.
 DeviceList listDevices();
 
+// What tells a device from all others, and outlasts a rename. libibverbs keeps the name under which it first saw a
+// device, and another device can take that name later, so the verbs node is part of it.
+std::string keyOf(ibv_device* device);
+
 // An open device, shared by one thread's handles to it. It reads and acknowledges the asynchronous events.
 class Context {
  public:
-  static std::shared_ptr<Context> open(Environment& environment, const std::string& name);
+  static std::shared_ptr<Context> open(Environment& environment, const std::string& key);
   Context(Environment& environment, Handle<ibv_context> verbs);
 
   const Handle<ibv_context>& verbs() const { return verbs_; }

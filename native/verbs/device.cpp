@@ -17,7 +17,9 @@ namespace {
 Napi::Object identify(Napi::Env env, ibv_device* device) {
   Fields identity(env);
   const __be64 guid = ibv_get_device_guid(device);
-  identity.set("name", ibv_get_device_name(device));
+  identity.set("key", keyOf(device));
+  identity.set("firstName", ibv_get_device_name(device));
+  identity.set("folder", static_cast<const char*>(device->dev_path));
   identity.set("guid", copyOf(env, &guid, sizeof guid));
   identity.set("transport", static_cast<int>(device->transport_type));
   return identity;

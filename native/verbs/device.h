@@ -10,8 +10,8 @@ class Device final : public Resource {
  public:
   static constexpr Kind kKind = Kind::kDevice;
 
-  Device(Environment& environment, const std::string& name)
-      : Resource(environment, kKind), context_(Context::open(environment, name)) {
+  Device(Environment& environment, const std::string& key)
+      : Resource(environment, kKind), context_(Context::open(environment, key)) {
     context_->devices.insert(id());
   }
 

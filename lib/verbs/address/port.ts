@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { addon } from '../../binding';
 import { integer, RdmaError } from '../../support';
 import type { OpenDevice } from '../device';
@@ -112,18 +113,18 @@ interface Reading {
   interfaceMtus?: string;
 }
 
-/** By the device's name. Asking about a port is a firmware command on some cards. */
+/** By the device's key. Asking about a port is a firmware command on some cards. */
 const readings = new Map<string, Reading>();
 
 function read(device: OpenDevice, interfaceMtus?: string): Reading {
   const changes = addon().countPortChanges(device.lifetime.handle);
   const reading = { changes, interfaceMtus, ports: readPorts(device) };
-  readings.set(device.name, reading);
+  readings.set(device.key, reading);
   return reading;
 }
 
 function lastReading(device: OpenDevice): Reading | undefined {
-  const reading = readings.get(device.name);
+  const reading = readings.get(device.key);
   return reading?.changes === addon().countPortChanges(device.lifetime.handle) ? reading : undefined;
 }
 
@@ -154,7 +155,7 @@ export function currentPort(device: OpenDevice, number: number): Port {
   const port = choosePort(device, number);
   if (port.linkLayer !== 'ethernet') return port;
   if (interfaceOf(port) === undefined) return rereadPort(device, number);
-  const reading = readings.get(device.name) as Reading;
+  const reading = readings.get(device.key) as Reading;
   const names = reading.ports.map(interfaceOf);
   const mtus = names.map((name) => name && interfaceAttribute(name, 'mtu')).join();
   return mtus === reading.interfaceMtus ? port : pick(read(device, mtus), number);
@@ -175,10 +176,17 @@ export function portDownError(device: string, port: Port): RdmaError {
   return new RdmaError('ERR_RDMA_PORT_DOWN', `Port ${port.number} of ${device} is ${port.state}. ${advice}`);
 }
 
+function readPkeys(device: OpenDevice, port: number): number[] {
+  const { name, firstName, lifetime } = device;
+  const length = device.transport === 'iwarp' ? 0 : addon().queryPort(lifetime.handle, port).pkeyCount;
+  if (name === firstName) return Array.from({ length }, (_, index) => addon().queryPkey(lifetime.handle, port, index));
+  // libibverbs reads these files too, but looks for them under the name that the device has lost.
+  const folder = `/sys/class/infiniband/${name}/ports/${port}/pkeys`;
+  return Array.from({ length }, (_, index) => Number(readFileSync(`${folder}/${index}`, 'utf8')));
+}
+
 export function pkeyIndexOf(device: OpenDevice, port: number, pkey: PkeyLike): number {
-  const { handle } = device.lifetime;
-  const length = device.transport === 'iwarp' ? 0 : addon().queryPort(handle, port).pkeyCount;
-  const table = Array.from({ length }, (_, index) => addon().queryPkey(handle, port, index));
+  const table = readPkeys(device, port);
   const index = findPkeyIndex(table, pkey);
   if (index !== undefined) return index;
   const members =

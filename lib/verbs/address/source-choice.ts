@@ -8,7 +8,7 @@ export class SourceChoice {
   private readonly byIndex: boolean;
 
   constructor(
-    private readonly device: string,
+    private readonly device: { readonly name: string },
     port: Port,
     options: GidOptions,
   ) {
@@ -21,7 +21,7 @@ export class SourceChoice {
     const { entry } = this;
     if (entry === undefined) return {};
     const found = findGid(port, entry);
-    if (found === undefined) throw addressRemovedError(this.device, port.number, entry.gid);
+    if (found === undefined) throw addressRemovedError(this.device.name, port.number, entry.gid);
     return this.byIndex ? { gidIndex: found.index } : { sourceGid: found.gid };
   }
 }

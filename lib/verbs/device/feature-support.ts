@@ -38,7 +38,7 @@ export class FeatureSupport {
     private readonly device: OpenDevice,
     readonly advertised: Advertised,
   ) {
-    const key = `${device.name} ${device.guid} ${advertised.flags}`;
+    const key = `${device.key} ${device.guid} ${advertised.flags}`;
     this.known = knownByDevice.get(key) ?? {};
     knownByDevice.set(key, this.known);
   }

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import type { NativeIdentity } from '../../binding';
 import { RdmaError } from '../../support';
 
@@ -51,10 +52,22 @@ export interface DeviceLimits {
   readonly maxMulticastGroups: number;
 }
 
-export function deviceInfoOf({ name, guid, transport }: NativeIdentity): DeviceInfo {
+/** What the kernel calls a device now, if sysfs says. libibverbs never learns of a rename, and there is no event. */
+export function currentNameOf({ folder }: NativeIdentity): string | undefined {
+  if (folder === '') return undefined;
+  try {
+    return readFileSync(`${folder}/ibdev`, 'utf8').trim();
+  } catch {
+    // The device is gone, or this process has no sysfs or no descriptor left.
+    return undefined;
+  }
+}
+
+export function deviceInfoOf(identity: NativeIdentity): DeviceInfo {
+  const { firstName, guid, transport } = identity;
   const transports = ['infiniband', 'iwarp'] as const;
   return {
-    name,
+    name: currentNameOf(identity) ?? firstName,
     guid: guid.toString('hex').replace(/(.{4})(?!$)/g, '$1:'),
     transport: transports[transport] ?? 'other',
   };

@@ -5,6 +5,10 @@ import type { Quirks } from './quirks';
 
 /** As much of a Device as the folders below it need. */
 export interface OpenDevice extends DeviceInfo {
+  /** What to remember it by, since its name can change. */
+  readonly key: string;
+  /** The name under which libibverbs knows it. */
+  readonly firstName: string;
   readonly limits: DeviceLimits;
   readonly portCount: number;
   readonly support: FeatureSupport;

@@ -1,6 +1,8 @@
 import { addon, type NativeDevice } from '../../binding';
+import { inspectAs } from '../../support';
 import { type Port, readPorts } from '../address';
 import {
+  currentNameOf,
   DeviceEvent,
   type DeviceInfo,
   deviceInfoOf,
@@ -49,8 +51,6 @@ const PORT_EVENTS: Record<number, Exclude<keyof DeviceEvents, 'failure' | 'close
 
 /** A handle to an open device. Closing it closes what was created through this handle, and no other's. */
 export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
-  /** {@inheritDoc DeviceInfo.name} */
-  readonly name: string;
   /** {@inheritDoc DeviceInfo.guid} */
   readonly guid: string;
   /** {@inheritDoc DeviceInfo.transport} */
@@ -64,6 +64,8 @@ export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
   /** The most that it offers. */
   readonly limits: DeviceLimits;
   /** @internal */
+  readonly key: string;
+  /** @internal */
   readonly portCount: number;
   /** @internal */
   readonly support: FeatureSupport;
@@ -72,20 +74,26 @@ export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
   /** @internal */
   readonly lifetime: Lifetime;
   private readonly native: NativeDevice<DeviceLimits>;
+  private lastName: string;
+
+  static {
+    inspectAs(this, ({ name, guid, transport, closed }) => ({ name, guid, transport, closed }));
+  }
 
   /**
    * A second handle to an open device need not ask it again, which on some cards takes firmware commands.
    * @internal
    */
-  constructor(name: string, sibling?: Device) {
+  constructor(key: string, sibling?: Device) {
     super();
-    this.lifetime = new Lifetime('device', addon().openDevice(name), {
+    this.key = key;
+    this.lifetime = new Lifetime('device', addon().openDevice(key), {
       onClosed: () => this.emitSoon('close'),
       onNotice: (_, event, port) => this.onDeviceEvent(event, port as number),
     });
     try {
       const native = (this.native = sibling?.native ?? addon().queryDevice<DeviceLimits>(this.lifetime.handle));
-      ({ name: this.name, guid: this.guid, transport: this.transport } = deviceInfoOf(native));
+      ({ name: this.lastName, guid: this.guid, transport: this.transport } = deviceInfoOf(native));
       this.firmwareVersion = native.firmwareVersion;
       this.vendorId = native.vendorId;
       this.partId = native.partId;
@@ -105,6 +113,17 @@ export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
     }
     // Someone may keep it only to hear of its ports.
     (this as NodeJS.EventEmitter).once('newListener', () => this.lifetime.pin());
+  }
+
+  /** The kernel's name for it, such as `mlx5_0`. It follows a rename for as long as this handle is open. */
+  get name(): string {
+    if (!this.closed) this.lastName = currentNameOf(this.native) ?? this.lastName;
+    return this.lastName;
+  }
+
+  /** @internal */
+  get firstName(): string {
+    return this.native.firstName;
   }
 
   /** Its ports and their GID tables, read afresh. */

@@ -1,9 +1,9 @@
 import { accessSync, constants, existsSync, readdirSync, readFileSync } from 'node:fs';
 import { inspect } from 'node:util';
-import { addon, installAdvice } from '../../binding';
+import { addon, installAdvice, type NativeIdentity } from '../../binding';
 import { RdmaError, text } from '../../support';
 import { assess, Standing } from '../address';
-import { type DeviceInfo, deviceInfoOf } from '../device';
+import { type DeviceInfo, deviceInfoOf, deviceLostError } from '../device';
 import { Device } from './device';
 import type { RdmaError as PublicError } from './error';
 
@@ -78,39 +78,53 @@ function noDeviceError(wanted: string | undefined, cause?: unknown): RdmaError {
   );
 }
 
-/** The devices that libibverbs can drive. It opens none, and is empty where rdma-core or kernel support is missing. */
-export function listDevices(): DeviceInfo[] {
+function identifyDevices(): NativeIdentity[] {
   try {
-    return addon().listDevices().map(deviceInfoOf);
+    return addon().listDevices();
   } catch (error) {
     if (error instanceof RdmaError) return [];
     throw error;
   }
 }
 
-function open(name: string): Device {
+/** The devices that libibverbs can drive. It opens none, and is empty where rdma-core or kernel support is missing. */
+export function listDevices(): DeviceInfo[] {
+  return identifyDevices().map(deviceInfoOf);
+}
+
+function open(identity: NativeIdentity): Device {
   try {
-    return new Device(name);
+    return new Device(identity.key);
   } catch (error) {
     const { code, syscall } = error as RdmaError;
-    throw syscall === 'ibv_open_device' && code !== 'EMFILE' ? noDeviceError(name, error) : error;
+    const wouldNotOpen = syscall === 'ibv_open_device' && code !== 'EMFILE';
+    throw wouldNotOpen ? noDeviceError(deviceInfoOf(identity).name, error) : error;
   }
+}
+
+/** Opens the device that rdma_cm has chosen, whatever it is called by now. */
+export function openByKey(key: string): Device {
+  const identities = addon().listDevices();
+  const identity = identities.find((each) => each.key === key);
+  if (identity === undefined) throw deviceLostError(undefined);
+  return open(identity);
 }
 
 /** Opens the named device, or else the first of the most usable: one with an address comes before one without. */
 export function openDevice(name?: string): Device {
   const wanted = name === undefined ? undefined : text('name', name);
   addon();
-  const names = listDevices().map((device) => device.name);
+  const identities = identifyDevices();
   if (wanted !== undefined) {
+    const names = identities.map((identity) => deviceInfoOf(identity).name);
     const match = names.includes(wanted) ? wanted : names.find((each) => each.toLowerCase() === wanted.toLowerCase());
     if (match === undefined) throw noDeviceError(wanted);
-    return open(match);
+    return open(identities[names.indexOf(match)]);
   }
 
   let failure: unknown;
   let best: { device: Device; standing: Standing } | undefined;
-  for (const candidate of names) {
+  for (const candidate of identities) {
     let device: Device | undefined;
     try {
       device = open(candidate);
@@ -129,10 +143,10 @@ export function openDevice(name?: string): Device {
 
 /** Looks at each device that this process can open. */
 export function surveyDevices<Finding>(look: (device: Device) => Finding[]): Finding[] {
-  return listDevices().flatMap(({ name }) => {
+  return identifyDevices().flatMap((identity) => {
     let device: Device | undefined;
     try {
-      return look((device = open(name)));
+      return look((device = open(identity)));
     } catch {
       return [];
     } finally {

@@ -54,7 +54,7 @@ const OPTION_NAMES = [...QUEUE_OPTIONS, 'type', 'port', 'pkey', 'queueKey', 'gid
 function checkShared(domain: ProtectionDomain, type: QueuePairType, options: QueueOptions): void {
   const { completionQueue: completions, sharedReceiveQueue: shared, receiveDepth } = options;
   if (completions !== undefined) {
-    if (!(completions instanceof CompletionQueue) || completions.device.name !== domain.device.name) {
+    if (!(completions instanceof CompletionQueue) || completions.device.key !== domain.device.key) {
       throw typeError('completionQueue', `a completion queue of ${domain.device.name}`, completions);
     }
     completions.lifetime.assertOpen();

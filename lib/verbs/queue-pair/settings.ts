@@ -76,7 +76,7 @@ export function settingsFrom(device: OpenDevice, options: Options, sharesReceive
   return {
     type,
     port,
-    source: new SourceChoice(device.name, port, options),
+    source: new SourceChoice(device, port, options),
     pkey,
     queueKey: Number(parseUnsigned('queueKey', options.queueKey ?? DEFAULT_QUEUE_KEY, MAX_UINT32)),
     sendDepth: depth('sendDepth'),

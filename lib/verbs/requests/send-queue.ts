@@ -159,12 +159,13 @@ export class SendQueue extends WorkQueue {
   }
 
   private checkRead({ count, lengths, registrations }: Request): void {
-    const { name, limits, quirks } = this.domain.device;
+    const { device } = this.domain;
+    const { limits, quirks } = device;
     if (count > 1) integer('the number of segments in a read', count, 1, limits.maxReadSegments);
     for (let index = 0; quirks.readsNeedRemoteWrite && index < count; index++) {
       if (lengths[index] === 0 || registrations[index]!.access & ACCESS.remoteWrite) continue;
       throw new TypeError(
-        `Expected the region that a read fills to have { remoteWrite: true }, which ${name} needs as an iWARP card, but received one without`,
+        `Expected the region that a read fills to have { remoteWrite: true }, which ${device.name} needs as an iWARP card, but received one without`,
       );
     }
   }
