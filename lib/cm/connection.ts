@@ -1,11 +1,11 @@
 import { addon } from '../binding';
-import { clearTimeout, closedError, duration, knownOptions, queueMicrotask, setTimeout } from '../support';
+import { clearTimeout, closedError, duration, inspectAs, knownOptions, queueMicrotask, setTimeout } from '../support';
 import { type Device, EventResource, type Lifetime, type Path, type ProtectionDomain, type QueuePair } from '../verbs';
 import { resetError, timeoutError } from './failures';
 import { EventType, type Identifier } from './identifier';
 import { routeOf } from './resolve';
 import type { Setup } from './setup';
-import { type Address, decodeEnds } from './socket-address';
+import { type Address, decodeEnds, formatAddress } from './socket-address';
 
 /** The events of a {@link Connection}. */
 export interface ConnectionEvents {
@@ -44,6 +44,15 @@ export class Connection extends EventResource<ConnectionEvents> {
   private timer: NodeJS.Timeout | undefined;
   private disconnecting = false;
   private disconnected = false;
+
+  static {
+    inspectAs(this, (connection) => ({
+      device: connection.device.name,
+      localAddress: formatAddress(connection.localAddress),
+      remoteAddress: formatAddress(connection.remoteAddress),
+      closed: connection.closed,
+    }));
+  }
 
   /** @internal */
   constructor(identifier: Identifier, setup: Setup, peerPrivateData: Buffer) {

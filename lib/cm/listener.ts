@@ -2,6 +2,7 @@ import { addon } from '../binding';
 import {
   clearInterval,
   clearTimeout,
+  inspectAs,
   integer,
   knownOptions,
   positiveDuration,
@@ -25,7 +26,7 @@ import { bind, explainBindFailure, PORT_TRIES, setTypeOfService, typeOfServiceFr
 import { keptDevice, localAddress, requireConnectionManager } from './devices';
 import { type ConnectionEvent, EventType, Identifier, IdentifierOption } from './identifier';
 import { ConnectionRequest, type PendingRequest, turnAway } from './request';
-import { type Address, decodeAddress, ipAddress } from './socket-address';
+import { type Address, decodeAddress, formatAddress, ipAddress } from './socket-address';
 
 /** Options of `listen`. Without `host` it listens on every device, over IPv4 and IPv6. */
 export interface ListenOptions extends AddressOptions {
@@ -83,6 +84,10 @@ export class Listener<Request extends PendingRequest = ConnectionRequest>
   private readonly takers: (() => void)[] = [];
   private unanswered = 0;
   private failure: Error | undefined;
+
+  static {
+    inspectAs(this, (listener) => ({ address: formatAddress(listener.address()), closed: listener.closed }));
+  }
 
   /** @internal */
   constructor(identifiers: Identifier[], settings: Settings, makeRequest: MakeRequest<Request>) {

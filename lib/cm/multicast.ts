@@ -1,5 +1,5 @@
 import { addon, type NativeAddress } from '../binding';
-import { flag, knownOptions, rangeError, RdmaError, systemError, text } from '../support';
+import { flag, inspectAs, knownOptions, rangeError, RdmaError, systemError, text } from '../support';
 import {
   AddressHandle,
   addressesOf,
@@ -72,7 +72,12 @@ export class MulticastMembership extends EventResource<MulticastEvents> {
   readonly addressHandle: AddressHandle;
   /** @internal */
   readonly lifetime: Lifetime;
+  private readonly group: string;
   private readonly detach: () => void;
+
+  static {
+    inspectAs(this, ({ group, closed }) => ({ group, closed }));
+  }
 
   /** @internal */
   constructor(
@@ -86,6 +91,7 @@ export class MulticastMembership extends EventResource<MulticastEvents> {
     const { address, queuePairNumber, queueKey } = joined;
     const domain = queuePair.protectionDomain;
     this.lifetime = identifier.lifetime;
+    this.group = group;
     const reroute = (port: Port): NativeAddress => rerouted(address, port);
     const destination = new Destination(domain, address, queuePairNumber, queueKey, undefined, reroute);
     this.addressHandle = new AddressHandle(domain, destination);

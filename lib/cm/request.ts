@@ -1,5 +1,5 @@
 import { addon } from '../binding';
-import { knownOptions, nextTurn, RdmaError, stateError } from '../support';
+import { inspectAs, knownOptions, nextTurn, Origin, RdmaError, stateError } from '../support';
 import type { Device, Path, QueuePair } from '../verbs';
 import { Attempt } from './attempt';
 import { Connection } from './connection';
@@ -37,6 +37,16 @@ export abstract class PendingRequest {
   protected readonly port: number;
   /** Why it can no longer be answered. */
   private gone: (() => Error) | undefined;
+
+  static {
+    inspectAs(this, (request) => ({
+      device: request.device.name,
+      localAddress: formatAddress(request.localAddress),
+      remoteAddress: formatAddress(request.remoteAddress),
+      privateDataBytes: request.privateData.length,
+      pending: request.gone === undefined,
+    }));
+  }
 
   /** @internal */
   constructor(identifier: Identifier, event: ConnectionEvent, datagram: boolean) {
@@ -154,7 +164,8 @@ export class ConnectionRequest extends PendingRequest {
       let accepted = false;
       attempt.onFailure(() => accepted || turnAway(identifier));
       this.whileClientWaits(() => setup.initialize());
-      await attempt.wait(setup.prepare(options));
+      // Nothing has been awaited yet, so this is still the context of the loop that accepts every peer.
+      await attempt.wait(new Origin().run(() => setup.prepare(options)));
       const data =
         typeof privateData === 'function'
           ? checkPrivateData(privateDataFrom(privateData()), limits, 'accept')

@@ -41,12 +41,13 @@ export class RdmaError extends Error {
   declare readonly port?: number;
 
   constructor(code: RdmaErrorCode, message: string, details: { cause?: unknown; [name: string]: unknown } = {}) {
-    const { cause, queuePair, ...properties } = details;
+    const { cause, queuePair, privateData, ...properties } = details;
     super(message, cause === undefined ? undefined : { cause });
     this.code = code;
     Object.assign(this, properties);
-    // Not enumerable, so that logging or serialising the error stays small.
+    // Not enumerable, so that logging or serialising the error stays small, and shows nothing secret that a peer sent.
     if (queuePair !== undefined) Object.defineProperty(this, 'queuePair', { value: queuePair });
+    if (privateData !== undefined) Object.defineProperty(this, 'privateData', { value: privateData });
   }
 }
 RdmaError.prototype.name = 'RdmaError';

@@ -1,4 +1,5 @@
 export * from './abort';
+export * from './context';
 export * from './diagnostics';
 export * from './errors';
 export * from './inspect';

@@ -1,4 +1,14 @@
-import { bytesOf, integer, MAX_UINT32, MAX_UINT64, object, parseUnsigned, rangeError, typeError } from '../../support';
+import {
+  bytesOf,
+  inspectAs,
+  integer,
+  MAX_UINT32,
+  MAX_UINT64,
+  object,
+  parseUnsigned,
+  rangeError,
+  typeError,
+} from '../../support';
 
 const ENCODED_BYTES = 20;
 
@@ -35,6 +45,10 @@ export class RemoteMemory {
   readonly length: number;
   // The same again, where nothing can intercept it, and in words, since bigints are too slow for the hot path.
   readonly #place: Place;
+
+  static {
+    inspectAs(this, ({ address, length }) => ({ address: `0x${address.toString(16)}`, length }));
+  }
 
   /** Each number may also be decimal or `0x` text. */
   constructor(fields: { address: bigint | number | string; key: number | string; length: number | string }) {

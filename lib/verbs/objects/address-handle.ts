@@ -1,3 +1,4 @@
+import { inspectAs } from '../../support';
 import type { Destination } from '../address';
 import { type Lifetime, Resource } from '../resource';
 import type { ProtectionDomain } from './protection-domain';
@@ -12,6 +13,10 @@ export class AddressHandle extends Resource {
   readonly queueKey: number;
   /** @internal */
   readonly destination: Destination;
+
+  static {
+    inspectAs(this, ({ queuePairNumber, closed }) => ({ queuePairNumber, closed }));
+  }
 
   /** @internal */
   constructor(domain: ProtectionDomain, destination: Destination) {

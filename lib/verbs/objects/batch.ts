@@ -1,5 +1,5 @@
 import { Control, Operation } from '../../binding';
-import { flag, integer, MAX_UINT32, object } from '../../support';
+import { flag, inspectAs, integer, MAX_UINT32, object } from '../../support';
 import type { DatagramAddress } from '../address';
 import type { QueuePairType } from '../device';
 import type { RemoteMemory } from '../memory';
@@ -63,6 +63,10 @@ export class ReceiveBatch {
   /** @internal */
   protected readonly receives: WorkQueue;
 
+  static {
+    inspectAs(this, ({ available }) => ({ available }));
+  }
+
   /** @internal */
   constructor(receives: WorkQueue) {
     this.receives = receives;
@@ -111,6 +115,10 @@ export class Batch<Type extends QueuePairType = 'rc'> extends ReceiveBatch {
   /** The type of its queue pair. */
   readonly type: Type;
   private readonly sends: SendQueue;
+
+  static {
+    inspectAs(this, ({ type, available, availableReceives }) => ({ type, available, availableReceives }));
+  }
 
   /** @internal */
   constructor(type: Type, sends: SendQueue, receives: WorkQueue) {

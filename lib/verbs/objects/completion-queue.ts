@@ -4,10 +4,12 @@ import {
   closedError,
   duration,
   flag,
+  inspectAs,
   integer,
   knownOptions,
   oneOf,
   optionalSignal,
+  Origin,
   stateError,
 } from '../../support';
 import { CompletionRing } from '../completion';
@@ -68,7 +70,7 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
   /** @internal */
   readonly ring: CompletionRing;
   /**
-   * For `pollOrSleep`. It is called straight from the event loop.
+   * For `pollOrSleep`. It is called straight from the event loop, each time in a new async context.
    * @internal
    */
   onWake: (() => void) | undefined = undefined;
@@ -80,6 +82,10 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
   private nativePoll: (() => void) | undefined;
   private size: number;
   private reserved = 0;
+
+  static {
+    inspectAs(this, ({ mode, depth, available, closed }) => ({ mode, depth, available, closed }));
+  }
 
   /** @internal */
   constructor(device: Device, given: CompletionQueueOptions) {
@@ -226,7 +232,7 @@ export class CompletionQueue extends EventResource<CompletionQueueEvents> {
   private onNotice(notice: Notice, resting: boolean): void {
     if (notice === Notice.Wake) {
       if (this.mode === 'promise') return this.dispatcher.wake(resting);
-      return this.onWake === undefined ? this.readiness.wake() : this.onWake();
+      return this.onWake === undefined ? this.readiness.wake() : new Origin().run(this.onWake);
     }
     const error = new RdmaError(
       'ERR_RDMA_DEVICE_LOST',

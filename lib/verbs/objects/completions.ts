@@ -1,5 +1,5 @@
 import { Completion, CompletionHeader, Control, Outcome } from '../../binding';
-import { rangeError } from '../../support';
+import { inspectAs, rangeError } from '../../support';
 import type { Sender } from '../address';
 import { type CompletionRing, type CompletionStatus, statusOf } from '../completion';
 import { type OperationName, operationOf } from '../requests';
@@ -30,6 +30,10 @@ export class Completions {
   count = 0;
   private readonly words: Int32Array;
   private readonly ring: CompletionRing;
+
+  static {
+    inspectAs(this, ({ count }) => ({ count }));
+  }
 
   /** @internal */
   constructor(ring: CompletionRing) {

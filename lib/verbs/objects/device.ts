@@ -143,7 +143,7 @@ export class Device extends EventResource<DeviceEvents> implements DeviceInfo {
 
   private onDeviceEvent(event: DeviceEvent, port: number): void {
     const name = PORT_EVENTS[event];
-    if (name !== undefined) this.emit(name, port);
+    if (name !== undefined) this.emitNow(name, port);
     if (event !== DeviceEvent.DeviceFatal) return;
     const error = deviceLostError(this.name) as RdmaError;
     this.emitSoon('failure', error);

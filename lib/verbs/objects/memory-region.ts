@@ -1,5 +1,5 @@
 import { addon } from '../../binding';
-import { flag, knownOptions, rangeError, stateError, typeError } from '../../support';
+import { flag, inspectAs, knownOptions, rangeError, stateError, typeError } from '../../support';
 import { ACCESS, lengthOfRange, type Registration, type RemoteMemory } from '../memory';
 import { type Lifetime, Resource } from '../resource';
 import type { ProtectionDomain } from './protection-domain';
@@ -15,6 +15,10 @@ export class RegionSlice {
   readonly offset: number;
   /** Its length in bytes. */
   readonly length: number;
+
+  static {
+    inspectAs(this, ({ offset, length, region }) => ({ offset, length, region }));
+  }
 
   private constructor(region: MemoryRegion, offset: number, length: number) {
     this.region = region;
@@ -66,6 +70,10 @@ export class MemoryRegion extends Resource {
   /** @internal */
   readonly registration: Registration;
   private whole: Buffer | undefined = undefined;
+
+  static {
+    inspectAs(this, ({ length, closed }) => ({ length, closed }));
+  }
 
   /** @internal */
   constructor(domain: ProtectionDomain, registration: Registration) {

@@ -1,4 +1,4 @@
-import { integer, knownOptions } from '../../support';
+import { inspectAs, integer, knownOptions } from '../../support';
 import { type RemoteMemory, WindowState } from '../memory';
 import { type Lifetime, Resource } from '../resource';
 import type { ProtectionDomain } from './protection-domain';
@@ -22,6 +22,10 @@ export class MemoryWindow extends Resource {
   readonly lifetime: Lifetime;
   /** @internal */
   readonly state: WindowState;
+
+  static {
+    inspectAs(this, ({ type, closed }) => ({ type, closed }));
+  }
 
   /** @internal */
   constructor(domain: ProtectionDomain, options: MemoryWindowOptions) {

@@ -1,4 +1,5 @@
 import { addon } from '../../binding';
+import { inspectAs } from '../../support';
 import { type AddressHandleOptions, type DatagramAddress, Destination } from '../address';
 import type { QueuePairType } from '../device';
 import {
@@ -28,6 +29,10 @@ export class ProtectionDomain extends Resource {
   readonly device: Device;
   /** @internal */
   readonly lifetime: Lifetime;
+
+  static {
+    inspectAs(this, ({ device, closed }) => ({ device: device.name, closed }));
+  }
 
   /** @internal */
   constructor(device: Device) {

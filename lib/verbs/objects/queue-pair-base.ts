@@ -1,4 +1,4 @@
-import { integer, knownOptions, stateError, typeError } from '../../support';
+import { inspectAs, integer, knownOptions, stateError, typeError } from '../../support';
 import type { Endpoint, GidOptions, PkeyLike } from '../address';
 import type { QueuePairType } from '../device';
 import {
@@ -92,6 +92,10 @@ export abstract class QueuePairBase<Type extends QueuePairType> extends EventRes
   readonly lifetime: Lifetime;
   /** @internal */
   readonly engine: QueuePairEngine;
+
+  static {
+    inspectAs(this, ({ type, number, state, closed }) => ({ type, number, state, closed }));
+  }
 
   /**
    * It starts in the reset state.

@@ -1,5 +1,5 @@
 import { addon, type SharedReceiveQueueHandle } from '../../binding';
-import { closedError, flag, integer, knownOptions, stateError } from '../../support';
+import { closedError, flag, inspectAs, integer, knownOptions, stateError } from '../../support';
 import { DeviceEvent, pinning, QUEUE_ENTRY_BYTES } from '../device';
 import { PromisedReceives } from '../promises';
 import { type CompletionSink, segmentsFrom } from '../queue-pair';
@@ -50,6 +50,10 @@ export class SharedReceiveQueue extends EventResource<SharedReceiveQueueEvents> 
   /** How many of its queue pairs report to each completion queue. */
   private readonly served = new Map<CompletionSink, number>();
   private mode: CompletionSink['mode'] | undefined = undefined;
+
+  static {
+    inspectAs(this, ({ depth, datagram, closed }) => ({ depth, datagram, closed }));
+  }
 
   /** @internal */
   constructor(domain: ProtectionDomain, given: SharedReceiveQueueOptions) {
@@ -146,7 +150,7 @@ export class SharedReceiveQueue extends EventResource<SharedReceiveQueueEvents> 
   }
 
   private onDeviceEvent(event: DeviceEvent): void {
-    if (event === DeviceEvent.LowWater) return void this.emit('lowWater');
+    if (event === DeviceEvent.LowWater) return this.emitNow('lowWater');
     const message = `${this.protectionDomain.device.name} has given up on a shared receive queue. See the kernel log.`;
     const error = new RdmaError('ERR_RDMA_DEVICE_LOST', message);
     this.emitSoon('failure', error);

@@ -266,7 +266,7 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
       return;
     }
     const [name, fatal] = [PLAIN_EVENTS[event], FATAL_EVENTS[event]];
-    if (name !== undefined) this.owner.emit(name);
+    if (name !== undefined) this.owner.emitNow(name);
     else if (fatal !== undefined && !this.hasRecovered()) {
       this.fail(
         this.lostError && event === DeviceEvent.QueuePairFatal

@@ -1,5 +1,5 @@
 import { addon, type Handle, type Listener, Notice } from '../../binding';
-import { closedError } from '../../support';
+import { closedError, Origin } from '../../support';
 import { postStaged } from '../scheduler';
 
 /** What a peer may be using, and so must not be left to the garbage collector. */
@@ -22,8 +22,11 @@ export class Lifetime<Native extends Handle = Handle> {
     private readonly hooks: LifetimeHooks,
   ) {
     this.listener = (notice, value, detail) => {
-      if (notice === Notice.Closed) this.finish(detail as Error | undefined);
-      else if (!this.closed) hooks.onNotice?.(notice, value, detail);
+      if (notice === Notice.Closed) return this.finish(detail as Error | undefined);
+      if (this.closed) return;
+      // A wake-up is on the hot path, and only settles promises, whose reactions have contexts of their own.
+      if (notice === Notice.Wake) hooks.onNotice?.(notice, value, detail);
+      else this.passOn(notice, value, detail);
     };
     addon().listen(native, this.listener);
   }
@@ -56,6 +59,11 @@ export class Lifetime<Native extends Handle = Handle> {
     postStaged();
     addon().abandon(this.native);
     this.finish(undefined);
+  }
+
+  /** One turn of the event loop can bring notices for several peers, so each has an async context of its own. */
+  private passOn(notice: Notice, value: number, detail: unknown): void {
+    new Origin().run(() => this.hooks.onNotice?.(notice, value, detail));
   }
 
   private finish(reason: Error | undefined): void {

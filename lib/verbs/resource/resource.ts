@@ -1,15 +1,6 @@
 import { EventEmitter } from 'node:events';
-import { inspect, type InspectOptions } from 'node:util';
-import { nextTick, queueMicrotask } from '../../support';
+import { nextTick, Origin, queueMicrotask } from '../../support';
 import type { Lifetime } from './lifetime';
-
-/** Shows an object's plain values and leaves out its rings and links, which would fill a screen. */
-function summarize(resource: { closed: boolean }, names: readonly string[], options: InspectOptions): string {
-  const shown = Object.fromEntries(
-    [...names, 'closed'].filter((name) => name in resource).map((name) => [name, Reflect.get(resource, name)]),
-  );
-  return `${resource.constructor.name} ${inspect(shown, options)}`;
-}
 
 /** Something that holds a kernel object until it is closed. */
 export abstract class Resource {
@@ -33,11 +24,6 @@ export abstract class Resource {
   [Symbol.dispose](): void {
     this.close();
   }
-
-  /** @internal */
-  [inspect.custom](_: number, options: InspectOptions): string {
-    return summarize(this, ['length', 'type'], options);
-  }
 }
 
 /** A {@link Resource} that has events. None is called `error`, so none needs a listener. */
@@ -50,6 +36,8 @@ export abstract class EventResource<Events extends Record<keyof Events, unknown[
    * @internal
    */
   readonly self: this = this;
+  /** Its listeners run in the context that created it, whatever causes the event. */
+  private readonly origin = new Origin();
 
   /** Only the library creates one. */
   protected constructor() {
@@ -76,12 +64,11 @@ export abstract class EventResource<Events extends Record<keyof Events, unknown[
    * @internal
    */
   emitSoon<Name extends keyof Events & string>(name: Name, ...values: Events[Name]): void {
-    queueMicrotask(() => nextTick(() => (this as EventEmitter).emit(name, ...values)));
+    queueMicrotask(() => nextTick(() => this.emitNow(name, ...values)));
   }
 
   /** @internal */
-  [inspect.custom](_: number, options: InspectOptions): string {
-    const names = ['name', 'type', 'number', 'depth', 'mode', 'localAddress', 'remoteAddress'];
-    return summarize(this, names, options);
+  emitNow<Name extends keyof Events & string>(name: Name, ...values: Events[Name]): void {
+    this.origin.run(() => (this as EventEmitter).emit(name, ...values));
   }
 }
