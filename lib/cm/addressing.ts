@@ -1,6 +1,6 @@
 import { lookup } from 'node:dns/promises';
 import { isIP } from 'node:net';
-import { MAX_UINT64, parseUnsigned, RdmaError, text, typeError } from '../support';
+import { MAX_UINT64, parseUnsigned, rangeError, RdmaError, text, typeError } from '../support';
 import { normalizeGid, parsePkey, type PkeyLike, unsupportedError } from '../verbs';
 import { addressAdvice, localAddress, requireConnectionManager, survey } from './devices';
 import { type Address, infinibandAddress, type InfinibandAddress, ipAddress, type IpAddress } from './socket-address';
@@ -32,6 +32,19 @@ export function portSpaceOf(address: Address, datagram: boolean): number {
 
 export function portFrom(name: string, value: unknown): number {
   return Number(parseUnsigned(name, value, 0xffff));
+}
+
+/** A port to connect to, which unlike one to listen on cannot be 0. */
+export function remotePortFrom(value: unknown): number {
+  const port = portFrom('port', value);
+  if (port === 0) throw rangeError('port', 'from 1 to 65535', value);
+  return port;
+}
+
+export function familyFrom(family: number | string = 0): number {
+  const [, version] = /^\s*(?:ipv)?([046])\s*$/i.exec(String(family)) ?? [];
+  if (version === undefined) throw typeError('family', '4, 6 or 0', family);
+  return Number(version);
 }
 
 export function isLoopback({ address }: Address): boolean {
@@ -74,12 +87,18 @@ export function hostFrom(name: string, host: unknown): string {
   return text(name, host).replace(/^\[(.*)\]$/, '$1');
 }
 
-export async function lookUpHost(name: string, host: unknown, port: number, resolver?: Resolver): Promise<IpAddress[]> {
+/** As in `node:net`, the family chooses among the addresses of a name, and says nothing about one that is written out. */
+export async function lookUpHost(
+  name: string,
+  host: unknown,
+  port: number,
+  { resolver, family = 0 }: { resolver?: Resolver; family?: number } = {},
+): Promise<IpAddress[]> {
   const written = hostFrom(name, host);
   if (resolver !== undefined) return (await resolver(written)).map((address) => ipAddress(address, port));
   if (isIP(written)) return [ipAddress(written, port)];
   if (written.toLowerCase() === 'localhost') return [ipAddress('127.0.0.1', port)];
-  return (await lookup(written, { all: true })).map(({ address }) => ipAddress(address, port));
+  return (await lookup(written, { all: true, family })).map(({ address }) => ipAddress(address, port));
 }
 
 /** rdma_cm cannot connect through the loopback addresses, so an address of a local device stands in for them. */

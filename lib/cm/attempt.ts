@@ -21,6 +21,10 @@ export class Attempt {
   private readonly cleanups: ((reason: Error) => void)[] = [];
   private readonly releases: (() => void)[] = [];
   private undoing = false;
+  private referenced = true;
+  private timer: NodeJS.Timeout | undefined;
+  /** The latest. */
+  private identifier: Identifier | undefined;
   private readonly interrupted: Promise<never>;
   private rejectWait: (error: Error) => void = () => {};
   private failure: Error | undefined;
@@ -41,7 +45,7 @@ export class Attempt {
 
   async run<Result>(what: string, steps: () => Promise<Result>): Promise<Result> {
     const { timeout } = this;
-    const timer = timeout > 0 ? setTimeout(() => this.fail(timeoutError(what)), timeout) : undefined;
+    if (timeout > 0) this.timer = setTimeout(() => this.fail(timeoutError(what)), timeout);
     const stopListening = onAbort(this.signal, () => this.fail(abortError(this.signal as AbortSignal)));
     try {
       const running = steps();
@@ -52,7 +56,7 @@ export class Attempt {
       this.fail(error as Error);
       throw this.failure;
     } finally {
-      clearTimeout(timer);
+      clearTimeout(this.timer);
       stopListening();
       this.release();
       // What was set up can outlive this, and must not hold the signal.
@@ -72,8 +76,16 @@ export class Attempt {
     this.cleanups.push(cleanup);
   }
 
+  /** Lets the process end although it is under way. */
+  unref(): void {
+    this.referenced = false;
+    this.timer?.unref();
+    this.identifier?.keepAlive(false);
+  }
+
   adopt(identifier: Identifier): void {
-    identifier.keepAlive(true);
+    this.identifier = identifier;
+    identifier.keepAlive(this.referenced);
     identifier.onClosed = (reason) => this.interrupt(reason);
     this.onFailure((reason) => identifier.lifetime.close(reason));
   }

@@ -1,13 +1,13 @@
 import { addon } from '../binding';
-import { knownOptions, type RdmaError } from '../support';
-import { nameOf, type Resolver } from './addressing';
+import { knownOptions, onAbort, type RdmaError } from '../support';
+import { nameOf } from './addressing';
 import { Attempt } from './attempt';
 import { Connection } from './connection';
 import { deviceFor } from './devices';
 import { callError, unlessFinal } from './failures';
 import { EventType } from './identifier';
 import { checkPrivateData, privateDataFrom, privateDataLimits } from './private-data';
-import { DESTINATION_OPTIONS, type DestinationOptions, type Handshake, tryEachAddress } from './resolve';
+import { DESTINATION_OPTIONS, type DestinationOptions, type Handshake, type Search, tryEachAddress } from './resolve';
 import { CONNECTION_OPTIONS, type ConnectionOptions, Setup } from './setup';
 
 /** Options of `connect`. */
@@ -18,10 +18,14 @@ export interface ConnectOptions extends DestinationOptions, ConnectionOptions {}
  * `ETIMEDOUT`, on every transport.
  */
 export function connect(options: ConnectOptions): Promise<Connection> {
-  return connectThrough(undefined, options);
+  return connectThrough({}, options);
 }
 
-export async function connectThrough(resolver: Resolver | undefined, options: ConnectOptions): Promise<Connection> {
+/** Once `unref` has fired, the attempt no longer keeps the process alive. */
+export async function connectThrough(
+  { unref, ...search }: Search & { unref?: AbortSignal },
+  options: ConnectOptions,
+): Promise<Connection> {
   options = knownOptions(options, [...DESTINATION_OPTIONS, ...CONNECTION_OPTIONS]);
   const attempt = new Attempt(options);
   const { privateData } = options;
@@ -67,7 +71,8 @@ export async function connectThrough(resolver: Resolver | undefined, options: Co
     }
     return { result: new Connection(identifier, setup, answer.privateData) };
   };
-  return attempt.run(`Connecting to ${nameOf(options)}`, () =>
-    tryEachAddress(attempt, options, false, handshake, resolver),
-  );
+  const steps = (): Promise<Connection> => tryEachAddress(attempt, options, false, handshake, search);
+  const connecting = attempt.run(`Connecting to ${nameOf(options)}`, steps);
+  if (unref === undefined) return connecting;
+  return connecting.finally(onAbort(unref, () => attempt.unref()));
 }

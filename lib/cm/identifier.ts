@@ -1,5 +1,6 @@
+import { constants } from 'node:os';
 import { addon, type EventDetail, type Handle, type NativeIdentifier, Notice } from '../binding';
-import { RdmaError } from '../support';
+import { afterSilence, RdmaError } from '../support';
 import { asAdministrator, deviceLostError, Lifetime, nodeProblem, openDevice } from '../verbs';
 import { forgetDevice, nameOfDevice } from './devices';
 
@@ -32,11 +33,17 @@ export interface ConnectionEvent extends EventDetail {
   type: EventType;
 }
 
+const SILENCE = { type: EventType.CallFailed, status: -constants.errno.ETIMEDOUT, privateData: Buffer.alloc(0) };
+
 /** An rdma_cm identifier and its events. It lives until it is closed. */
 export class Identifier {
   readonly lifetime: Lifetime;
   /** Called when it has been closed, which its queue pair's closing also does. */
   onClosed: (reason: Error | undefined) => void = () => {};
+  /** The milliseconds that `next` waits before it reports a timeout of its own. */
+  waitLimit = Infinity;
+  /** Whether `next` has done that. */
+  wasSilent = false;
   private onEvent: ((event: ConnectionEvent) => void) | undefined;
   private readonly early: ConnectionEvent[] = [];
 
@@ -92,12 +99,18 @@ export class Identifier {
 
   /** The next event. It never comes if the identifier is closed first. */
   next(): Promise<ConnectionEvent> {
-    return new Promise((resolve) =>
+    return new Promise((resolve) => {
+      const giveUp = (): void => {
+        this.wasSilent = true;
+        this.deliver(SILENCE as ConnectionEvent);
+      };
+      const stopWaiting = this.waitLimit === Infinity ? undefined : afterSilence(this.waitLimit, giveUp);
       this.listen((event) => {
+        stopWaiting?.();
         this.onEvent = undefined;
         resolve(event);
-      }),
-    );
+      });
+    });
   }
 
   private deliver(event: ConnectionEvent): void {

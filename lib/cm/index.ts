@@ -1,10 +1,12 @@
 export {
   type AddressOptions,
+  familyFrom,
   hostFrom,
   isLoopback,
   isWildcard,
   lookUpHost,
   portFrom,
+  remotePortFrom,
   type Resolver,
 } from './addressing';
 export type { WaitOptions } from './attempt';
@@ -18,12 +20,13 @@ export {
   lookupDatagram,
 } from './datagram';
 export { addressesByPortSpace, localAddress } from './devices';
-export { listen, Listener, type ListenerEvents, listenForFamilies, type ListenOptions } from './listener';
+export { listen, Listener, type ListenerEvents, type ListenOptions, listenWith } from './listener';
 export { joinMulticast, type MulticastEvents, MulticastMembership, type MulticastOptions } from './multicast';
 export { privateDataLimits, type PrivateDataLimits, type PrivateDataOptions } from './private-data';
 export type { ConnectionRequest, PendingRequest } from './request';
-export type { DestinationOptions } from './resolve';
+export type { DestinationOptions, Search } from './resolve';
 export type { ConnectionOptions, Preparation } from './setup';
 export type { Address, InfinibandAddress, IpAddress } from './socket-address';
-export { formatAddress } from './socket-address';
+export { formatAddress, ipAddress } from './socket-address';
+export { userOfPeer } from './peer-user';
 export { timeoutError } from './failures';

@@ -1,10 +1,12 @@
 import { addon } from '../binding';
 import {
+  abortError,
   clearInterval,
   clearTimeout,
   inspectAs,
   integer,
   knownOptions,
+  onAbort,
   positiveDuration,
   type RdmaError,
   setInterval,
@@ -51,6 +53,13 @@ interface Settings {
   localOnly: boolean;
   datagram: boolean;
   typeOfService: number | undefined;
+}
+
+/** What only the layers above ask of a listener. */
+interface Extras {
+  ipv6Only?: boolean;
+  /** Frees the port at once, also while the listener is still being made. */
+  closing?: AbortSignal;
 }
 
 type MakeRequest<Request> = (identifier: Identifier, event: ConnectionEvent) => Request;
@@ -218,7 +227,7 @@ export async function createListener<Request extends PendingRequest>(
   options: ListenOptions,
   datagram: boolean,
   makeRequest: MakeRequest<Request>,
-  ipv6Only = false,
+  { ipv6Only = false, closing }: Extras = {},
 ): Promise<Listener<Request>> {
   options = knownOptions(options, [...ADDRESS_OPTIONS, 'backlog', 'requestTimeout', 'typeOfService']);
   const backlog = integer('backlog', options.backlog ?? DEFAULT_BACKLOG, 1, MAX_BACKLOG);
@@ -227,6 +236,7 @@ export async function createListener<Request extends PendingRequest>(
   const wanted =
     nativeAddressFrom(options) ??
     (await lookUpHost('host', options.host ?? '::', portFrom('port', options.port ?? 0)))[0];
+  if (closing?.aborted) throw abortError(closing);
   const localOnly = wanted.family !== 'IB' && isLoopback(wanted);
   const settings = { backlog, requestTimeout, localOnly, datagram, typeOfService };
   const addresses = [localOnly ? localStandIn(wanted, 'EADDRNOTAVAIL') : wanted];
@@ -237,7 +247,10 @@ export async function createListener<Request extends PendingRequest>(
 
   for (let tries = wanted.port === 0 ? PORT_TRIES : 1; ; tries--) {
     try {
-      return new Listener(listenOn(addresses, settings), settings, makeRequest);
+      const listener = new Listener(listenOn(addresses, settings), settings, makeRequest);
+      if (closing === undefined) return listener;
+      const stopListening = onAbort(closing, () => listener.close());
+      return listener.once('close', stopListening);
     } catch (error) {
       if (tries === 1 || (error as RdmaError).code !== 'EADDRINUSE') throw error;
     }
@@ -246,14 +259,9 @@ export async function createListener<Request extends PendingRequest>(
 
 /** Listens for requests to connect. */
 export function listen(options: ListenOptions = {}): Promise<Listener> {
-  return listenForFamilies(options, false);
+  return listenWith({}, options);
 }
 
-export function listenForFamilies(options: ListenOptions, ipv6Only: boolean): Promise<Listener> {
-  return createListener(
-    options,
-    false,
-    (identifier, event) => new ConnectionRequest(identifier, event, false),
-    ipv6Only,
-  );
+export function listenWith(extras: Extras, options: ListenOptions): Promise<Listener> {
+  return createListener(options, false, (identifier, event) => new ConnectionRequest(identifier, event, false), extras);
 }

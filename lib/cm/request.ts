@@ -133,6 +133,12 @@ function confirmOnData(identifier: Identifier, queuePair: QueuePair): void {
 /** A peer's request to connect. */
 export class ConnectionRequest extends PendingRequest {
   /**
+   * Gives the private data of the refusal, when `accept` fails before the client has been answered.
+   * @internal
+   */
+  refusalFor: (error: Error) => Buffer | undefined = () => undefined;
+
+  /**
    * Accepts it, and resolves once the peer has confirmed. After a wrong option or too much private data it can still
    * be answered; any later failure refuses it.
    */
@@ -162,7 +168,7 @@ export class ConnectionRequest extends PendingRequest {
       attempt.onFailure((reason) => setup.close(reason));
       attempt.dependOn(setup.queuePair);
       let accepted = false;
-      attempt.onFailure(() => accepted || turnAway(identifier));
+      attempt.onFailure((reason) => accepted || turnAway(identifier, this.refusalFor(reason)));
       this.whileClientWaits(() => setup.initialize());
       // Nothing has been awaited yet, so this is still the context of the loop that accepts every peer.
       await attempt.wait(new Origin().run(() => setup.prepare(options)));

@@ -1,9 +1,11 @@
+import { getDefaultAutoSelectFamilyAttemptTimeout } from 'node:net';
 import { addon, type NativePath } from '../binding';
-import { located, rangeError, type RdmaError, typeError } from '../support';
+import { located, MAX_DURATION, type RdmaError, typeError } from '../support';
 import { ackTimeoutCodeOf, formatGid, mtuBytesOf, type Path, rateOf, timeOf } from '../verbs';
 import {
   ADDRESS_OPTIONS,
   type AddressOptions,
+  familyFrom,
   isLoopback,
   isWildcard,
   localStandIn,
@@ -11,6 +13,7 @@ import {
   nativeAddressFrom,
   portFrom,
   portSpaceOf,
+  remotePortFrom,
   type Resolver,
 } from './addressing';
 import type { Attempt } from './attempt';
@@ -21,6 +24,8 @@ import { type Address, encodeAddress, formatAddress, lacksZone } from './socket-
 
 /** Where to go, and from where. */
 export interface DestinationOptions extends AddressOptions {
+  /** Uses only a name's addresses of IP version 4 or 6. The default, 0, is both. */
+  family?: number | string;
   /** The local IP address to use, which chooses the device. */
   localAddress?: string;
   /** The local port to use. */
@@ -29,10 +34,17 @@ export interface DestinationOptions extends AddressOptions {
   typeOfService?: number;
 }
 
+/** How the layers above want a host's addresses found and tried. */
+export interface Search {
+  resolver?: Resolver;
+  /** Milliseconds that an address may be silent at first, before the next has its turn. The default is `node:net`'s. */
+  attemptTimeout?: number;
+}
+
 /** Long enough for a neighbour to be asked twice. */
 const NEIGHBOUR_TIMEOUT = 2000;
 
-export const DESTINATION_OPTIONS = [...ADDRESS_OPTIONS, 'localAddress', 'localPort', 'typeOfService'];
+export const DESTINATION_OPTIONS = [...ADDRESS_OPTIONS, 'family', 'localAddress', 'localPort', 'typeOfService'];
 
 export function routeOf(path: NativePath | undefined): Path | undefined {
   if (path === undefined) return undefined;
@@ -59,9 +71,9 @@ interface Candidate {
 async function candidatesFor(options: DestinationOptions, resolver: Resolver | undefined): Promise<Candidate[]> {
   const native = nativeAddressFrom(options);
   if (native !== undefined) return [{ destination: native }];
-  const port = portFrom('port', options.port);
-  if (port === 0) throw rangeError('port', 'from 1 to 65535', options.port);
-  const found = await lookUpHost('host', options.host ?? 'localhost', port, resolver);
+  const port = remotePortFrom(options.port);
+  const family = familyFrom(options.family);
+  const found = await lookUpHost('host', options.host ?? 'localhost', port, { resolver, family });
   const destinations = distinct(
     found.map((address) =>
       isLoopback(address) || isWildcard(address) ? localStandIn(address, 'ERR_RDMA_NO_ROUTE') : address,
@@ -109,54 +121,61 @@ export async function resolveStep(
 /** Makes the handshake on a resolved route. It returns an error that another address may not have, and throws any other. */
 export type Handshake<Result> = (identifier: Identifier, destination: Address) => Promise<{ result: Result } | Error>;
 
-/** Tries each of the host's addresses in turn, until one has a route and takes the handshake. */
+/**
+ * Tries each of the host's addresses in turn, until one has a route and takes the handshake. A silent one may only be
+ * slow, so it gets another turn of twice the length after the others, and the last one left gets all the time there is.
+ */
 export async function tryEachAddress<Result>(
   attempt: Attempt,
   options: DestinationOptions & { ackTimeout?: number },
   datagram: boolean,
   handshake: Handshake<Result>,
-  resolver?: Resolver,
+  { resolver, attemptTimeout = getDefaultAutoSelectFamilyAttemptTimeout() }: Search = {},
 ): Promise<Result> {
   const typeOfService = typeOfServiceFrom(options.typeOfService);
   // The request carries it to the peer. On RoCE the kernel subtracts 1, so 0 cannot be given.
   const ackTimeout = options.ackTimeout === undefined ? undefined : ackTimeoutCodeOf(options.ackTimeout) || 31;
   const candidates = await attempt.wait(candidatesFor(options, resolver));
+  const turns = candidates.map((candidate) => ({ ...candidate, waitLimit: attemptTimeout, portTries: PORT_TRIES }));
+  const failures: Error[] = [];
 
-  const tryOnce = async ({ destination, source }: Candidate, isLast: boolean): ReturnType<Handshake<Result>> => {
-    if (lacksZone(destination) && !source?.address.includes('%')) return zoneError(destination, 'rdma_resolve_addr');
-    const identifier = Identifier.create(portSpaceOf(destination, datagram));
-    attempt.adopt(identifier);
+  const tryOnce = async (identifier: Identifier, { destination, source }: Candidate): ReturnType<Handshake<Result>> => {
     const { handle } = identifier;
     setTypeOfService(identifier, typeOfService);
     if (ackTimeout !== undefined) addon().setIdentifierOption(handle, IdentifierOption.AckTimeout, ackTimeout);
     if (source !== undefined) bind(identifier, source);
 
-    // An address that is silent must leave time for the others.
-    const patience = isLast
-      ? attempt.kernelTimeout
-      : Math.min(Math.ceil(attempt.kernelTimeout / candidates.length), NEIGHBOUR_TIMEOUT);
+    // Where a host has answered, a neighbour that does not exist must not hold that answer back for long.
+    const hasAnswer = failures.some((failure) => (failure as RdmaError).code !== 'ERR_RDMA_NO_ROUTE');
+    const neighbourTimeout = hasAnswer ? NEIGHBOUR_TIMEOUT : attempt.kernelTimeout;
     const step = (start: () => void): Promise<Error | undefined> =>
       resolveStep(attempt, identifier, destination, start);
-    const outcome =
-      (await step(() => addon().resolveAddress(handle, undefined, encodeAddress(destination), patience))) ??
+    return (
+      (await step(() => addon().resolveAddress(handle, undefined, encodeAddress(destination), neighbourTimeout))) ??
       (await step(() => addon().resolveRoute(handle, attempt.kernelTimeout))) ??
       (await handshake(identifier, destination).catch((error: Error): never => {
         throw located(error, destination);
-      }));
-    if ('result' in outcome) return outcome;
-    attempt.undo(located(outcome, destination));
-    return outcome;
+      }))
+    );
   };
 
-  const failures: Error[] = [];
-  for (const candidate of candidates) {
-    for (let tries = candidate.source?.port ? 1 : PORT_TRIES; ; tries--) {
-      const outcome = await tryOnce(candidate, candidate === candidates.at(-1));
-      if ('result' in outcome) return outcome.result;
-      if (tries > 1 && (outcome as RdmaError).code === 'EADDRINUSE') continue;
-      failures.push(outcome);
-      break;
+  for (let turn = turns.shift(); turn !== undefined; turn = turns.shift()) {
+    const { destination, source, waitLimit, portTries } = turn;
+    if (lacksZone(destination) && !source?.address.includes('%')) {
+      failures.push(zoneError(destination, 'rdma_resolve_addr'));
+      continue;
     }
+    const identifier = Identifier.create(portSpaceOf(destination, datagram));
+    attempt.adopt(identifier);
+    if (turns.length > 0) identifier.waitLimit = waitLimit;
+    const outcome = await tryOnce(identifier, turn);
+    if ('result' in outcome) return outcome.result;
+
+    attempt.undo(located(outcome, destination));
+    const mayTryAnotherPort = (outcome as RdmaError).code === 'EADDRINUSE' && !source?.port && portTries > 1;
+    if (identifier.wasSilent) turns.push({ ...turn, waitLimit: Math.min(2 * waitLimit, MAX_DURATION) });
+    else if (mayTryAnotherPort) turns.unshift({ ...turn, portTries: portTries - 1 });
+    else failures.push(outcome);
   }
   throw mostTelling(failures);
 }

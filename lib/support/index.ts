@@ -1,5 +1,6 @@
 export * from './abort';
 export * from './context';
+export * from './deferred';
 export * from './diagnostics';
 export * from './errors';
 export * from './inspect';
