@@ -1,4 +1,4 @@
-import { clearTimeout, knownOptions, object, setTimeout } from '../support';
+import { clearTimeout, inspectAs, knownOptions, object, setTimeout } from '../support';
 import { CONNECTOR_OPTIONS, type ConnectorOptions, settingsFrom } from './options';
 import { connect, type ValkeySocket } from './socket';
 
@@ -14,6 +14,7 @@ export interface ConnectorClass {
 interface ClientOptions {
   host?: string | null;
   port?: number | null;
+  family?: number | null;
   disconnectTimeout?: number;
   tls?: unknown;
   path?: unknown;
@@ -30,6 +31,11 @@ const REFUSED = {
 class RdmaConnector {
   protected static readonly options: ConnectorOptions = {};
   private socket: ValkeySocket | undefined = undefined;
+
+  static {
+    // The client's options have its password.
+    inspectAs(this, ({ client, socket }) => ({ host: client.host, port: client.port, socket }));
+  }
 
   /** It keeps the client's own object, in which a client may change `host` and `port` between connections. */
   constructor(private readonly client: ClientOptions) {
@@ -60,7 +66,14 @@ class RdmaConnector {
   /** The clients never retry after a rejection, so only wrong options reject. The socket reports all else. */
   async connect(): Promise<ValkeySocket> {
     const { options } = this.constructor as typeof RdmaConnector;
-    this.socket = connect({ ...options, host: this.client.host ?? undefined, port: this.client.port ?? undefined });
+    const { host, port, family } = this.client;
+    // On TCP the clients take an empty host for the default.
+    this.socket = connect({
+      ...options,
+      host: host || undefined,
+      port: port ?? undefined,
+      family: family ?? undefined,
+    });
     return this.socket.on('error', () => {});
   }
 

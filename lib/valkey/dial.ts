@@ -1,7 +1,7 @@
 import { connect, type Connection } from '../cm';
 import type { RdmaError } from '../support';
 import { type CompletionQueue, type Device, unsupportedError } from '../verbs';
-import { refusalError } from './failures';
+import { refusalError, withPortAdvice } from './failures';
 import { RECEIVE_DEPTH } from './inbound';
 import { Link } from './link';
 import type { Settings } from './options';
@@ -42,6 +42,8 @@ export async function dial(
     return { connection, link };
   } catch (error) {
     queue?.close();
-    throw (error as RdmaError).code === 'ECONNRESET' ? refusalError(error) : error;
+    const { code } = error as RdmaError;
+    if (code === 'ECONNREFUSED') throw withPortAdvice(error as Error);
+    throw code === 'ECONNRESET' ? refusalError(error) : error;
   }
 }

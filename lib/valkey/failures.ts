@@ -12,6 +12,12 @@ export function refusalError(cause?: unknown): RdmaError {
   return streamError('ECONNRESET', `The server disconnected before it announced its buffer. ${advice}`, cause);
 }
 
+/** A cluster tells its clients the nodes' TCP ports, and they dial those. */
+export function withPortAdvice(refusal: Error): Error {
+  refusal.message += ` The port must be Valkey's rdma-port. With Valkey Cluster, each node's rdma-port must equal its port, or be mapped to it by the client's natMap.`;
+  return refusal;
+}
+
 export function silenceError(): RdmaError {
   const advice = "Check that the port is Valkey's rdma-port, and that the server is not busy.";
   return streamError('ETIMEDOUT', `The server did not connect and announce its buffer in time. ${advice}`);

@@ -1,5 +1,5 @@
-import type { DestinationOptions } from '../cm';
-import { integer, knownOptions, optionalSignal, parseUnsigned, positiveDuration, rangeError, text } from '../support';
+import { type DestinationOptions, familyFrom, hostFrom, remotePortFrom } from '../cm';
+import { integer, knownOptions, optionalSignal, positiveDuration } from '../support';
 
 /** What can be chosen about a connection, besides where it goes. */
 export interface ConnectorOptions {
@@ -19,6 +19,8 @@ export interface ConnectOptions extends ConnectorOptions {
   host?: string;
   /** The server's `rdma-port`. The default is 6379. */
   port?: number | string;
+  /** Uses only a name's addresses of IP version 4 or 6. The default, 0, is both. */
+  family?: number | string;
   /** Destroys the socket. */
   signal?: AbortSignal;
 }
@@ -35,15 +37,14 @@ export const CONNECTOR_OPTIONS = ['bufferBytes', 'handshakeTimeout', 'localAddre
 const KIB = 1024;
 
 export function settingsFrom(given: ConnectOptions): Settings {
-  const options = knownOptions(given, [...CONNECTOR_OPTIONS, 'host', 'port', 'signal']);
+  const options = knownOptions(given, [...CONNECTOR_OPTIONS, 'host', 'port', 'family', 'signal']);
   const { localAddress, typeOfService } = options;
-  const port = Number(parseUnsigned('port', options.port ?? 6379, 0xffff));
-  if (port === 0) throw rangeError('port', 'from 1 to 65535', options.port);
   return {
     destination: {
-      host: text('host', options.host ?? 'localhost'),
-      port,
-      localAddress: localAddress === undefined ? undefined : text('localAddress', localAddress),
+      host: hostFrom('host', options.host ?? 'localhost'),
+      port: remotePortFrom(options.port ?? 6379),
+      family: familyFrom(options.family),
+      localAddress: localAddress === undefined ? undefined : hostFrom('localAddress', localAddress),
       typeOfService: typeOfService === undefined ? undefined : integer('typeOfService', typeOfService, 0, 255),
     },
     // The server pins as much for each client, and takes at most this for its own buffer.

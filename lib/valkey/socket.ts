@@ -1,6 +1,16 @@
+import { AsyncResource } from 'node:async_hooks';
 import { addAbortSignal, Duplex } from 'node:stream';
 import type { Connection } from '../cm';
-import { clearInterval, clearTimeout, duration, setInterval, setTimeout, typeError } from '../support';
+import {
+  clampedDuration,
+  clearInterval,
+  clearTimeout,
+  inspectAs,
+  keepAliveDelay,
+  setInterval,
+  setTimeout,
+  typeError,
+} from '../support';
 import { dial } from './dial';
 import { refusalError, silenceError, unsentError } from './failures';
 import type { Link } from './link';
@@ -9,6 +19,8 @@ import { type ConnectOptions, settingsFrom } from './options';
 type Callback = (error?: Error | null) => void;
 
 const DEFAULT_KEEP_ALIVE_DELAY = 10_000;
+/** As on TCP, which counts in seconds. Probing more often would keep an idle process busy. */
+const MIN_KEEP_ALIVE_DELAY = 1000;
 
 /** A byte stream to a Valkey server over RDMA, with the part of a `node:net` socket that clients use. */
 export class ValkeySocket extends Duplex {
@@ -27,6 +39,18 @@ export class ValkeySocket extends Duplex {
   /** The write that found no room, and how far it has got. */
   private waiting: { bytes: Buffer; at: number; callback: Callback } | undefined = undefined;
   private onFinished: Callback | undefined = undefined;
+
+  /** Its events run in this, whatever woke the event loop. */
+  private readonly context = new AsyncResource('ValkeySocket');
+
+  static {
+    inspectAs(this, ({ remoteAddress, remotePort, connecting, destroyed }) => ({
+      remoteAddress,
+      remotePort,
+      connecting,
+      destroyed,
+    }));
+  }
 
   /** @internal */
   constructor(options: ConnectOptions) {
@@ -63,16 +87,17 @@ export class ValkeySocket extends Duplex {
   /** Emits `timeout` after so many milliseconds in which no bytes were written or read. 0 turns that off. */
   setTimeout(timeout: number, listener?: () => void): this {
     if (listener !== undefined && typeof listener !== 'function') throw typeError('listener', 'a function', listener);
-    const off = duration('timeout', timeout) === 0 || this.destroyed;
+    const delay = clampedDuration('timeout', timeout);
+    const off = delay === 0 || this.destroyed;
     clearTimeout(this.idleTimer);
-    this.idleTimer = off ? undefined : setTimeout(() => this.emit('timeout'), timeout).unref();
+    this.idleTimer = off ? undefined : setTimeout(() => this.emit('timeout'), delay).unref();
     if (listener === undefined) return this;
     return off ? this.off('timeout', listener) : this.once('timeout', listener);
   }
 
   /** Checks every `delay` milliseconds that the server's host answers. 0 keeps the last delay, at first 10 seconds. */
   setKeepAlive(enable = false, delay = 0): this {
-    this.keepAliveDelay = duration('delay', delay) || this.keepAliveDelay;
+    this.keepAliveDelay = Math.max(keepAliveDelay(delay) || this.keepAliveDelay, MIN_KEEP_ALIVE_DELAY);
     clearInterval(this.keepAliveTimer);
     if (!enable || this.destroyed) return this;
     this.keepAliveTimer = setInterval(() => this.link?.probe(), this.keepAliveDelay).unref();
@@ -143,7 +168,7 @@ export class ValkeySocket extends Duplex {
   private adopt(connection: Connection, link: Link): void {
     this.connection = connection;
     this.link = link;
-    link.start(connection, () => this.advance(link));
+    link.start(connection, () => this.context.runInAsyncScope(this.advance, this, link));
     if (this.destroyed) link.close();
     else this.applyReference();
   }
