@@ -5,14 +5,18 @@ export {
   dial,
   type Established,
   handshakeFrom,
+  Handshakes,
+  isSharedPort,
+  type PendingHandshake,
   type Progress,
   readExactly,
+  RETRY_PAUSES,
   settingsFrom,
   writeAll,
 } from './handshake';
 export { type Link, tcpAddress } from './link';
 export { Port } from './listening';
-export { ANY_WORKER, quote } from './protocol';
+export { ANY_WORKER, asRefusal, isRefusal, quote } from './protocol';
 export * from './public';
 export { type Gate, gateFrom } from './server';
 export { type Choice, choiceFrom, dialBy, dialTcp, guardOf } from './transport';

@@ -64,7 +64,8 @@ test('a refusal without a reason advises to check the listening address', async 
   const listener = await listen({ host: ADDRESS });
   lab.later(() => listener.close());
   const failed = next(lab.dial(listener), 'error');
-  (await nextRequest(listener)).reject();
+  void failed.then(() => listener.close());
+  for await (const request of listener) request.reject();
   expect(await failed).toMatchObject({
     code: 'ECONNREFUSED',
     message: expect.stringMatching(/listens on this address/),
@@ -159,15 +160,26 @@ describe('peers that speak the protocol by hand', () => {
     expect(unpackFeatures(connection.peerPrivateData.subarray(6))).toEqual(offered.slice(0, immediates ? 2 : 1));
   });
 
-  test('silent clients are limited in number and time', async () => {
-    const server = await lab.serve({ maxHandshakes: 2, handshakeTimeout: 4000 });
-    const errors = [];
-    server.on('handshakeError', ({ code }) => errors.push(code));
+  test('silent clients keep nobody out, and are limited in time', async () => {
+    const server = await lab.serve({ maxHandshakes: 2, handshakeTimeout: 600_000 });
     await Promise.all([rawClient(server), rawClient(server)]);
-    await delay(2000);
-    await once(lab.dial(server), 'connect');
-    expect(errors).toContain('ETIMEDOUT');
-    await eventually(() => expect(errors).toEqual(['ETIMEDOUT', 'ETIMEDOUT']));
+    await expectToServe(server);
+
+    const hasty = await lab.serve({ handshakeTimeout: driver.standIn ? 200 : 4000 });
+    const [error] = await Promise.all([next(hasty, 'handshakeError'), rawClient(hasty)]);
+    expect(error.code).toBe('ETIMEDOUT');
+  });
+
+  test('no more than maxHandshakes wait for the application', async () => {
+    let [asked, most] = [0, 0];
+    async function handshake() {
+      most = Math.max(most, ++asked);
+      await delay(driver.standIn ? 20 : 1000);
+      asked--;
+    }
+    const server = await lab.serve({ maxHandshakes: 2, handshake });
+    await Promise.all(Array.from({ length: 6 }, () => once(lab.dial(server), 'connect')));
+    expect(most).toBe(2);
   });
 
   test('a group that never completes is freed, and a channel ID out of range is refused', async () => {

@@ -4,6 +4,7 @@ const { text } = require('node:stream/consumers');
 const { listen } = require('rdma-verbs');
 const net = require('rdma-verbs/net');
 const rpc = require('rdma-verbs/rpc');
+const { standIn } = require('../stand-in/control');
 const { eventually, failure, nextRequest } = require('../support/device');
 const { ADDRESS: host } = require('../support/drivers');
 const { freshPort, listenTo } = require('../support/rollout');
@@ -48,7 +49,10 @@ test('a slow server is waited for if there is no TCP', async () => {
   const listener = keep(await listen({ host, port }));
   const failing = next(dial(port, { fallbackDelay: 1 }), 'error');
   const request = await nextRequest(listener);
-  setTimeout(() => request.reject(), 100);
+  setTimeout(async () => {
+    request.reject();
+    for await (const another of listener) another.reject();
+  }, 100);
   expect((await failing).message).toMatch(/gave no reason/);
 });
 
@@ -68,7 +72,23 @@ test.each([
   expect(byTcp).not.toHaveBeenCalled();
 });
 
-test('nor is the refusal of a peer, and the handshake holds over TCP too', async () => {
+test.each([
+  ['ibv_reg_mr', 'ENOMEM'],
+  ['ibv_create_qp', 'ENOMEM'],
+  ['ibv_alloc_pd', 'ENOMEM'],
+  ['rdma_accept', 'ENOMEM'],
+])("a server whose %s fails with %s gets an 'auto' client by TCP, and the next by RDMA", async (name, code) => {
+  const server = await lab.serve({ transport: 'auto' }, (socket) => socket.end(socket.transport));
+  const { port } = server.address();
+  expect(await text(dial(port))).toBe('rdma');
+  // The client's own calls come first, and as many again are the server's.
+  const before = standIn.calls(name);
+  expect(await text(dial(port))).toBe('rdma');
+  standIn.failCall(name, code, { after: standIn.calls(name) - before - 1 });
+  expect([await text(dial(port)), await text(dial(port))]).toEqual(['tcp', 'rdma']);
+});
+
+test('the refusal of a peer is not got round, and the handshake holds over TCP too', async () => {
   const handshake = jest.fn(({ refuse }) => refuse('no'));
   const server = keep(await rpc.listen({ host, transport: 'auto', handshake }));
   for (const transport of ['auto', 'tcp']) {

@@ -24,12 +24,12 @@ function useSockets(net) {
     dial: (server, options) => lab.own(net.connect({ ...lab.addressOf(server), ...options })),
     /**
      * Runs a function in a worker, which has an event loop of its own to block or to run out of. It gets the module,
-     * `values` and a way to send messages. `reports` resolves with those once the worker has ended by itself.
+     * `values`, a way to send messages, and `require`. `reports` resolves with those once the worker has ended by itself.
      */
     startWorker(script, values, from = join(__dirname, '../../package.json')) {
       const source = `const { parentPort, workerData } = require('node:worker_threads');
-        const net = require('node:module').createRequire(workerData.from)('rdma-verbs/net');
-        (${script})(net, workerData.values, (message) => parentPort.postMessage(message));`;
+        const load = require('node:module').createRequire(workerData.from);
+        (${script})(load('rdma-verbs/net'), workerData.values, (message) => parentPort.postMessage(message), load);`;
       const worker = new Worker(source, { eval: true, workerData: { from, values } });
       const messages = [];
       worker.on('message', (message) => messages.push(message));

@@ -1,9 +1,10 @@
 // The server's side of the handshake.
 import type { ConnectionRequest } from '../../cm';
-import { clearTimeout, now, onAbort, setTimeout } from '../../support';
+import { clearTimeout, now, onAbort, type RdmaError, setTimeout } from '../../support';
 import { QUEUE_OPTIONS, VerbsLink } from '../link';
 import {
   ACCEPTED,
+  ANY_WORKER,
   decodeHello,
   encodeHello,
   encodeRefusal,
@@ -18,7 +19,11 @@ import {
 } from '../protocol';
 import { type Established, NOTHING, readExactly, until, writeAll } from './exchange';
 import { featuresOf } from './features';
+import type { PendingHandshake } from './handshakes';
 import type { Settings } from './options';
+
+/** The ways in which a host or a device runs out of something. */
+const SHORTAGES = ['ERR_RDMA_MEMLOCK', 'ENOMEM', 'EMFILE', 'ENFILE', 'ENOSPC', 'EAGAIN'];
 
 /** A client that has said all it has to say, and waits for the verdict. */
 export interface Applicant extends Established {
@@ -46,10 +51,26 @@ function helloOf(request: ConnectionRequest): Hello {
   }
 }
 
-/** Accepts the connection and reads the opening. Until the verdict is sent, the time limit and `signal` end it. */
-export async function admit(request: ConnectionRequest, settings: Settings, signal: AbortSignal): Promise<Applicant> {
+/** Tells a client that this side is short of something, and to try again if room could be made. */
+function shortageRefusal(error: Error, request: ConnectionRequest, handshake: PendingHandshake): Buffer | undefined {
+  const { code } = error as RdmaError;
+  if (!SHORTAGES.includes(code)) return undefined;
+  const reason = `The server has no room for another connection (${code}).`;
+  return encodeRefusal(handshake.makeRoom() ? Refusal.Retry : Refusal.NoRoom, reason, request.privateDataLimits.reject);
+}
+
+/** Accepts the connection and reads the opening. Until the verdict is sent, the time limit or its signal can end it. */
+export async function admit(
+  request: ConnectionRequest,
+  settings: Settings,
+  handshake: PendingHandshake,
+  isShared: boolean,
+): Promise<Applicant> {
+  const { signal } = handshake;
   const hello = helloOf(request);
   const deadline = now() + settings.handshakeTimeout;
+  let refusal: Buffer | undefined;
+  request.refusalFor = (error) => (refusal ??= shortageRefusal(error, request, handshake));
   let link!: VerbsLink;
   let reply!: Buffer;
   const accepting = request.accept({
@@ -61,11 +82,15 @@ export async function admit(request: ConnectionRequest, settings: Settings, sign
       link = new VerbsLink(preparation, settings.windowBytes);
       link.agree(hello, features);
       const fields = { ...link.offer, features, channelHeaderLength: 0, handshakeLength: 0, opening: NOTHING };
-      reply = encodeHello(fields, request.privateDataLimits.accept).bytes;
+      const affinity = isShared ? ANY_WORKER : undefined;
+      reply = encodeHello({ ...fields, affinity }, request.privateDataLimits.accept).bytes;
     },
     privateData: () => reply,
   });
-  const connection = await accepting.finally(() => request.reject());
+  const connection = await accepting.catch((error: Error) => {
+    request.reject(request.refusalFor(error));
+    throw error;
+  });
 
   link.start(connection);
   const expire = (): void => link.abort(socketError('ETIMEDOUT', 'The handshake did not finish in time.'));
@@ -82,7 +107,7 @@ export async function admit(request: ConnectionRequest, settings: Settings, sign
     link,
     channelHeader: opening.subarray(0, hello.channelHeaderLength),
     peerHandshake: opening.subarray(hello.channelHeaderLength),
-    accept: (handshake, header = NOTHING) => writeAll(link, encodeVerdict(ACCEPTED, header, handshake)).then(release),
+    accept: (answer, header = NOTHING) => writeAll(link, encodeVerdict(ACCEPTED, header, answer)).then(release),
     refuse(code, reason) {
       const verdict = encodeVerdict(code, NOTHING, encodeText(reason, MAX_REASON_BYTES));
       const close = (): Promise<void> => (link.close(), link.down);

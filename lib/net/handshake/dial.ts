@@ -1,10 +1,11 @@
 // The client's side of the handshake.
-import { connectThrough, type DestinationOptions, privateDataLimits, type Resolver } from '../../cm';
+import { connectThrough, type DestinationOptions, privateDataLimits, type Search } from '../../cm';
 import { abortError, clearTimeout, located, now, onAbort, RdmaError, setTimeout } from '../../support';
 import type { Device, FeatureName } from '../../verbs';
 import { QUEUE_OPTIONS, VerbsLink } from '../link';
 import {
   ACCEPTED,
+  asRefusal,
   decodeHello,
   decodeRedirect,
   decodeRefusal,
@@ -19,7 +20,16 @@ import { type Established, NOTHING, readExactly, writeAll } from './exchange';
 import { featuresOf } from './features';
 import type { Settings } from './options';
 
-export const DESTINATION_OPTIONS = ['host', 'port', 'localAddress', 'localPort', 'gid', 'serviceId', 'pkey'] as const;
+export const DESTINATION_OPTIONS = [
+  'host',
+  'port',
+  'family',
+  'localAddress',
+  'localPort',
+  'gid',
+  'serviceId',
+  'pkey',
+] as const;
 
 /** Follows a dial. */
 export interface Progress {
@@ -28,6 +38,8 @@ export interface Progress {
   onRequest?(): void;
   /** A server has accepted, refused or redirected it. */
   onAnswer?(): void;
+  /** Once this has fired, waiting for that answer no longer keeps the process alive. */
+  readonly unref?: AbortSignal;
 }
 
 /** A server's word that one of its workers is to be dialled. */
@@ -44,7 +56,7 @@ export interface Dialing {
   handshake: Buffer;
   channelHeader?: Buffer;
   signal: AbortSignal;
-  resolver?: Resolver;
+  search?: Search;
   progress?: Progress;
   /** Without it, whoever owns the port serves the client. */
   affinity?: number;
@@ -52,10 +64,13 @@ export interface Dialing {
 
 function refusalError(code: number, reason: string): RdmaError {
   const message = `The server refused the connection: ${quote(reason)}`;
-  if (code === Refusal.Busy) return socketError('ECONNREFUSED', message);
   if (code === Refusal.Retry) return new RdmaError('EAGAIN', message, { reason });
-  const mismatch = code === Refusal.Protocol || code === Refusal.Version;
-  return new RdmaError(mismatch ? 'ERR_RDMA_PROTOCOL' : 'ERR_RDMA_REJECTED', message, { reason });
+  if (code === Refusal.Protocol || code === Refusal.Version) {
+    return new RdmaError('ERR_RDMA_PROTOCOL', message, { reason });
+  }
+  if (code === Refusal.NoRoom) return Object.assign(socketError('ECONNREFUSED', message), { reason });
+  if (code === Refusal.Busy) return asRefusal(Object.assign(socketError('ECONNREFUSED', message), { reason }));
+  return asRefusal(new RdmaError('ERR_RDMA_REJECTED', message, { reason }));
 }
 
 /** Throws the rejection, unless it is a redirect that was allowed. */
@@ -71,11 +86,16 @@ function explainRejection(error: RdmaError): Error {
   const refusal = decodeRefusal(error.privateData ?? NOTHING);
   if (refusal !== undefined) return refusalError(refusal.code, refusal.reason);
   const message =
-    'The server refused the connection and gave no reason. Check that it listens on this address, and not only on another. Otherwise it is overloaded, closing, out of lockable memory, or not a server of rdma-verbs/net.';
+    'The server refused the connection and gave no reason. Check that it listens on this address, and not only on another. Otherwise it is overloaded, closing, or not a server of rdma-verbs/net.';
   return socketError('ECONNREFUSED', message, error);
 }
 
-export async function dialOnce(dialing: Dialing, deadline: number): Promise<Established | Redirect> {
+/** `onHello` hears whether the server that has accepted shares its port. */
+export async function dialOnce(
+  dialing: Dialing,
+  deadline: number,
+  onHello: (isShared: boolean) => void,
+): Promise<Established | Redirect> {
   const { destination, settings, handshake, channelHeader = NOTHING, signal, progress, affinity } = dialing;
   const { windowBytes, typeOfService } = settings;
   const opening = Buffer.concat([channelHeader, handshake]);
@@ -83,7 +103,8 @@ export async function dialOnce(dialing: Dialing, deadline: number): Promise<Esta
   let features!: FeatureName[];
   let request!: { bytes: Buffer; taken: number };
 
-  const connection = await connectThrough(dialing.resolver, {
+  const search = { ...dialing.search, unref: progress?.unref };
+  const connection = await connectThrough(search, {
     ...destination,
     ...QUEUE_OPTIONS,
     typeOfService,
@@ -112,6 +133,7 @@ export async function dialOnce(dialing: Dialing, deadline: number): Promise<Esta
   try {
     if (signal.aborted) throw abortError(signal);
     const hello = decodeHello(connection.peerPrivateData);
+    onHello(hello.affinity !== undefined);
     link.agree(
       hello,
       features.filter((name) => hello.features.includes(name)),

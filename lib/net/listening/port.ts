@@ -1,9 +1,10 @@
 // A server's place on the network: RDMA, TCP or both, alone or with other workers.
 import cluster from 'node:cluster';
 import { once } from 'node:events';
+import { readlinkSync } from 'node:fs';
 import { type AddressInfo, createServer, type Server, type ServerOpts, type Socket } from 'node:net';
-import { type Address, hostFrom, type Listener, listenForFamilies, type ListenOptions, portFrom } from '../../cm';
-import { flag, located, RdmaError } from '../../support';
+import { type Address, hostFrom, type Listener, type ListenOptions, listenWith, portFrom } from '../../cm';
+import { flag, located, onAbort, RdmaError } from '../../support';
 import { tcpAddress } from '../link';
 import { announceFallback, type Choice, requireRdma } from '../transport';
 import { hostsBesideTcp } from './hosts';
@@ -22,11 +23,13 @@ export interface PortOptions extends ListenOptions, SharingOptions {
   /** Only servers of one protocol share a port. */
   protocol: string;
   tcp?: ServerOpts;
+  /** Gives up opening, and frees the port before it returns, so that another server can listen in the same tick. */
+  signal?: AbortSignal;
 }
 
 export interface Reception {
   /** Takes the requests of one listener until it closes. */
-  serve(listener: Listener): Promise<void>;
+  serve(listener: Listener, isShared: boolean): Promise<void>;
   onTcp(socket: Socket): void;
   /** Such as having no descriptor left for a connection. It goes on listening. */
   onTcpError(error: Error): void;
@@ -37,6 +40,11 @@ export interface Reception {
 
 const PORT_TRIES = 8;
 
+/** Containers may share a network and nothing else, and then their process IDs can be equal. */
+function clusterName(): string {
+  return `${readlinkSync('/proc/self/ns/pid')} ${process.ppid}`;
+}
+
 export class Port {
   private tcp: Server | undefined = undefined;
   private tcpAddress: Address | undefined = undefined;
@@ -45,27 +53,33 @@ export class Port {
   private team: Team | undefined = undefined;
   private referenced = true;
   private closed = false;
+  /** Closes every listener. It comes after `closed` where a shared port is handed over first. */
+  private readonly releasing = new AbortController();
   private readonly dismiss = (): void => this.reception.onDismissed();
 
   private constructor(private readonly reception: Reception) {}
 
   static async open(choice: Choice, options: PortOptions, reception: Reception): Promise<Port> {
-    const { host, gid, serviceId, pkey } = options;
+    const { host, gid, serviceId, pkey, signal } = options;
     requireRdma(choice.transport, { gid, serviceId, pkey });
     const number = portFrom('port', options.port ?? 0);
     // TCP picks a port without asking rdma_cm.
     for (let tries = choice.transport === 'auto' && number === 0 ? PORT_TRIES : 1; ; tries--) {
       const port = new Port(reception);
+      const stopListening = onAbort(signal, () => void port.close());
       try {
         if (choice.transport !== 'rdma') await port.listenByTcp(options, number);
         if (choice.transport === 'auto') await port.listenBesideTcp(options, choice.rdmaPort);
         if (choice.transport === 'rdma') await port.listenByRdma(options, [host], choice.rdmaPort ?? options.port);
+        signal?.throwIfAborted();
         if (!options.exclusive) cluster.worker?.once('disconnect', port.dismiss);
         return port;
       } catch (error) {
-        port.close();
-        if (tries > 1 && (error as RdmaError).code === 'EADDRINUSE') continue;
+        void port.close();
+        if (tries > 1 && (error as RdmaError).code === 'EADDRINUSE' && !signal?.aborted) continue;
         throw located(error, { address: host ?? gid ?? '::', port: choice.rdmaPort ?? number });
+      } finally {
+        stopListening();
       }
     }
   }
@@ -93,19 +107,31 @@ export class Port {
     this.team?.withdraw();
   }
 
-  close(): void {
+  /** It frees the port before it returns, unless another worker is to have it. The promise then waits for that. */
+  close(): Promise<void> | undefined {
+    if (this.closed) return undefined;
     this.closed = true;
     cluster.worker?.off('disconnect', this.dismiss);
-    this.team?.close();
     this.tcp?.close();
-    for (const listener of this.listeners) listener.close();
+    this.withdraw();
+    if (this.team?.hasSuccessor) return this.team.handOver().then(() => this.release());
+    this.release();
+    return undefined;
+  }
+
+  private release(): void {
+    this.team?.close();
+    this.releasing.abort();
   }
 
   private async listenByTcp(options: PortOptions, port: number): Promise<void> {
     const { backlog, exclusive, ipv6Only, reusePort } = options;
     const host = options.host === undefined ? undefined : hostFrom('host', options.host);
     const server = (this.tcp = createServer(options.tcp ?? {}, (socket) => this.reception.onTcp(socket)));
-    await once(server.listen({ host, port, backlog, exclusive, ipv6Only, ...{ reusePort } }), 'listening');
+    server.listen({ host, port, backlog, exclusive, ipv6Only, ...{ reusePort } });
+    // Early releases of Node 20 go on to listen although they were closed while they looked the host up.
+    server.once('listening', () => this.closed && server.close());
+    await once(server, 'listening', { signal: this.releasing.signal });
     const bound = server.address() as AddressInfo;
     this.tcpAddress = tcpAddress(bound.address, bound.family, bound.port);
     server.on('error', (error) => this.reception.onTcpError(error));
@@ -130,12 +156,14 @@ export class Port {
     hosts: (string | undefined)[],
     given: PortOptions['port'],
   ): Promise<void> {
-    const listen = (port: PortOptions['port']): Promise<Listener[]> => this.listenOnEach(options, hosts, port);
+    const listen = (port?: PortOptions['port']): Promise<Listener[]> => this.listenOnEach(options, hosts, port);
     const port = portFrom('port', given ?? 0);
     const reusePort = flag('reusePort', options.reusePort);
     const inCluster = cluster.isWorker && !flag('exclusive', options.exclusive);
     if (port === 0 || !(reusePort || inCluster)) return void (await listen(given));
-    const name = [options.protocol, reusePort ? 'anybody' : process.ppid, ...hosts].join(' ').toLowerCase();
+    const addresses = hosts.map((host) => hostFrom('host', host ?? '::'));
+    const name = [options.protocol, reusePort ? 'anybody' : clusterName(), ...addresses].join(' ').toLowerCase();
+    this.releasing.signal.throwIfAborted();
     this.team = new Team(name, port, listen, (error) => this.reception.onFailure(error));
     await this.team.join();
   }
@@ -151,8 +179,8 @@ export class Port {
     try {
       for (const host of hosts) {
         const where = { host, port: opened.at(0)?.address().port ?? port, gid, serviceId, pkey };
-        const ipv6Only = flag('ipv6Only', options.ipv6Only);
-        opened.push(await listenForFamilies({ ...where, backlog, requestTimeout, typeOfService }, ipv6Only));
+        const extras = { ipv6Only: flag('ipv6Only', options.ipv6Only), closing: this.releasing.signal };
+        opened.push(await listenWith(extras, { ...where, backlog, requestTimeout, typeOfService }));
       }
     } catch (error) {
       for (const listener of opened) listener.close();
@@ -167,6 +195,7 @@ export class Port {
     if (this.closed) return listener.close();
     this.listeners.add(this.referenced ? listener : listener.unref());
     listener.once('close', () => this.listeners.delete(listener));
-    this.reception.serve(listener).catch((error: Error) => this.closed || this.reception.onFailure(error));
+    const serving = this.reception.serve(listener, this.team !== undefined);
+    serving.catch((error: Error) => this.closed || this.reception.onFailure(error));
   }
 }

@@ -1,129 +1,183 @@
 // Workers that share a port. Whoever binds it owns it, and redirects clients to the ports that the others have to
 // themselves. Those enrol over a Unix socket, whose closing tells each side that the other has gone.
-import { createHash } from 'node:crypto';
+//
+// A message is 2 bytes. A worker enrols with its port, and the owner repeats that. An owner that closes in order sends
+// HAND_OVER to one worker, who repeats that when it stands ready to bind the port.
 import { once } from 'node:events';
-import { lstatSync, mkdirSync, rmSync } from 'node:fs';
-import { connect, createServer, type Server, type Socket } from 'node:net';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import type { Server, Socket } from 'node:net';
 import type { Listener } from '../../cm';
-import { RdmaError, setTimeout, sleep } from '../../support';
+import { clearTimeout, now, type RdmaError, setTimeout, sleep } from '../../support';
+import { Meeting } from './meeting';
 import { Roster } from './roster';
 
 const PAUSE = 20;
 /** How often to look for the owner of a port that is taken, before concluding that it is a stranger. */
 const TRIES = 50;
-const MAX_WORKERS = 1024;
-const PORT_BYTES = 2;
+const MESSAGE_BYTES = 2;
+const HAND_OVER = 0;
+/** How long a closing owner goes on redirecting, while the worker that is to follow it is busy. */
+const HAND_OVER_TIMEOUT = 10_000;
+/** How long that worker then does nothing but try the port. */
+const STAND_READY_TIME = 100;
 
-/** Whoever can enrol gets clients, so only this user may reach the socket. */
-function meetingPlace(name: string): string {
-  const user = process.getuid?.();
-  const folder = join(tmpdir(), `rdma-verbs-${user}`);
-  mkdirSync(folder, { recursive: true, mode: 0o700 });
-  const status = lstatSync(folder);
-  if (!status.isDirectory() || status.uid !== user || (status.mode & 0o077) !== 0) {
-    const message = `Workers that share a port meet in ${folder}, which must be a folder that only this user can reach. Remove it, or set TMPDIR.`;
-    throw new RdmaError('EACCES', message);
-  }
-  return join(folder, createHash('sha256').update(name).digest('hex').slice(0, 16));
+const sleeper = new Int32Array(new SharedArrayBuffer(4));
+
+function send(socket: Socket, message: number): void {
+  socket.write(Uint8Array.of(message >> 8, message & 0xff));
+}
+
+function onMessage(socket: Socket, listener: (message: number) => void): void {
+  socket.on('readable', () => {
+    for (let bytes; (bytes = socket.read(MESSAGE_BYTES))?.length === MESSAGE_BYTES;) listener(bytes.readUInt16BE());
+  });
 }
 
 export class Team {
-  private readonly path: string;
+  private readonly meeting: Meeting;
   private readonly roster: Roster;
-  private own: Listener[] | undefined = undefined;
-  private shared: Listener[] = [];
+  /** On a port of this worker's own, from when it first enrols. */
+  private ownListeners: Listener[] | undefined = undefined;
+  /** On the shared port. Only the owner has any, and a registry. */
+  private sharedListeners: Listener[] = [];
   private registry: Server | undefined = undefined;
-  /** To the owner, or to each of the others. */
-  private readonly lines = new Set<Socket>();
-  private finished = false;
+  /** The owner's connections to the others, or another's one connection to the owner. */
+  private readonly sockets = new Set<Socket>();
+  /** Those of the owner's whose workers have enrolled, with what to do when each stands ready. */
+  private readonly enrolled = new Map<Socket, () => void>();
+  private withdrawn = false;
 
+  /** `listen` gets no port for one of this worker's own. The team closes only the listeners on the shared port. */
   constructor(
     name: string,
     readonly port: number,
-    private readonly listen: (port: number) => Promise<Listener[]>,
+    private readonly listen: (port?: number) => Promise<Listener[]>,
     private readonly onFailure: (error: Error) => void,
   ) {
-    this.path = meetingPlace(`${name} ${port}`);
+    this.meeting = new Meeting(`${name} ${port}`);
     this.roster = new Roster(port);
+  }
+
+  /** Whether it owns the port, and another worker could take that over. */
+  get hasSuccessor(): boolean {
+    return this.enrolled.size > 0;
   }
 
   /** Resolves once this worker gets its share. */
   async join(): Promise<void> {
-    for (let tries = TRIES; !this.finished; tries--) {
-      try {
-        return await this.takePort();
-      } catch (error) {
-        if ((error as RdmaError).code !== 'EADDRINUSE' || tries === 0) throw error;
-      }
+    for (let tries = TRIES; !this.withdrawn; tries--) {
+      const failure = await this.takePort();
+      if (failure === undefined) return;
+      if (tries === 0) throw failure;
       if (await this.enrol()) return;
       await sleep(PAUSE);
     }
   }
 
+  /** Has new clients go to the others. */
   withdraw(): void {
-    this.finished = true;
+    this.withdrawn = true;
     this.roster.remove(this.port);
     if (this.registry === undefined) this.hangUp();
   }
 
+  /** Goes on redirecting until another worker stands ready, so that the port is without a listener only for an instant. */
+  async handOver(): Promise<void> {
+    let timer: NodeJS.Timeout | undefined;
+    const late = new Promise<true>((resolve) => (timer = setTimeout(resolve, HAND_OVER_TIMEOUT, true)));
+    for (const socket of this.enrolled.keys()) {
+      const ready = new Promise<boolean>((resolve) => {
+        this.enrolled.set(socket, () => resolve(true));
+        socket.once('close', () => resolve(false));
+      });
+      send(socket, HAND_OVER);
+      if (await Promise.race([ready, late])) break;
+    }
+    clearTimeout(timer);
+  }
+
   close(): void {
-    this.finished = true;
-    // This removes the socket's file, so it comes before anybody else can own the port.
+    this.withdrawn = true;
     this.registry?.close();
-    for (const listener of this.shared) listener.close();
+    for (const listener of this.sharedListeners) listener.close();
     this.hangUp();
   }
 
   private hangUp(): void {
-    for (const line of this.lines) line.destroy();
+    for (const socket of this.sockets) socket.destroy();
   }
 
-  private keep(line: Socket): Socket {
-    this.lines.add(line);
-    return line.on('error', () => {}).once('close', () => this.lines.delete(line));
+  private keep(socket: Socket): void {
+    this.sockets.add(socket);
+    socket.on('error', () => {}).once('close', () => this.sockets.delete(socket));
   }
 
-  private async takePort(): Promise<void> {
-    this.shared = await this.listen(this.port);
-    if (this.finished) return this.close();
-    for (const listener of this.shared) listener.screen = (request) => this.roster.redirect(request);
-    rmSync(this.path, { force: true });
-    const registry = (this.registry = createServer((line) => this.admit(this.keep(line).unref())).unref());
-    registry.maxConnections = MAX_WORKERS;
-    // A worker that could not be accepted tries again.
-    await once(registry.on('error', () => {}).listen({ path: this.path, exclusive: true }), 'listening');
+  /** It gives the error if the port is taken, and throws any other. */
+  private async takePort(): Promise<Error | undefined> {
+    try {
+      this.sharedListeners = await this.listen(this.port);
+    } catch (error) {
+      if ((error as RdmaError).code === 'EADDRINUSE') return error as Error;
+      throw error;
+    }
+    if (this.withdrawn) {
+      this.close();
+      return undefined;
+    }
+    for (const listener of this.sharedListeners) listener.screen = (request) => this.roster.redirect(request);
+    this.registry = this.meeting.host((socket) => this.admit(socket));
+    if (!this.registry.listening) await once(this.registry, 'listening');
+    return undefined;
   }
 
-  private admit(line: Socket): void {
-    line.once('data', (bytes) => {
-      if (bytes.length !== PORT_BYTES) return line.destroy();
-      const port = bytes.readUInt16BE();
-      this.roster.add(port);
-      line.once('close', () => this.roster.remove(port)).write(bytes);
+  private admit(socket: Socket): void {
+    this.keep(socket);
+    onMessage(socket, (message) => {
+      if (this.enrolled.has(socket)) return this.enrolled.get(socket)?.();
+      this.enrolled.set(socket, () => {});
+      this.roster.add(message);
+      socket.once('close', () => {
+        this.enrolled.delete(socket);
+        this.roster.remove(message);
+      });
+      send(socket, message);
     });
   }
 
   private async enrol(): Promise<boolean> {
-    this.own ??= await this.listen(0);
-    if (this.finished) return true;
-    const bytes = Buffer.alloc(PORT_BYTES);
-    bytes.writeUInt16BE(this.own[0].address().port);
-    const line = this.keep(connect(this.path));
-    line.write(bytes);
-    const enrolled = await new Promise<boolean>((resolve) =>
-      line.once('data', () => resolve(true)).once('close', () => resolve(false)),
-    );
-    if (enrolled) line.unref().once('close', () => this.rejoin());
-    return enrolled;
+    this.ownListeners ??= await this.listen();
+    const socket = await this.meeting.findOwner();
+    if (this.withdrawn) socket?.destroy();
+    if (socket === undefined || this.withdrawn) return this.withdrawn;
+    this.keep(socket);
+    send(socket, this.ownListeners[0].address().port);
+    return new Promise((resolve) => {
+      // It stays undefined until the owner has answered. The owner's leaving then waits for it.
+      let takingOver: Promise<unknown> | undefined;
+      onMessage(socket, (message) => {
+        takingOver = message === HAND_OVER ? this.standReady(socket).catch(() => {}) : Promise.resolve();
+        socket.unref();
+        resolve(true);
+      });
+      socket.once('close', () => {
+        resolve(false);
+        void takingOver?.then(() => this.rejoin());
+      });
+    });
+  }
+
+  /** It keeps the event loop from other work, which could be long, between the owner's closing and this side's bind. */
+  private async standReady(socket: Socket): Promise<void> {
+    send(socket, HAND_OVER);
+    const deadline = now() + STAND_READY_TIME;
+    while (now() < deadline && (await this.takePort()) !== undefined) Atomics.wait(sleeper, 0, 0, 1);
   }
 
   /** The port may stay taken for long: by an owner that is still exiting, or by its children's copies of descriptors. */
   private rejoin(): void {
+    if (this.registry !== undefined) return;
     this.join().catch((error: RdmaError) => {
       if (error.code === 'EADDRINUSE') setTimeout(() => this.rejoin(), PAUSE).unref();
-      else if (!this.finished) this.onFailure(error);
+      else if (!this.withdrawn) this.onFailure(error);
     });
   }
 }

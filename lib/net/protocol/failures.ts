@@ -10,6 +10,18 @@ export function socketError(
   return new RdmaError(code, message, { errno: -constants.errno[code], cause });
 }
 
+const refusals = new WeakSet<object>();
+
+/** Notes that the server's application has said no, by its handshake or its limits. No other way is then tried. */
+export function asRefusal(error: RdmaError): RdmaError {
+  refusals.add(error);
+  return error;
+}
+
+export function isRefusal(error: unknown): boolean {
+  return refusals.has(error as object);
+}
+
 export function protocolError(problem: string, cause?: unknown): RdmaError {
   return new RdmaError('ERR_RDMA_PROTOCOL', `The peer broke the socket protocol: ${problem}.`, { cause });
 }

@@ -19,11 +19,11 @@ export const MAX_WINDOW_BYTES = 8 * 1024 * 1024;
 const MIN_FRAMES = 4;
 
 /** Why a server says no. A code that this release does not know counts as `Application`. */
-export const Refusal = { Application: 1, Protocol: 2, Version: 3, Busy: 4, Retry: 5, Redirect: 6 } as const;
+export const Refusal = { Application: 1, Protocol: 2, Version: 3, Busy: 4, Retry: 5, Redirect: 6, NoRoom: 7 } as const;
 /** The affinity of a client that any worker may serve. */
 export const ANY_WORKER = 0;
 
-/** What each side tells the other first. Only a request has the last four. */
+/** What each side tells the other first. Only a request has an opening. */
 export interface Hello {
   features: FeatureName[];
   /** How many frames the other side may send before it gets credit. */
@@ -34,7 +34,10 @@ export interface Hello {
   handshakeLength: number;
   /** The start of the channel header and the handshake. */
   opening: Buffer;
-  /** Present if the client follows a redirect. Requests with the same one belong on one worker. */
+  /**
+   * Present in a request if the client follows a redirect, and requests with the same one belong on one worker. Present
+   * in an acceptance if the server shares its port.
+   */
   affinity?: number;
 }
 

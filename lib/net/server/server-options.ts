@@ -23,7 +23,7 @@ export interface HandshakeRequest {
 export interface ServerOptions extends SocketOptions, TransportOptions {
   /** The reply that clients get as `peerHandshake`, or a function that sees their handshake and replies or refuses. */
   handshake?: Handshake | ((request: HandshakeRequest) => Handshake | void | Promise<Handshake | void>);
-  /** How many handshakes may be under way. Further requests wait in the backlog. The default is 64. */
+  /** How many handshakes may be under way, not counting silent clients. Further ones wait. The default is 64. */
   maxHandshakes?: number;
   /** Hands sockets over paused. */
   pauseOnConnect?: boolean;

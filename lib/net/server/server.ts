@@ -1,21 +1,34 @@
 import { EventEmitter } from 'node:events';
 import type { Socket as TcpSocket } from 'node:net';
-import type { Address, ConnectionRequest, Listener } from '../../cm';
+import type { Address, ConnectionRequest } from '../../cm';
 import {
   closedError,
+  Deferred,
   flag,
+  inspectAs,
   integer,
   knownOptions,
   nextTick,
   onAbort,
   optionalSignal,
+  Origin,
   parseUnsigned,
   RdmaError,
 } from '../../support';
 import { ChannelGroup, Coordinator, type GroupOptions, type Member, memberOf, openingFrom } from '../groups';
-import { admit, NOTHING, optionalListener, pick, type Settings, settingsFrom, turnDown } from '../handshake';
+import {
+  admit,
+  Handshakes,
+  NOTHING,
+  optionalListener,
+  type PendingHandshake,
+  pick,
+  type Settings,
+  settingsFrom,
+  turnDown,
+} from '../handshake';
 import { tcpAddress, TcpLink } from '../link';
-import { Port } from '../listening';
+import { Port, type Reception } from '../listening';
 import { decodeChannelRequest, encodeStamp, Refusal } from '../protocol';
 import { blockListFrom, Socket } from '../socket';
 import { type Choice, choiceFrom, requireRdma } from '../transport';
@@ -64,10 +77,20 @@ export class Server extends EventEmitter<ServerEvents> {
   private port: Port | undefined = undefined;
   /** Present from `listen` until `close`. */
   private running: AbortController | undefined = undefined;
-  private handshakes = 0;
-  private readonly waitingForRoom: (() => void)[] = [];
+  /** The async context of `listen`, or before that of the constructor. */
+  private origin = new Origin();
+  /** How many of its shared ports are still passing to another worker. */
+  private handOvers = 0;
   private closing = false;
   private referenced = true;
+
+  static {
+    inspectAs(this, (server) => ({
+      address: server.port?.address,
+      listening: server.listening,
+      connections: server.census.count,
+    }));
+  }
 
   /** The same as `createServer`. */
   constructor(options?: ServerOptions | ((socket: Socket) => void), listener?: (socket: Socket) => void) {
@@ -119,6 +142,7 @@ export class Server extends EventEmitter<ServerEvents> {
     const stopListening = onAbort(signal, () => this.close());
     onAbort(running.signal, stopListening);
     this.closing = false;
+    this.origin = new Origin();
     void this.open(choice, options, running.signal);
     return aborted ? this.close() : this;
   }
@@ -188,56 +212,64 @@ export class Server extends EventEmitter<ServerEvents> {
 
   private stop(): void {
     this.running?.abort();
-    this.port?.close();
+    const handingOver = this.port?.close();
     this.running = this.port = undefined;
     this.groups.cancel(closedError('server'));
+    if (handingOver === undefined) return;
+    this.handOvers++;
+    void handingOver.then(() => {
+      this.handOvers--;
+      this.closeIfDrained();
+    });
   }
 
   private closeIfDrained(): void {
-    if (!this.closing || this.census.count > 0) return;
+    if (!this.closing || this.census.count + this.handOvers > 0) return;
     this.closing = false;
     this.emitInTick('close');
   }
 
   /** Outside the promises, so that a listener's exception is not taken for a failed handshake. */
   private emitInTick<Name extends keyof ServerEvents>(name: Name, ...values: ServerEvents[Name]): void {
-    nextTick(() => (this as EventEmitter).emit(name, ...values));
+    nextTick(() => this.origin.run(() => (this as EventEmitter).emit(name, ...values)));
   }
 
   private async open(choice: Choice, options: ListenOptions, signal: AbortSignal): Promise<void> {
     const { typeOfService, handshakeTimeout: requestTimeout, highWaterMark } = this.settings;
     const tcp = { allowHalfOpen: true, pauseOnConnect: this.pauseOnConnect, highWaterMark };
-    let onOpen!: () => void;
-    const opened = new Promise<void>((resolve) => (onOpen = resolve));
-    const port = await Port.open(
-      choice,
-      { ...options, typeOfService, requestTimeout, protocol: 'net', tcp },
-      {
-        serve: (listener) => opened.then(() => this.serve(listener, signal)),
-        onTcp: (socket) => (socket.on('error', ignore), void opened.then(() => this.acceptTcp(socket, signal))),
-        onTcpError: (error) => this.emitInTick('handshakeError', error, tcpAddress()),
-        onFailure: (error) => this.fail(error, signal),
-        onDismissed: () => this.close(),
+    const handshakes = new Handshakes(this.maxHandshakes, this.origin, signal);
+    // No client comes before the `listening` event.
+    const opened = new Deferred();
+    const reception: Reception = {
+      serve: async (listener, isShared) => {
+        await opened.promise;
+        await handshakes.serve(
+          listener,
+          (request, handshake) => this.handle(request, handshake, isShared),
+          (error, request) => this.emitInTick('handshakeError', error, request.remoteAddress),
+        );
       },
-    ).catch((error: Error) => (this.fail(error, signal), onOpen()));
-    if (signal.aborted || port === undefined) return (port?.close(), onOpen());
-    this.port = port;
-    port.setReferenced(this.referenced);
-    // No client comes before this event.
-    nextTick(() => (onOpen(), signal.aborted || this.emit('listening')));
-  }
-
-  private async serve(listener: Listener, signal: AbortSignal): Promise<void> {
-    const isFull = (): boolean => this.handshakes >= this.maxHandshakes;
-    const room = (): Promise<void> => new Promise((resolve) => this.waitingForRoom.push(resolve));
-    for await (const request of listener) {
-      // Another listener may have taken the room meanwhile.
-      while (isFull()) await room();
-      this.handshakes++;
-      void this.handle(request, signal)
-        .catch((error: Error) => signal.aborted || this.emitInTick('handshakeError', error, request.remoteAddress))
-        .then(() => (this.handshakes--, this.waitingForRoom.splice(0).forEach((wake) => wake())));
-      if (isFull()) await room();
+      onTcp: (socket) => {
+        socket.on('error', ignore);
+        void opened.promise.then(() => this.origin.run(() => this.acceptTcp(socket, signal)));
+      },
+      onTcpError: (error) => this.emitInTick('handshakeError', error, tcpAddress()),
+      onFailure: (error) => this.fail(error, signal),
+      onDismissed: () => this.close(),
+    };
+    try {
+      const portOptions = { ...options, typeOfService, requestTimeout, protocol: 'net', tcp, signal };
+      const port = await Port.open(choice, portOptions, reception);
+      if (signal.aborted) return void port.close();
+      this.port = port;
+      port.setReferenced(this.referenced);
+      nextTick(() => {
+        if (!signal.aborted) this.emit('listening');
+      });
+    } catch (error) {
+      this.fail(error as Error, signal);
+    } finally {
+      nextTick(opened.resolve);
     }
   }
 
@@ -253,18 +285,18 @@ export class Server extends EventEmitter<ServerEvents> {
     else this.handOver(this.wrapTcp(socket.off('error', ignore)));
   }
 
-  private async handle(request: ConnectionRequest, signal: AbortSignal): Promise<void> {
+  private async handle(request: ConnectionRequest, handshake: PendingHandshake, isShared: boolean): Promise<void> {
     const { remoteAddress: remote } = request;
     const full = 'The server has too many connections.';
     if (this.isBlocked(remote.address)) return turnDown(request, Refusal.Application, 'This address is blocked.');
     if (this.drops(remote)) return turnDown(request, Refusal.Busy, full);
     const ends = { local: this.port?.asAdvertised(request.localAddress) ?? request.localAddress, remote };
-    const applicant = { ...(await admit(request, this.settings, signal)), ends };
+    const applicant = { ...(await admit(request, this.settings, handshake, isShared)), ends };
     const channel = await refusingFailure(applicant, Refusal.Protocol, () =>
       applicant.channelHeader.length > 0 ? decodeChannelRequest(applicant.channelHeader) : undefined,
     );
     const reply = await refusingFailure(applicant, Refusal.Application, () =>
-      ask(this.gate, applicant, channel?.group),
+      handshake.ask(() => ask(this.gate, applicant, channel?.group)),
     );
     if (typeof reply === 'string') return applicant.refuse(Refusal.Application, reply);
     if (this.drops(remote, channel?.count)) return applicant.refuse(Refusal.Busy, full);

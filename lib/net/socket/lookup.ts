@@ -1,13 +1,13 @@
 import { lookup as systemLookup } from 'node:dns';
 import { type BlockList, isIP, type LookupFunction } from 'node:net';
-import type { Resolver } from '../../cm';
+import { familyFrom, type Resolver } from '../../cm';
 import { integer, RdmaError, typeError } from '../../support';
 
 /** How a host's name becomes addresses, as in `node:net`. */
 export interface LookupOptions {
   /** Takes the place of `dns.lookup`. */
   lookup?: LookupFunction;
-  /** Uses only addresses of IP version 4 or 6. The default, 0, is both. */
+  /** Uses only a name's addresses of IP version 4 or 6. The default, 0, is both. */
   family?: number | string;
   /** The flags for `dns.lookup`. */
   hints?: number;
@@ -15,7 +15,7 @@ export interface LookupOptions {
   blockList?: BlockList;
   /** With false, only the first address is tried. */
   autoSelectFamily?: boolean;
-  /** For TCP: milliseconds until the next address is tried. */
+  /** Milliseconds that an address may be silent until the next is tried. The default is that of `node:net`. */
   autoSelectFamilyAttemptTimeout?: number;
 }
 
@@ -27,12 +27,6 @@ export const LOOKUP_OPTIONS = [
   'autoSelectFamily',
   'autoSelectFamilyAttemptTimeout',
 ] as const;
-
-export function familyFrom(family: LookupOptions['family'] = 0): number {
-  const [, version] = /^\s*(?:ipv)?([046])\s*$/i.exec(String(family)) ?? [];
-  if (version === undefined) throw typeError('family', '4, 6 or 0', family);
-  return Number(version);
-}
 
 export function blockListFrom(blockList: BlockList | undefined): (address: string) => boolean {
   if (blockList !== undefined && typeof blockList?.check !== 'function')

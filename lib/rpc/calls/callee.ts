@@ -1,4 +1,5 @@
-import { abortError, nextTick, type RdmaError } from '../../support';
+import { AsyncResource } from 'node:async_hooks';
+import { abortError, inspectAs, nextTick, type Origin, type RdmaError } from '../../support';
 import * as protocol from '../protocol';
 import { type Allowance, Encoding, Frame, Limit } from '../protocol';
 import { Line, type Standing } from '../waiting';
@@ -17,6 +18,8 @@ export type Handler = (argument: unknown, call: unknown) => unknown;
 export interface CalleeSettings extends Allowance {
   methods: Map<string, Handler>;
   maxUnsentBytes: number;
+  /** The async context of `listen` or `connect`. */
+  origin: Origin;
 }
 
 const enum Stage {
@@ -27,13 +30,24 @@ const enum Stage {
 }
 
 /** What a handler gets. Few use the signal, and it costs more than all the rest of a call. */
-class Context {
+class Call {
   #controller: AbortController | undefined = undefined;
+  /** The call's own async context, which starts as that of whoever makes this. */
+  readonly #scope = new AsyncResource('RdmaCall');
+
+  static {
+    inspectAs(this, (call) => ({ peer: call.peer, aborted: call.#controller?.signal.aborted ?? false }));
+  }
 
   constructor(readonly peer: unknown) {}
 
-  static cancel(context: Context, reason: Error): void {
-    (context.#controller ??= new AbortController()).abort(reason);
+  static scopeOf(call: Call): AsyncResource {
+    return call.#scope;
+  }
+
+  static cancel(call: Call, reason: Error): void {
+    const controller = (call.#controller ??= new AbortController());
+    call.#scope.runInAsyncScope(controller.abort, controller, reason);
   }
 
   get signal(): AbortSignal {
@@ -45,7 +59,7 @@ class Incoming implements Standing {
   line?: object;
   stage = Stage.Arriving;
   cancelled = false;
-  context: Context | undefined = undefined;
+  context: Call | undefined = undefined;
   /** Set while it waits. */
   start: (() => void) | undefined = undefined;
   onOutcome: ((error?: Error) => void) | undefined = undefined;
@@ -101,7 +115,7 @@ export class Callee implements Recipient {
     const call = this.slots[slot];
     if (call === undefined || call.cancelled || call.stage === Stage.Answered) return;
     call.cancelled = true;
-    if (call.context !== undefined) return Context.cancel(call.context, abortError({ reason: CANCELLED.message }));
+    if (call.context !== undefined) return Call.cancel(call.context, abortError({ reason: CANCELLED.message }));
     this.waiting.remove(call);
     this.fail(call, CANCELLED);
   }
@@ -112,7 +126,7 @@ export class Callee implements Recipient {
     while (this.waiting.take());
     for (const call of this.slots.splice(0)) {
       call?.onOutcome?.(reason);
-      if (call?.stage === Stage.Running) Context.cancel(call.context as Context, reason);
+      if (call?.stage === Stage.Running) Call.cancel(call.context as Call, reason);
     }
   }
 
@@ -126,14 +140,21 @@ export class Callee implements Recipient {
     this.waiting.add(call);
   }
 
-  private readonly startWaiting = (): void => {
-    while (this.waiting.size > 0 && !this.isBackedUp) this.waiting.take()?.start?.();
-  };
+  private readonly startWaiting = (): void =>
+    this.settings.origin.run(() => {
+      while (this.waiting.size > 0 && !this.isBackedUp) this.waiting.take()?.start?.();
+    });
 
+  /** It must be called in an async context that no user's code has run in, since the handler's starts as that. */
   private run(call: Incoming, handler: Handler, argument: unknown): void {
     call.stage = Stage.Running;
+    call.context = new Call(this.peer);
+    Call.scopeOf(call.context).runInAsyncScope(this.invoke, this, call, handler, argument);
+  }
+
+  private invoke(call: Incoming, handler: Handler, argument: unknown): void {
     try {
-      const result = handler(argument, (call.context = new Context(this.peer)));
+      const result = handler(argument, call.context);
       if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') this.await(call, result);
       else this.succeed(call, result);
     } catch (error) {

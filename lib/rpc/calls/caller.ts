@@ -1,4 +1,4 @@
-import { markHandled } from '../../support';
+import { markHandled, type RdmaError } from '../../support';
 import { type Allowance, Encoding, Frame, Limit, limitError, violation } from '../protocol';
 import type { Outbox } from '../stream';
 import { Line, type Standing, type WaitOptions, whenImpatient } from '../waiting';
@@ -36,6 +36,12 @@ class Outgoing implements Standing {
     /** Its length if it is large, and otherwise 0. */
     readonly largeBytes: number,
   ) {}
+
+  /** A server that is closing ends a call no differently than one that has closed. */
+  rejectWith(failure: RdmaError): void {
+    if (failure.code === 'ERR_RDMA_CLOSED') markHandled(this.promise);
+    this.reject(failure);
+  }
 
   reportTo(onOutcome: (error?: Error) => void): void {
     const { resolve, reject } = this;
@@ -93,7 +99,7 @@ export class Caller implements Recipient {
     const call = this.slots[slot];
     if (call === undefined || call.message !== undefined) throw violation('it answered a call twice');
     const value = decode(encoding, bytes, start, end);
-    if (encoding === Encoding.Failure) call.reject(errorOf(value, call.name));
+    if (encoding === Encoding.Failure) call.rejectWith(errorOf(value, call.name));
     else call.resolve(value);
     call.stopWaiting?.();
     this.free(call);

@@ -1,7 +1,7 @@
 import { constants } from 'node:buffer';
 import { constants as fileFlags, type FileHandle, open } from 'node:fs/promises';
 import { types } from 'node:util';
-import { integer, knownOptions, rangeError, RdmaError, typeError } from '../../support';
+import { inspectAs, integer, knownOptions, rangeError, RdmaError, typeError } from '../../support';
 import { type Dmabuf, lengthOfRange } from '../../verbs';
 import { Backing, type Part, type Source } from './backing';
 
@@ -11,6 +11,10 @@ export class MemorySlice {
   readonly length: number;
   readonly #part: Part;
   #buffer: Buffer | undefined = undefined;
+
+  static {
+    inspectAs(this, (memory) => ({ length: memory.length, closed: memory.#part.backing.closing !== undefined }));
+  }
 
   /** @internal */
   constructor(part: Part) {

@@ -1,6 +1,6 @@
 // The server's side of the openings: new peers, and the rails and lanes that join them.
 import { randomBytes } from 'node:crypto';
-import { type Gate, handshakeFrom, type Transport, writeAll } from '../../net';
+import { type Gate, handshakeFrom, type PendingHandshake, type Transport, writeAll } from '../../net';
 import { onAbort, type RdmaError, text } from '../../support';
 import { encodeOpening, Kind, Limit, type Opening, Refusal, SECRET_BYTES, violation } from '../protocol';
 import { Session, type Settings } from '../session';
@@ -29,9 +29,9 @@ export class Admission {
     private readonly onPeer: (peer: Peer) => void,
   ) {}
 
-  async receive(visitor: Visitor, signal: AbortSignal): Promise<void> {
+  async receive(visitor: Visitor, handshake: PendingHandshake): Promise<void> {
     const { opening, wire, acceptLane } = visitor;
-    if (opening.kind === Kind.Open && wire !== undefined) return this.admit(visitor, wire, signal);
+    if (opening.kind === Kind.Open && wire !== undefined) return this.admit(visitor, wire, handshake);
     if (opening.kind === Kind.Join && wire !== undefined) return this.join(visitor, wire);
     if (opening.kind === Kind.Lane && acceptLane !== undefined) return this.addLane(visitor, acceptLane);
     throw violation('it opened a connection of the wrong kind');
@@ -49,11 +49,11 @@ export class Admission {
     return encodeOpening(Kind.Refusal, this.settings, { subject, body });
   }
 
-  private async admit(visitor: Visitor, wire: Wire, signal: AbortSignal): Promise<void> {
+  private async admit(visitor: Visitor, wire: Wire, handshake: PendingHandshake): Promise<void> {
     const { opening } = visitor;
     const unavailable = (reason: string): void => visitor.refuse(this.refusal(Refusal.Unavailable, reason));
     if (this.closing) return unavailable('The server is closing.');
-    const body = await this.ask(opening, wire, signal);
+    const body = await handshake.ask(() => this.ask(opening, wire, handshake.signal));
     if (typeof body === 'string') return visitor.refuse(this.refusal(Refusal.Application, body));
     // Its lanes close here and now, so none of its writes can land after one of the new session's.
     const replaced = this.members.get(opening.secret)?.peer.session;
@@ -64,7 +64,7 @@ export class Admission {
 
     const secret = randomBytes(SECRET_BYTES).toString('hex');
     const { maxCalls, maxMessageBytes, rails } = opening;
-    const peer = new Peer();
+    const peer = new Peer(this.settings.origin);
     const terms = {
       isClient: false,
       transport: transportOf(visitor),

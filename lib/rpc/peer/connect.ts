@@ -1,10 +1,11 @@
-import { type Handshake, handshakeFrom } from '../../net';
-import { flag, integer, knownOptions, text, typeError } from '../../support';
+import { familyFrom, hostFrom, remotePortFrom } from '../../cm';
+import { dialBy, type Handshake, handshakeFrom, type Progress, RETRY_PAUSES } from '../../net';
+import { flag, integer, knownOptions, typeError } from '../../support';
 import { Limit } from '../protocol';
-import { Dialler, type Route, type Settings } from '../session';
-import { RefusedError, type Target } from '../transport';
-import { backOff, patiently, WAIT_OPTIONS, type WaitOptions } from '../waiting';
-import { PEER_OPTIONS, type PeerOptions, portFrom, settingsFrom } from './options';
+import { Dialler, type Route, type Settings, type Start } from '../session';
+import { RefusedError, type Target, type Transport, TRANSPORTS } from '../transport';
+import { backOff, patiently, pause, WAIT_OPTIONS, type WaitOptions } from '../waiting';
+import { PEER_OPTIONS, type PeerOptions, settingsFrom } from './options';
 import { Peer } from './peer';
 import type { UnknownMethods } from './types';
 
@@ -14,6 +15,8 @@ export interface RailAddress {
   host?: string;
   /** The server's port. In `hosts`, the default is the `port` beside it. */
   port?: number | string;
+  /** Uses only a name's addresses of IP version 4 or 6. The default, 0, is both. */
+  family?: number | string;
   /** The local IP address to use, which chooses the device. */
   localAddress?: string;
 }
@@ -32,7 +35,7 @@ export interface ConnectOptions extends PeerOptions, RailAddress, WaitOptions {
   fallbackDelay?: number;
 }
 
-const ADDRESS_OPTIONS = ['host', 'port', 'localAddress'];
+const ADDRESS_OPTIONS = ['host', 'port', 'family', 'localAddress'];
 const CONNECT_OPTIONS = [
   ...PEER_OPTIONS,
   ...ADDRESS_OPTIONS,
@@ -44,22 +47,24 @@ const CONNECT_OPTIONS = [
   'fallbackDelay',
 ];
 
-function targetFrom({ host, port, localAddress }: RailAddress): Target {
+function targetFrom({ host, port, family, localAddress }: RailAddress): Target {
   return {
-    host: text('host', host ?? 'localhost'),
-    port: portFrom(port),
-    localAddress: localAddress === undefined ? undefined : text('localAddress', localAddress),
+    host: hostFrom('host', host ?? 'localhost'),
+    port: remotePortFrom(port),
+    family: familyFrom(family),
+    localAddress: localAddress === undefined ? undefined : hostFrom('localAddress', localAddress),
   };
 }
 
-function targetsFrom({ hosts, host, port, localAddress }: ConnectOptions): Target[] {
-  if (hosts === undefined) return [targetFrom({ host, port, localAddress })];
+function targetsFrom({ hosts, host, port, family, localAddress }: ConnectOptions): Target[] {
+  if (hosts === undefined) return [targetFrom({ host, port, family, localAddress })];
   if (host !== undefined) throw typeError('host', 'left out when there is hosts', host);
   if (!Array.isArray(hosts)) throw typeError('hosts', 'an array', hosts);
   integer('the length of hosts', hosts.length, 1, Limit.Rails);
   return Array.from(hosts, (rail) =>
     targetFrom({
       port,
+      family,
       localAddress,
       ...(typeof rail === 'string' ? { host: rail } : knownOptions(rail, ADDRESS_OPTIONS)),
     }),
@@ -79,19 +84,39 @@ class Client {
     private readonly reconnects: boolean,
   ) {}
 
+  /** A transport has won only once a session runs on it, so whatever fails before that can still lead to the other. */
   async open(signal: AbortSignal): Promise<void> {
-    const { peer } = this;
-    const dialler = new Dialler(this.settings, this.route);
-    await dialler.open(peer, this.secret, signal, ({ session, welcome, remoteAddress }) => {
-      this.secret = welcome.secret;
-      session.onEnd = (error) => {
-        dialler.stop();
-        if (this.connected) this.onEnd(error);
-      };
-      peer.adopt(session, welcome.body, remoteAddress);
-    });
+    const { peer, settings, route } = this;
+    const ways = {
+      rdma: (signal: AbortSignal, progress?: Progress) => this.openOnAnyWorker(TRANSPORTS.rdma, signal, progress),
+      tcp: (signal: AbortSignal) => this.openOnAnyWorker(TRANSPORTS.tcp, signal),
+      askByTcp: (signal: AbortSignal) => new Dialler(settings, route, TRANSPORTS.tcp).ask(signal),
+    };
+    await dialBy(settings.choice, route.targets[0], ways, signal);
     if (peer.session.ended) throw peer.session.reason;
     this.connected = true;
+  }
+
+  private async openOnAnyWorker(transport: Transport, signal: AbortSignal, progress?: Progress): Promise<void> {
+    for (let retries = 0; ; retries++) {
+      const dialler = new Dialler(this.settings, this.route, transport);
+      try {
+        return await dialler.open(this.peer, this.secret, { signal, progress }, (start) => this.adopt(start, dialler));
+      } catch (error) {
+        const mayRetry = retries < RETRY_PAUSES.length && !signal.aborted;
+        if (!mayRetry || !dialler.mayReachAnotherWorker(error as Error)) throw error;
+        await pause(RETRY_PAUSES[retries], signal);
+      }
+    }
+  }
+
+  private adopt({ session, welcome, remoteAddress }: Start, dialler: Dialler): void {
+    this.secret = welcome.secret;
+    session.onEnd = (error) => {
+      dialler.stop();
+      if (this.connected) this.onEnd(error);
+    };
+    this.peer.adopt(session, welcome.body, remoteAddress);
   }
 
   private onEnd(error: Error | undefined): void {
@@ -103,7 +128,7 @@ class Client {
 
   private async reconnect(): Promise<void> {
     const { peer } = this;
-    const { signal } = peer.lifetime;
+    const signal = peer.lifetime;
     for (let failures = 0; ; failures++) {
       await peer.session.released.promise;
       if (signal.aborted) return;
@@ -120,7 +145,7 @@ class Client {
   }
 }
 
-/** Connects to a server, and resolves once every rail has joined or failed. `Remote` is the type of its `methods`. */
+/** Connects to a server, and resolves once a rail is up and the others have had a moment. `Remote` is the type of its `methods`. */
 export async function connect<Remote = UnknownMethods>(options: ConnectOptions): Promise<Peer<Remote>> {
   const given = knownOptions(options, CONNECT_OPTIONS);
   const route = {
@@ -128,8 +153,9 @@ export async function connect<Remote = UnknownMethods>(options: ConnectOptions):
     lanes: integer('lanes', given.lanes ?? 1, 1, Limit.LanesOfRail / 2),
     handshake: handshakeFrom(given.handshake),
   };
-  const peer = new Peer();
-  const client = new Client(peer, settingsFrom(given), route, flag('reconnect', given.reconnect));
+  const settings = settingsFrom(given);
+  const peer = new Peer(settings.origin);
+  const client = new Client(peer, settings, route, flag('reconnect', given.reconnect));
   try {
     await patiently('Connecting', given, (signal) => client.open(signal));
   } catch (error) {

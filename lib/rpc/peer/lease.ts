@@ -1,3 +1,4 @@
+import { inspectAs } from '../../support';
 import type { Loan, Token } from '../transfers';
 
 /** Options of a peer's `lend`. At least one right is needed. */
@@ -17,6 +18,10 @@ export class Lease {
   /** Resolves once nothing more is read or written through it, however it came to end. It never rejects. */
   readonly ended: Promise<void>;
   readonly #loan: Loan;
+
+  static {
+    inspectAs(this, (lease) => ({ length: lease.token.length, open: lease.#loan.state === 'open' }));
+  }
 
   /** @internal */
   constructor(loan: Loan) {

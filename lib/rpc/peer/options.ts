@@ -1,5 +1,5 @@
 import { choiceFrom, type FallbackOptions } from '../../net';
-import { duration, flag, integer, object, parseUnsigned, positiveDuration, typeError } from '../../support';
+import { duration, flag, integer, object, Origin, positiveDuration, typeError } from '../../support';
 import type { Handler } from '../calls';
 import { Limit } from '../protocol';
 import type { Settings } from '../session';
@@ -50,15 +50,12 @@ function methodsFrom(methods: Methods): Map<string, Handler> {
   return new Map(entries);
 }
 
-export function portFrom(port: unknown): number {
-  return Number(parseUnsigned('port', port, 0xffff));
-}
-
 export function settingsFrom(options: PeerOptions & FallbackOptions): Settings {
   const trustPeers = flag('trustPeers', options.trustPeers);
   const { maxMessageBytes = 64 * MIB, maxLentBytes = trustPeers ? Infinity : 4096 * MIB } = options;
   return {
     methods: methodsFrom(options.methods ?? {}),
+    origin: new Origin(),
     choice: choiceFrom(options),
     maxCalls: integer('maxCalls', options.maxCalls ?? 1024, 1, Limit.Calls),
     maxMessageBytes: integer('maxMessageBytes', maxMessageBytes, Limit.LeastMessageBytes, Limit.MessageBytes),

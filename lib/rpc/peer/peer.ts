@@ -4,10 +4,12 @@ import {
   closedError,
   diagnostics,
   flag,
+  inspectAs,
   knownOptions,
   markHandled,
   nextTick,
   now,
+  type Origin,
   positiveDuration,
   typeError,
 } from '../../support';
@@ -22,6 +24,13 @@ import type { ArgumentOf, ResultOf, UnknownMethods } from './types';
 
 // An index exports through getters, which are too slow for each call.
 const { encode, encodeName, encodingOf } = calls;
+
+/** Whether the peer left just before a call or just after is chance, so neither may end the process. */
+function rejectAsHandled(reason: Error): Promise<never> {
+  const rejection = Promise.reject(reason);
+  markHandled(rejection);
+  return rejection;
+}
 
 /** What a method gets besides its argument. `Remote` is the caller's own methods, for calling back. */
 export interface Call<Remote = UnknownMethods> {
@@ -63,28 +72,45 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   peerHandshake: Buffer = Buffer.alloc(0);
   /** Its address on the rail that was first to join. */
   remoteAddress = '';
+  // These are hidden at run time too, since loggers walk through an object's fields, and a session has a secret.
+  #session!: Session;
+  readonly #lifetime = new AbortController();
+  /** What waits for it to reconnect. */
+  readonly #sleepers = new Set<() => void>();
+  readonly #released = new Deferred();
+  readonly #origin: Origin;
+
+  static {
+    inspectAs(this, (peer) => ({ remoteAddress: peer.remoteAddress, transport: peer.transport, closed: peer.closed }));
+  }
+
+  /** @internal */
+  constructor(origin: Origin) {
+    super();
+    this.#origin = origin;
+    // A handshake often holds a password.
+    Object.defineProperty(this, 'peerHandshake', { enumerable: false });
+  }
+
   /**
    * The latest, which may have ended.
    * @internal
    */
-  session!: Session;
+  get session(): Session {
+    return this.#session;
+  }
+
   /**
    * Fires when it is closed, with the error that later calls get.
    * @internal
    */
-  readonly lifetime = new AbortController();
-  /** What waits for it to reconnect. */
-  private readonly sleepers = new Set<() => void>();
-  private readonly released = new Deferred();
-
-  /** @internal */
-  constructor() {
-    super();
+  get lifetime(): AbortSignal {
+    return this.#lifetime.signal;
   }
 
   /** Whether it has ended for good. */
   get closed(): boolean {
-    return this.lifetime.signal.aborted;
+    return this.#lifetime.signal.aborted;
   }
 
   /** What carries it, or did last. */
@@ -114,18 +140,12 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   }
 
   /** Opens exactly these bytes to this peer, until the lease ends. */
-  async lend(memory: MemorySlice, options: LendOptions): Promise<Lease> {
-    const part = MemorySlice.partOf('memory', memory);
-    const { read, write, timeout } = knownOptions(options, ['read', 'write', 'timeout']);
-    const rights = (flag('read', read) ? Right.Read : 0) | (flag('write', write) ? Right.Write : 0);
-    if (rights === 0) throw typeError('options', '{ read: true }, { write: true } or both', options);
-    if (timeout !== undefined) positiveDuration('timeout', timeout);
-    if (part.length === 0) throw new RangeError('Expected the lent memory to be at least 1 byte long, but it is empty');
-    const lendNow = (): ReturnType<Session['lender']['lend']> => {
-      this.check(part, write === true);
-      return this.session.lender.lend(part, rights, timeout);
-    };
-    return new Lease(await (this.session.ended ? this.whenConnected('Lending', {}, lendNow) : lendNow()));
+  lend(memory: MemorySlice, options: LendOptions): Promise<Lease> {
+    const lending: Promise<Lease> = this.openLease(memory, options).catch((error: Error) => {
+      if (error === this.session.reason || error === this.lifetime.reason) markHandled(lending);
+      throw error;
+    });
+    return lending;
   }
 
   /** Fills `local`, or blocks of it, from a lease of the peer's. Once it has settled, `local` is left alone. */
@@ -155,7 +175,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   close(): Promise<void> {
     this.finish(undefined);
     this.session.close();
-    return this.released.promise;
+    return this.#released.promise;
   }
 
   /** Starts to close it, for `using`. */
@@ -170,11 +190,11 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
 
   /** @internal */
   adopt(session: Session, peerHandshake: Buffer, remoteAddress: string): void {
-    this.session = session;
+    this.#session = session;
     this.peerHandshake = peerHandshake;
     this.remoteAddress = remoteAddress;
     diagnostics.peerConnect.publish({ peer: this, side: session.terms.isClient ? 'client' : 'server' });
-    for (const wake of this.sleepers) wake();
+    for (const wake of this.#sleepers) wake();
   }
 
   /**
@@ -183,10 +203,10 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
    */
   finish(error: Error | undefined, reason = error ?? closedError('peer')): void {
     if (this.closed) return;
-    this.lifetime.abort(reason);
-    for (const wake of this.sleepers) wake();
+    this.#lifetime.abort(reason);
+    for (const wake of this.#sleepers) wake();
     void this.session.released.promise.then(() => {
-      this.released.resolve();
+      this.#released.resolve();
       this.emitSoon('close', error);
     });
   }
@@ -196,11 +216,25 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
    * @internal
    */
   emitSoon<Name extends keyof PeerEvents>(name: Name, ...values: PeerEvents[Name]): void {
-    nextTick(() => (this as EventEmitter).emit(name, ...values));
+    nextTick(() => this.#origin.run(() => (this as EventEmitter).emit(name, ...values)));
   }
 
   private check({ backing }: Part, stores: boolean): void {
     backing.check(stores, this.transport === 'tcp');
+  }
+
+  private async openLease(memory: MemorySlice, options: LendOptions): Promise<Lease> {
+    const part = MemorySlice.partOf('memory', memory);
+    const { read, write, timeout } = knownOptions(options, ['read', 'write', 'timeout']);
+    const rights = (flag('read', read) ? Right.Read : 0) | (flag('write', write) ? Right.Write : 0);
+    if (rights === 0) throw typeError('options', '{ read: true }, { write: true } or both', options);
+    if (timeout !== undefined) positiveDuration('timeout', timeout);
+    if (part.length === 0) throw new RangeError('Expected the lent memory to be at least 1 byte long, but it is empty');
+    const lendNow = (): ReturnType<Session['lender']['lend']> => {
+      this.check(part, write === true);
+      return this.session.lender.lend(part, rights, timeout);
+    };
+    return new Lease(await (this.session.ended ? this.whenConnected('Lending', {}, lendNow) : lendNow()));
   }
 
   private transfer(
@@ -215,7 +249,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
       checkPatience(options);
       this.check(plan.local, !writes);
       const { session } = this;
-      if (session.ended) throw this.closed ? this.lifetime.signal.reason : leaseEndedError();
+      if (session.ended) return rejectAsHandled(this.closed ? this.lifetime.reason : leaseEndedError());
       session.rails.noteActivity();
       return session.transfers.start(plan, options);
     } catch (error) {
@@ -234,9 +268,9 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
 
   /** Runs `action` as soon as there is a new session. */
   private whenConnected<Result>(what: string, options: WaitOptions, action: () => Promise<Result>): Promise<Result> {
-    if (this.closed) return Promise.reject(this.lifetime.signal.reason);
+    if (this.closed) return rejectAsHandled(this.lifetime.reason);
     const { promise, resolve, reject } = new Deferred<Result>();
-    const stopSleeping = (): void => (this.sleepers.delete(wake), stopWaiting());
+    const stopSleeping = (): void => (this.#sleepers.delete(wake), stopWaiting());
     const stopWaiting = whenImpatient(what, options, (error) => (stopSleeping(), reject(error)));
     const onFailure = (error: Error): void => {
       if (this.session.ended) markHandled(promise);
@@ -244,10 +278,10 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     };
     const wake = (): void => {
       stopSleeping();
-      const run = async (): Promise<Result> => (this.lifetime.signal.throwIfAborted(), action());
+      const run = async (): Promise<Result> => (this.lifetime.throwIfAborted(), action());
       run().then(resolve, onFailure);
     };
-    this.sleepers.add(wake);
+    this.#sleepers.add(wake);
     return promise;
   }
 }

@@ -1,20 +1,22 @@
 import { EventEmitter } from 'node:events';
-import type { Address } from '../../cm';
+import { type Address, portFrom } from '../../cm';
 import { gateFrom, type Handshake, type HandshakeRequest, type SharingOptions } from '../../net';
 import {
   clearInterval,
+  inspectAs,
   integer,
   knownOptions,
   nextTick,
   onAbort,
   optionalSignal,
+  type Origin,
   setInterval,
   text,
 } from '../../support';
 import { type Acceptor, listenBy } from '../transport';
 import { Deferred } from '../waiting';
 import { Admission } from './admission';
-import { PEER_OPTIONS, type PeerOptions, portFrom, settingsFrom } from './options';
+import { PEER_OPTIONS, type PeerOptions, settingsFrom } from './options';
 import type { Peer } from './peer';
 import type { UnknownMethods } from './types';
 
@@ -50,9 +52,19 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
   #draining: NodeJS.Timeout | undefined = undefined;
   #failure: Error | undefined = undefined;
   readonly #closed = new Deferred();
+  readonly #origin: Origin;
 
-  private constructor() {
+  static {
+    inspectAs(this, (server) => ({
+      address: server.address(),
+      peers: server.peers.length,
+      closing: server.#admission.closing,
+    }));
+  }
+
+  private constructor(origin: Origin) {
     super();
+    this.#origin = origin;
   }
 
   /** @internal */
@@ -71,16 +83,17 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
     const gate = gateFrom(handshake);
     const where = {
       host: host === undefined ? undefined : text('host', host),
-      port: portFrom(port),
+      port: portFrom('port', port),
       exclusive,
       reusePort,
     };
-    const server = new Server<Remote>();
+    const server = new Server<Remote>(settings.origin);
     const onPeer = (peer: Peer): void => server.#emitSoon('peer', peer as Peer<Remote>);
     const admission = (server.#admission = new Admission(settings, gate, integer('maxPeers', maxPeers, 1), onPeer));
     server.#acceptor = await listenBy(settings.choice, where, {
       handshakeTimeout: settings.handshakeTimeout,
-      receive: (visitor, signal) => admission.receive(visitor, signal),
+      origin: settings.origin,
+      receive: (visitor, handshake) => admission.receive(visitor, handshake),
       refusalOf: (error) => admission.refusalOf(error),
       onHandshakeError: (error, peer) => server.#emitSoon('handshakeError', error, peer),
       onStop(error) {
@@ -133,13 +146,14 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
     for (const peer of this.peers) if (!peer.session.hasWork) void peer.close();
     if (this.#admission.members.size > 0) return;
     clearInterval(this.#draining);
-    this.#acceptor.close();
-    this.#closed.resolve();
-    this.#emitSoon('close', this.#failure);
+    void this.#acceptor.close().then(() => {
+      this.#closed.resolve();
+      this.#emitSoon('close', this.#failure);
+    });
   }
 
   #emitSoon<Name extends keyof ServerEvents>(name: Name, ...values: ServerEvents<Remote>[Name]): void {
-    nextTick(() => (this as EventEmitter).emit(name, ...values));
+    nextTick(() => this.#origin.run(() => (this as EventEmitter).emit(name, ...values)));
   }
 }
 

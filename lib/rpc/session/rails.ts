@@ -1,4 +1,5 @@
 // A session's links: which one the stream is on, and how closely they are watched.
+import type { AsyncResource } from 'node:async_hooks';
 import { clearInterval, setInterval } from '../../support';
 import { lostError } from '../protocol';
 import { Cursor, type Inbox, type Outbox } from '../stream';
@@ -45,6 +46,7 @@ export class Rail implements Carrier {
 }
 
 export interface RailsOwner {
+  readonly scope: AsyncResource;
   readonly outbox: Outbox;
   readonly inbox: Inbox;
   readonly lanes: Lanes;
@@ -84,7 +86,7 @@ export class Rails {
     const remoteAddress = wire.remoteAddress.address;
     Object.assign(rail.counts, { device: wire.deviceName, state: 'up', remoteAddress, error: undefined });
     if (outbox.wire === undefined) outbox.moveTo(wire);
-    wire.onChange = () => this.attend(rail);
+    wire.onChange = () => this.owner.scope.runInAsyncScope(this.attend, this, rail);
     wire.notifySoon();
     this.setKeepAlive(rail);
     return rail;

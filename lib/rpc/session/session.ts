@@ -1,3 +1,4 @@
+import type { AsyncResource } from 'node:async_hooks';
 import type { Choice, Transport } from '../../net';
 import { closedError, diagnostics } from '../../support';
 import { Callee, type CalleeSettings, Caller, MessageReader, MessageWriter } from '../calls';
@@ -31,6 +32,8 @@ export class Session implements FrameHandler {
   onEnd: (error: Error | undefined) => void = () => {};
   /** Resolves once it has ended, and holds no memory or device any more. */
   readonly released = new Deferred();
+  /** Links share their ticks, so frames are read in this. Users' code runs only in copies of it. */
+  readonly scope: AsyncResource;
   readonly outbox: Outbox;
   readonly inbox: Inbox;
   readonly barrier: Barrier;
@@ -46,11 +49,12 @@ export class Session implements FrameHandler {
 
   /** `peer` is what handlers get. */
   constructor(
-    settings: Settings,
+    private readonly settings: Settings,
     readonly terms: Terms,
     private readonly peer: unknown,
   ) {
     const { isClient } = terms;
+    this.scope = settings.origin.copy();
     const severalRails = terms.rails > 1;
     const fail = (error: Error): void => this.fail(error);
     const rails = (this.rails = new Rails(this, terms.rails, terms.transport, settings.railTimeout));
@@ -66,7 +70,7 @@ export class Session implements FrameHandler {
 
     this.lender = new Lender(outbox, settings, { prepareCut: () => this.lanes.prepareCut(), fail });
     this.borrower = new Borrower(outbox);
-    const laneSettings = { isClient, severalRails, handshakeTimeout: settings.handshakeTimeout };
+    const laneSettings = { isClient, handshakeTimeout: settings.handshakeTimeout };
     const onRoom = (): void => this.transfers.dispatch();
     this.lanes = new Lanes(outbox, this.barrier, this.lender, laneSettings, { onRoom, fail });
     this.transfers = new Transfers(this.lanes, this.borrower, this.barrier, settings, fail);
@@ -146,7 +150,8 @@ export class Session implements FrameHandler {
     void Promise.all([drained, this.lender.end(reason)]).then(() => this.released.resolve());
     this.onEnd(inOrder ? undefined : reason);
     // Last, since subscribers and the handlers' signals run the user's code.
-    diagnostics.peerClose.publish({ peer: this.peer, error: inOrder ? undefined : reason });
+    const message = { peer: this.peer, error: inOrder ? undefined : reason };
+    this.settings.origin.run(() => diagnostics.peerClose.publish(message));
     this.callee.end(reason);
   }
 }

@@ -19,7 +19,6 @@ export interface Carrier {
 export interface LaneSettings {
   /** Whether this side dials. */
   isClient: boolean;
-  severalRails: boolean;
   handshakeTimeout: number;
 }
 
@@ -141,12 +140,12 @@ export class Lanes {
   }
 
   private async bringUp(lane: Lane, connect: (site: Site) => Promise<Channel>): Promise<void> {
-    const { isClient, severalRails } = this.settings;
+    const { isClient } = this.settings;
     const { deviceName } = lane.carrier;
     const { signal } = lane.attempt;
     const place = deviceName === undefined ? undefined : this.lender.placeOn(deviceName);
     const findLease: Site['findLease'] = (id, right) => this.lender.find(id, right);
-    const channel = await connect({ domain: place?.domain, severalRails, findLease, signal });
+    const channel = await connect({ domain: place?.domain, findLease, signal });
     if (signal.aborted) return channel.close();
     lane.channel = channel;
     channel.onLost = (error) => this.lose(lane, error ?? lostError('The peer closed a lane.'));

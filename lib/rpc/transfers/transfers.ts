@@ -1,5 +1,5 @@
 // Spreads the slices of transfers over the lanes, and tries again those that were lost.
-import { clearTimeout, RdmaError, setTimeout } from '../../support';
+import { clearTimeout, markHandled, RdmaError, setTimeout } from '../../support';
 import type { User } from '../memory';
 import { leaseEndedError, lostError, Right, violation } from '../protocol';
 import type { Barrier } from '../stream';
@@ -17,13 +17,18 @@ export interface TransferSettings {
   revokeTimeout: number;
 }
 
+/** What takes a place on a lane: a slice, or a confirmation, which has no bytes. */
+type Flight = Pick<Slice, 'bytes'>;
+
 class Transfer extends Deferred implements User, Standing {
   line?: object;
   lease: Borrowed | undefined = undefined;
   /** The bytes that are not known to have arrived. */
   remaining: number;
-  /** The lane of each slice in flight. It settles only when there is none. */
-  readonly flying = new Map<Slice, Lane>();
+  /** The lane of each slice or confirmation in flight. It settles only when there is none. */
+  readonly flying = new Map<Flight, Lane>();
+  /** The lanes that it has written on, with no confirmation behind that yet. It settles only when there is none. */
+  readonly unconfirmed = new Set<Lane>();
   readonly retries: Slice[] = [];
   /** Whether its bytes count only if the lease is still open afterwards. */
   doubtful = false;
@@ -92,9 +97,13 @@ export class Transfers {
     if (transfer.settled || transfer.error !== undefined) return;
     transfer.error = reason;
     this.turns.remove(transfer);
-    if (transfer.flying.size === 0) return this.settle(transfer);
-    const cut = (lane: Lane): void => this.lanes.lose(lane, lostError('A lane did not drain in time.'));
-    transfer.drainTimer = setTimeout(() => transfer.flying.forEach(cut), this.settings.revokeTimeout);
+    if (transfer.flying.size === 0) this.finish(transfer);
+    if (transfer.settled) return;
+    const cutLanes = (): void => {
+      const lanes = [...transfer.flying.values(), ...transfer.unconfirmed];
+      for (const lane of lanes) this.lanes.lose(lane, lostError('A lane did not drain in time.'));
+    };
+    transfer.drainTimer = setTimeout(cutLanes, this.settings.revokeTimeout);
   }
 
   /** Resolves once all have rejected, for which the lanes must be closed. */
@@ -105,6 +114,8 @@ export class Transfers {
   private begin(transfer: Transfer): void {
     const { plan } = transfer;
     const lease = this.borrower.leases.get(plan.lease);
+    // Whether the lease ended just before the transfer or just after is chance, so neither may end the process.
+    if (lease === undefined) markHandled(transfer.promise);
     try {
       if (lease === undefined) throw leaseEndedError();
       if ((lease.rights & (plan.writes ? Right.Write : Right.Read)) === 0) {
@@ -129,15 +140,41 @@ export class Transfers {
       return false;
     }
     const slice = transfer.retries.pop() ?? transfer.plan.cut(this.settings.sliceBytes);
-    transfer.flying.set(slice, lane);
     transfer.doubtful ||= channel.readsLate && !slice.writes;
-    lane.slices++;
-    lane.bytes += slice.bytes;
+    this.takeOff(transfer, slice, lane);
     channel.move(slice, key).then(
       () => this.arrive(transfer, slice, lane),
       (error) => this.miss(transfer, slice, lane, error),
     );
+    if (!slice.writes || !channel.needsConfirming) return true;
+    transfer.unconfirmed.add(lane);
+    // Right behind the last slice, a confirmation costs no round trip of its own.
+    if (!transfer.hasMore && !channel.hasUnposted) this.confirm(transfer, lane);
     return true;
+  }
+
+  private takeOff(transfer: Transfer, flight: Flight, lane: Lane): void {
+    transfer.flying.set(flight, lane);
+    lane.slices++;
+    lane.bytes += flight.bytes;
+  }
+
+  /**
+   * Later calls go by another queue pair, and could pass writes that were only acknowledged. A lane that is lost needs
+   * no confirmation: they follow its CloseLane, and the peer's card is done with a queue pair that has been closed.
+   */
+  private confirm(transfer: Transfer, lane: Lane): void {
+    transfer.unconfirmed.delete(lane);
+    if (!lane.carrier.lanes.has(lane)) return;
+    const confirmation = { bytes: 0 };
+    this.takeOff(transfer, confirmation, lane);
+    (lane.channel as Channel).confirm().then(
+      () => this.land(transfer, confirmation, lane),
+      (error) => {
+        this.lanes.lose(lane, error);
+        this.land(transfer, confirmation, lane);
+      },
+    );
   }
 
   /** A token that came by another way can be used between Lease and its Keys. */
@@ -176,17 +213,20 @@ export class Transfers {
     this.land(transfer, slice, lane);
   }
 
-  private land(transfer: Transfer, slice: Slice, lane: Lane): void {
+  private land(transfer: Transfer, flight: Flight, lane: Lane): void {
     lane.slices--;
-    lane.bytes -= slice.bytes;
-    transfer.flying.delete(slice);
-    if (transfer.error !== undefined) {
-      if (transfer.flying.size === 0) this.settle(transfer);
-    } else if (transfer.remaining === 0) {
-      if (transfer.doubtful) this.barrier.pass(() => this.settle(transfer));
-      else this.settle(transfer);
-    }
+    lane.bytes -= flight.bytes;
+    transfer.flying.delete(flight);
+    if (transfer.flying.size === 0 && (transfer.error !== undefined || transfer.remaining === 0)) this.finish(transfer);
     this.dispatch();
+  }
+
+  /** For a transfer that has nothing in flight, and nothing more to post. */
+  private finish(transfer: Transfer): void {
+    for (const lane of transfer.unconfirmed) this.confirm(transfer, lane);
+    if (transfer.flying.size > 0) return;
+    if (transfer.doubtful && transfer.error === undefined) this.barrier.pass(() => this.settle(transfer));
+    else this.settle(transfer);
   }
 
   private settle(transfer: Transfer): void {

@@ -1,9 +1,8 @@
 // The exchange of openings on a wire.
-import type { Address } from '../../cm';
-import { quote, readExactly, writeAll } from '../../net';
+import { asRefusal, type PendingHandshake, quote, readExactly, writeAll } from '../../net';
 import { onAbort, RdmaError } from '../../support';
 import { decodeOpening, Kind, lengthOfOpening, type Opening, PREFIX_BYTES, Refusal, violation } from '../protocol';
-import { patiently } from '../waiting';
+import { whenImpatient } from '../waiting';
 import type { Reception, Visitor, Wire } from './types';
 
 async function readOpening(wire: Wire): Promise<Opening> {
@@ -18,8 +17,8 @@ function refusalError({ subject, body }: Opening): RdmaError {
   const reason = body.toString();
   const message = `The server refused this peer: ${quote(reason)}`;
   if (subject === Refusal.Protocol) return new RdmaError('ERR_RDMA_PROTOCOL', message, { reason });
-  if (subject === Refusal.Unavailable) return new RdmaError('ECONNREFUSED', message, { reason });
-  return new RefusedError('ERR_RDMA_REJECTED', message, { reason });
+  if (subject === Refusal.Unavailable) return asRefusal(new RdmaError('ECONNREFUSED', message, { reason }));
+  return asRefusal(new RefusedError('ERR_RDMA_REJECTED', message, { reason }));
 }
 
 /** Sends an opening, and gives the server's welcome. Otherwise the wire is closed. */
@@ -44,14 +43,15 @@ export async function receiveWire(
   wire: Wire,
   acceptLane: Visitor['acceptLane'],
   reception: Reception,
-  signal: AbortSignal,
+  handshake: PendingHandshake,
 ): Promise<void> {
   // A refusal is far shorter than any wire's window, so it is taken at once.
   const refuse = (refusal: Buffer): void => (wire.write(refusal, 0), wire.close());
-  const stopListening = onAbort(signal, () => wire.abort());
+  const stopListening = onAbort(handshake.signal, () => wire.abort());
   try {
+    handshake.signal.throwIfAborted();
     const opening = await readOpening(wire);
-    await reception.receive({ opening, deviceName: wire.deviceName, wire, acceptLane, refuse }, signal);
+    await reception.receive({ opening, deviceName: wire.deviceName, wire, acceptLane, refuse }, handshake);
   } catch (error) {
     refuse(reception.refusalOf(error as Error));
     throw error;
@@ -60,14 +60,8 @@ export async function receiveWire(
   }
 }
 
-/** Runs one connection's handshake under the time limit. It never rejects. */
-export function runHandshake(
-  reception: Reception,
-  peer: Address,
-  closing: AbortSignal,
-  steps: (signal: AbortSignal) => Promise<void>,
-): Promise<void> {
-  return patiently('The handshake', { timeout: reception.handshakeTimeout, signal: closing }, steps).catch((error) => {
-    if (!closing.aborted) reception.onHandshakeError(error, peer);
-  });
+/** Runs the steps of one connection's handshake under the time limit. */
+export function inTime(reception: Reception, handshake: PendingHandshake, steps: Promise<void>): Promise<void> {
+  const timeout = reception.handshakeTimeout;
+  return steps.finally(whenImpatient('The handshake', { timeout }, (error) => handshake.end(error)));
 }

@@ -21,12 +21,16 @@ export async function listenBy(
   const closing = new AbortController();
   const options = { ...where, backlog: BACKLOG, requestTimeout: reception.handshakeTimeout, protocol: 'rpc' };
   const port = await Port.open(choice, options, {
-    serve: (listener) => serveRdma(listener, reception, closing.signal),
+    serve: serveRdma(reception, closing.signal),
     onTcp: serveTcp(reception, closing.signal),
     onTcpError: (error) => reception.onHandshakeError(error, tcpAddress()),
     onFailure: (error) => reception.onStop(error),
     onDismissed: () => reception.onStop(undefined),
   }).catch((error: Error) => (closing.abort(), Promise.reject(error)));
   const { address, rdmaAddress } = port;
-  return { address, rdmaAddress, withdraw: () => port.withdraw(), close: () => (closing.abort(), port.close()) };
+  const close = async (): Promise<void> => {
+    closing.abort();
+    await port.close();
+  };
+  return { address, rdmaAddress, withdraw: () => port.withdraw(), close };
 }

@@ -14,16 +14,17 @@ async function allOf(promises: Promise<unknown>[]): Promise<void> {
 export class RdmaChannel implements Channel {
   onLost: Channel['onLost'] = () => {};
   readonly readsLate: boolean;
+  readonly needsConfirming: boolean;
   readonly scratch: RemoteMemory;
   private readonly queuePair: QueuePair;
   private readonly domain: Domain;
+  /** There a write completes once it has left, and may yet be lost, so each slice is confirmed by itself. */
   private readonly iwarp: boolean;
-  /** On iWARP a write completes once it has left. Elsewhere a card may acknowledge it before another card sees it. */
-  private readonly confirmsWrites: boolean;
   private readonly pinsEachRead: boolean;
   private readonly scratchRegion: MemoryRegion;
   private readonly landing: RegionSlice;
   private peerScratch!: RemoteMemory;
+  private unposted = 0;
 
   private constructor(
     private readonly connection: Connection,
@@ -33,7 +34,7 @@ export class RdmaChannel implements Channel {
     this.queuePair = queuePair;
     this.domain = site.domain as Domain;
     this.readsLate = this.iwarp = device.transport === 'iwarp';
-    this.confirmsWrites = this.iwarp || site.severalRails;
+    this.needsConfirming = !this.iwarp;
     this.pinsEachRead = device.quirks.readsNeedRemoteWrite;
     this.scratchRegion = protectionDomain.allocate(2, { remoteRead: true, remoteWrite: this.pinsEachRead });
     this.scratch = this.scratchRegion.remote(0, 1);
@@ -54,22 +55,42 @@ export class RdmaChannel implements Channel {
     return this.queuePair.closed || this.queuePair.state === 'error';
   }
 
+  get hasUnposted(): boolean {
+    return this.unposted > 0;
+  }
+
   async begin(peerScratch: RemoteMemory | undefined, first: boolean): Promise<void> {
     if (!peerScratch?.length) throw violation('it gave a lane no scratch byte');
     this.peerScratch = peerScratch;
-    if (first && this.iwarp) await this.readScratch();
+    if (first && this.iwarp) await this.confirm();
   }
 
   move(slice: Slice, key: RemoteMemory | undefined): Promise<void> {
     if (this.pinsEachRead && !slice.writes) return this.readIntoOwnPins(slice, key as RemoteMemory);
     const { region, made } = this.domain.keep(slice.backing);
     if (region !== undefined) return this.post(slice, region, key as RemoteMemory);
-    return made.then((region) => this.post(slice, region, key as RemoteMemory));
+    return this.postOnceRegistered(slice, made, key as RemoteMemory);
+  }
+
+  /** A card answers a read only after it has placed the writes that came before it on the same queue pair. */
+  confirm(): Promise<void> {
+    return this.queuePair.read(this.landing, this.peerScratch);
   }
 
   close(): void {
     this.connection.close();
     this.scratchRegion.close();
+  }
+
+  private async postOnceRegistered(slice: Slice, made: Promise<MemoryRegion>, key: RemoteMemory): Promise<void> {
+    let region;
+    this.unposted++;
+    try {
+      region = await made;
+    } finally {
+      this.unposted--;
+    }
+    return this.post(slice, region, key);
   }
 
   private post(slice: Slice, region: MemoryRegion, key: RemoteMemory): Promise<void> {
@@ -83,11 +104,7 @@ export class RdmaChannel implements Channel {
       const blocks = { blockBytes, localBlocks, remoteBlocks };
       moving = queuePair[writes ? 'writeBlocks' : 'readBlocks'](region.slice(localStart), remote, blocks);
     }
-    return writes && this.confirmsWrites ? allOf([moving, this.readScratch()]) : moving;
-  }
-
-  private readScratch(): Promise<void> {
-    return this.queuePair.read(this.landing, this.peerScratch);
+    return writes && this.iwarp ? allOf([moving, this.confirm()]) : moving;
   }
 
   /** A read gives the peer the key of its destination, so that key opens nothing else, and not for longer. */

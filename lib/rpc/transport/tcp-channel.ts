@@ -46,6 +46,8 @@ export class TcpChannel implements Channel {
   onLost: Channel['onLost'] = () => {};
   broken = false;
   readonly readsLate = false;
+  readonly needsConfirming = false;
+  readonly hasUnposted = false;
   readonly scratch = undefined;
   private readonly asked: { slice: Slice; runs: Run[]; done: Deferred }[] = [];
   private readonly header = Buffer.alloc(HEADER_BYTES);
@@ -66,6 +68,9 @@ export class TcpChannel implements Channel {
   }
 
   async begin(): Promise<void> {}
+
+  /** The peer answers a write only once it has copied it. */
+  async confirm(): Promise<void> {}
 
   async move(slice: Slice): Promise<void> {
     const { writes, backing, lease, bytes } = slice;

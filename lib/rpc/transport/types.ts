@@ -1,6 +1,7 @@
 // What a session needs of RDMA or TCP.
-import type { Address } from '../../cm';
-import type { Link, Progress } from '../../net';
+import type { Address, DestinationOptions } from '../../cm';
+import type { Link, PendingHandshake, Progress } from '../../net';
+import type { Origin } from '../../support';
 import type { RemoteMemory } from '../../verbs';
 import type { Domain, Part } from '../memory';
 import type { Opening } from '../protocol';
@@ -33,12 +34,18 @@ export interface Channel {
   readonly broken: boolean;
   /** Whether a read can bring bytes that were stored after its lease ended. */
   readonly readsLate: boolean;
+  /** Whether a write is done once the peer's card has it, which may be before it is in memory. */
+  readonly needsConfirming: boolean;
+  /** Whether a slice is waiting for its memory to be registered, so that `confirm` would pass it. */
+  readonly hasUnposted: boolean;
   /** What the peer reads to confirm its writes. */
   readonly scratch: RemoteMemory | undefined;
   /** Takes the peer's scratch byte. `first` is for the side that dialled. */
   begin(peerScratch: RemoteMemory | undefined, first: boolean): Promise<void>;
   /** Once this has settled, the slice's local memory is left alone. */
   move(slice: Slice, key: RemoteMemory | undefined): Promise<void>;
+  /** Resolves once every write that was posted before it is in the peer's memory. */
+  confirm(): Promise<void>;
   /** When this returns, nothing more comes in through it. */
   close(): void;
 }
@@ -47,17 +54,14 @@ export interface Channel {
 export interface Site {
   /** With RDMA. */
   readonly domain: Domain | undefined;
-  readonly severalRails: boolean;
   /** For TCP, where the library does a device's checking: the bytes of a lease that is open and has the right. */
   findLease(id: number, right: number): Part | undefined;
   readonly signal: AbortSignal;
 }
 
 /** Where a rail goes. */
-export interface Target {
-  host?: string;
+export interface Target extends Pick<DestinationOptions, 'host' | 'family' | 'localAddress'> {
   port: number;
-  localAddress?: string;
 }
 
 /** A connection to a server whose opening has been read. It is a link only if it has a wire. */
@@ -73,8 +77,9 @@ export interface Visitor {
 /** What a listener does with its connections. */
 export interface Reception {
   readonly handshakeTimeout: number;
-  /** Until this has settled, the connection counts as a handshake. The signal ends it. */
-  receive(visitor: Visitor, signal: AbortSignal): Promise<void>;
+  readonly origin: Origin;
+  /** Until this has settled, the connection counts as a handshake. */
+  receive(visitor: Visitor, handshake: PendingHandshake): Promise<void>;
   /** The answer to an opening that cannot be read. */
   refusalOf(error: Error): Buffer;
   onHandshakeError(error: Error, peer: Address): void;
@@ -87,8 +92,8 @@ export interface Acceptor {
   readonly rdmaAddress: Address | undefined;
   /** Has new clients go to the other workers that share its port. */
   withdraw(): void;
-  /** Also ends the handshakes under way. */
-  close(): void;
+  /** Also ends the handshakes under way. It resolves once a shared port has been handed over. */
+  close(): Promise<void>;
 }
 
 export interface LinkDialing {

@@ -1,2 +1,3 @@
+export { Deferred } from '../../support';
 export * from './line';
 export * from './patience';

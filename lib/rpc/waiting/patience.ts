@@ -49,20 +49,17 @@ export async function patiently<Result>(
 const FIRST_PAUSE = 50;
 const LONGEST_PAUSE = 2000;
 
-/** Pauses before another attempt, or until the signal. Chance keeps the clients of one server from coming together. */
-export function backOff(failures: number, signal: AbortSignal): Promise<void> {
-  const timeout = Math.min(FIRST_PAUSE * 2 ** failures, LONGEST_PAUSE) * (1 - Math.random() / 2);
+/** Resolves after so many milliseconds, or at the signal. */
+export function pause(timeout: number, signal: AbortSignal): Promise<void> {
   return new Promise((resolve) => {
-    const stop = whenImpatient('The pause', { timeout, signal }, () => (stop(), resolve()));
+    const stop = whenImpatient('The pause', { timeout, signal }, () => {
+      stop();
+      resolve();
+    });
   });
 }
 
-/** A promise that is settled from outside. */
-export class Deferred<Value = void> {
-  resolve!: (value: Value) => void;
-  reject!: (error: Error) => void;
-  readonly promise = new Promise<Value>((resolve, reject) => {
-    this.resolve = resolve;
-    this.reject = reject;
-  });
+/** Pauses before another attempt. Chance keeps the clients of one server from coming together. */
+export function backOff(failures: number, signal: AbortSignal): Promise<void> {
+  return pause(Math.min(FIRST_PAUSE * 2 ** failures, LONGEST_PAUSE) * (1 - Math.random() / 2), signal);
 }

@@ -7,6 +7,7 @@ module.exports = function describeBehaviour(place, { secondProcess }) {
   describe('calls', () => require('./calls')(lab, place));
   describe('transfers', () => require('./transfers')(lab));
   describe('leases', () => require('./leases')(lab));
+  describe('isolation', () => require('./isolation')(lab));
   describe('rails', () => require('./rails')(lab));
   if (secondProcess) describe('in two processes', () => require('./processes')(lab, place));
 };
