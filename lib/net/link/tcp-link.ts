@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import type { Address } from '../../cm';
+import { type Address, ipAddress } from '../../cm';
 import { nextTick } from '../../support';
 import { socketError } from '../protocol';
 import { type Link, type LinkStats, NO_STATS } from './link';
@@ -8,8 +8,9 @@ const NOTHING: Buffer = Buffer.alloc(0);
 /** The delays that Linux takes. With any other, it would keep its own of two hours. */
 const [MIN_KEEP_ALIVE_DELAY, MAX_KEEP_ALIVE_DELAY] = [1000, 32_767_000];
 
+/** A dual-stack server sees an IPv4 client as `::ffff:…`. It gets the plain address that it has on RDMA. */
 export function tcpAddress(address = '', family = 'IPv4', port = 0): Address {
-  return { address, family, port } as Address;
+  return address.startsWith('::ffff:') ? ipAddress(address, port) : ({ address, family, port } as Address);
 }
 
 /** A connected socket of `node:net` that allows half-open connections, as a link. */
