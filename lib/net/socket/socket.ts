@@ -20,7 +20,7 @@ import {
   SOCKET_OPTIONS,
   type SocketOptions,
 } from '../handshake';
-import { forwardThroughWrappers, HANDLE, type Handle, reportAddress } from '../internals';
+import { adaptWrappers, HANDLE, type Handle, reportAddress } from '../internals';
 import { NO_STATS } from '../link';
 import type { Transport } from '../transport';
 import { type ConnectArguments, connectOptionsFrom, onreadFrom, type OnReadOptions } from './connect-options';
@@ -252,7 +252,7 @@ export class Socket extends Duplex {
    * @internal
    */
   override pause(): this {
-    forwardThroughWrappers();
+    adaptWrappers();
     return super.pause();
   }
 
