@@ -1,7 +1,8 @@
+import { AsyncResource } from 'node:async_hooks';
 import { createHash, randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import type { DestinationOptions } from '../../cm';
-import { duration, integer, knownOptions, optionalSignal, rangeError, text } from '../../support';
+import { clampedDuration, inspectAs, integer, knownOptions, optionalSignal, rangeError, text } from '../../support';
 import {
   DESTINATION_OPTIONS,
   dial,
@@ -50,18 +51,27 @@ export class ChannelGroup extends EventEmitter<ChannelGroupEvents> {
   /** The sockets, by channel ID. */
   readonly channels: readonly Socket[];
 
+  static {
+    inspectAs(this, ({ id, channels, closed }: ChannelGroup) => {
+      const { remoteAddress, remotePort } = channels[0];
+      return { id, channels: channels.length, remoteAddress, remotePort, closed };
+    });
+  }
+
   private constructor(id: string, channels: Socket[]) {
     super();
     this.id = id;
     this.channels = Object.freeze(channels);
     let open = channels.length;
     let failure: Error | undefined;
+    // Bound, so that the event does not take the context of whichever channel closes last.
+    const emitClose = AsyncResource.bind(() => this.emit('close', failure));
     for (const channel of channels) {
       channel.on('error', (error) => {
         failure ??= error;
         for (const other of channels) other.resetWith(error);
       });
-      channel.once('close', () => --open === 0 && this.emit('close', failure));
+      channel.once('close', () => --open === 0 && emitClose());
     }
   }
 
@@ -126,7 +136,7 @@ export function openingFrom(given: GroupOptions, defaults?: SocketOptions): Open
   if (id.length > MAX_GROUP_ID_BYTES) throw rangeError('id', `at most ${MAX_GROUP_ID_BYTES} bytes long`, options.id);
   const list = Array.isArray(channels) ? (channels as ChannelOptions[]) : undefined;
   const count = integer('the number of channels', list?.length ?? channels, 1, MAX_CHANNELS);
-  const timeout = duration('timeout', options.timeout ?? 0) || 30_000;
+  const timeout = clampedDuration('timeout', options.timeout ?? 0) || 30_000;
   const shared = { ...defaults, ...pick(options as SocketOptions, SOCKET_OPTIONS), handshakeTimeout: timeout };
   const settings = Array.from({ length: count }, (_, channel) =>
     settingsFrom({ ...shared, ...(list && knownOptions(list[channel], ['typeOfService', 'windowBytes'])) }),
@@ -153,7 +163,8 @@ export function openingFrom(given: GroupOptions, defaults?: SocketOptions): Open
         throw error;
       }
     },
-    build: (members) => ChannelGroup.of(id.toString(), members, shared, 'client'),
+    // Between equals it can be the peer's request that completes the group, but the channels are this caller's.
+    build: AsyncResource.bind((members: Member[]) => ChannelGroup.of(id.toString(), members, shared, 'client')),
   };
 }
 

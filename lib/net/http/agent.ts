@@ -1,8 +1,14 @@
-import { Agent as HttpAgent, type AgentOptions as HttpAgentOptions, type ClientRequestArgs } from 'node:http';
+import {
+  Agent as HttpAgent,
+  type AgentOptions as HttpAgentOptions,
+  type ClientRequest,
+  type ClientRequestArgs,
+} from 'node:http';
 import { Agent as NodeHttpsAgent, type AgentOptions as NodeHttpsAgentOptions, type RequestOptions } from 'node:https';
 import type { TLSSocket } from 'node:tls';
+import { inspectAs, object, typeError } from '../../support';
 import { handshakeFrom, pick, settingsFrom } from '../handshake';
-import { connect, type ConnectOptions, LOOKUP_OPTIONS, type Socket } from '../socket';
+import { connect, type ConnectOptions, LOOKUP_OPTIONS, PoolGuard, type Socket } from '../socket';
 import { choiceFrom, requireRdma } from '../transport';
 import { secure } from './tls';
 
@@ -31,25 +37,66 @@ export function socketOptionsFrom(options: AgentOptions): ConnectOptions {
   return own.handshake === undefined ? own : { ...own, handshake: handshakeFrom(own.handshake) };
 }
 
-function destinationOf(request: ClientRequestArgs): ConnectOptions {
-  return pick(request as ConnectOptions, ['host', 'port', 'localAddress', 'localPort', ...LOOKUP_OPTIONS]);
+/** To ignore a path would send the request to a port of `localhost` instead. */
+export function refuseSocketPath(socketPath: unknown): void {
+  if (socketPath) throw typeError('socketPath', 'absent, since RDMA has no Unix sockets', socketPath);
+}
+
+/** What Node's agent is given. It copies its options into each request, where a log would show the handshake. */
+function nodeOptionsFrom<Options extends AgentOptions>(options: Options, protocol: 'http' | 'https'): Options {
+  const { proxyEnv, socketPath } = object('options', options) as { proxyEnv?: NodeJS.ProcessEnv; socketPath?: string };
+  refuseSocketPath(socketPath);
+  const proxy = [`${protocol}_proxy`, `${protocol.toUpperCase()}_PROXY`].find((name) => proxyEnv?.[name]);
+  if (proxy !== undefined) {
+    throw new TypeError(`This agent would bypass the proxy in proxyEnv.${proxy}. Leave it out, or use Node's agent.`);
+  }
+  return { ...options, handshake: undefined };
+}
+
+function connectionOptionsOf(request: ClientRequestArgs): ConnectOptions {
+  const destination = ['host', 'port', 'localAddress', 'localPort', ...LOOKUP_OPTIONS] as const;
+  return pick(request as ConnectOptions, [...destination, 'highWaterMark', 'noDelay']);
+}
+
+/** Node's own fields hold its options, and the names of an HTTPS agent's pools hold the private key. */
+function summaryOfAgent(agent: HttpAgent, { transport = 'rdma' }: ConnectOptions): object {
+  const count = (pools: NodeJS.ReadOnlyDict<unknown[]>): number => Object.values(pools).flat().length;
+  const { maxSockets, sockets, freeSockets, requests } = agent;
+  return { transport, maxSockets, sockets: count(sockets), freeSockets: count(freeSockets), requests: count(requests) };
+}
+
+/** The event loop may not have had a turn since an idle socket got bytes that would pass for the next response. */
+function addRequest(agent: HttpAgent, request: ClientRequest, rest: [ClientRequestArgs, ...unknown[]]): void {
+  refuseSocketPath(rest[0]?.socketPath);
+  PoolGuard.closeUnfit(Object.values(agent.freeSockets).flatMap((pool) => pool ?? []));
+  // Node documents this method nowhere, but every agent has it, and the HTTPS one inherits it.
+  Reflect.apply(Reflect.get(HttpAgent.prototype, 'addRequest'), agent, [request, ...rest]);
 }
 
 /** Makes `node:http` requests over RDMA: `http.get(url, { agent })`. */
 export class Agent extends HttpAgent {
   private readonly socketOptions: ConnectOptions;
 
+  static {
+    inspectAs(this, (agent) => summaryOfAgent(agent, agent.socketOptions));
+  }
+
   /** Makes an agent. */
   constructor(options: AgentOptions = {}) {
-    super(options);
+    super(nodeOptionsFrom(options, 'http'));
     this.socketOptions = socketOptionsFrom(options);
+  }
+
+  /** @internal */
+  addRequest(request: ClientRequest, ...rest: [ClientRequestArgs, ...unknown[]]): void {
+    addRequest(this, request, rest);
   }
 
   /** Called by `node:http` for each new socket. */
   override createConnection(options: ClientRequestArgs): Socket {
     return connect({
       ...this.socketOptions,
-      ...destinationOf(options),
+      ...connectionOptionsOf(options),
       port: options.port ?? 80,
       timeout: options.timeout,
     });
@@ -60,15 +107,24 @@ export class Agent extends HttpAgent {
 export class HttpsAgent extends NodeHttpsAgent {
   private readonly socketOptions: ConnectOptions;
 
+  static {
+    inspectAs(this, (agent) => summaryOfAgent(agent, agent.socketOptions));
+  }
+
   /** Makes an agent. */
   constructor(options: HttpsAgentOptions = {}) {
-    super(options);
+    super(nodeOptionsFrom(options, 'https'));
     this.socketOptions = socketOptionsFrom(options);
+  }
+
+  /** @internal */
+  addRequest(request: ClientRequest, ...rest: [ClientRequestArgs, ...unknown[]]): void {
+    addRequest(this, request, rest);
   }
 
   /** Called by `node:https` for each new socket. */
   override createConnection(options: RequestOptions): TLSSocket {
-    const socket = connect({ ...this.socketOptions, ...destinationOf(options), port: options.port ?? 443 });
+    const socket = connect({ ...this.socketOptions, ...connectionOptionsOf(options), port: options.port ?? 443 });
     // Node's own method resumes sessions.
     return secure(socket, options.timeout, () => super.createConnection({ ...options, ...{ socket } }) as TLSSocket);
   }

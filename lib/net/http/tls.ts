@@ -1,8 +1,9 @@
 import { connect as tlsConnect, type ConnectionOptions, type TLSSocket } from 'node:tls';
 import { hostFrom } from '../../cm';
-import { object } from '../../support';
+import { clampedDuration, inspectAs, object } from '../../support';
 import { optionalListener } from '../handshake';
-import { connect, type ConnectOptions, type Socket } from '../socket';
+import { connectWith } from '../internals';
+import { connect, type ConnectOptions, type Socket, summaryOf } from '../socket';
 
 /** The options of `tls.connect`, and those of `connect`. */
 export interface TlsConnectOptions
@@ -13,7 +14,15 @@ export function secure(socket: Socket, timeout: number | undefined, start: () =>
   try {
     const secured = start();
     socket.carryTls();
-    return timeout ? secured.setTimeout(timeout) : secured;
+    socket.guardInPools(secured);
+    connectWith(secured, socket);
+    // Node would show all the options, the private key among them.
+    inspectAs({ prototype: secured }, ({ authorized, alpnProtocol }) => ({
+      ...summaryOf(secured, socket),
+      authorized,
+      alpnProtocol,
+    }));
+    return timeout ? secured.setTimeout(clampedDuration('timeout', timeout)) : secured;
   } catch (error) {
     socket.destroy();
     throw error;
@@ -22,9 +31,9 @@ export function secure(socket: Socket, timeout: number | undefined, start: () =>
 
 /** `tls.connect` over RDMA. `listener` is for `secureConnect`. */
 export function connectTls(options: TlsConnectOptions, listener?: () => void): TLSSocket {
-  const { timeout, signal, ...rest } = object('options', options);
+  const { timeout, signal, handshake, ...rest } = object('options', options);
   optionalListener(listener);
   const host = hostFrom('host', rest.host ?? 'localhost');
-  const socket = connect({ ...rest, onread: undefined });
+  const socket = connect({ ...rest, handshake, onread: undefined });
   return secure(socket, timeout, () => tlsConnect({ ...rest, ...{ signal }, host, port: undefined, socket }, listener));
 }

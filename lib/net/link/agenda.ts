@@ -1,7 +1,7 @@
 // What links have to do next. All of a thread's links share one tick, and a round allocates nothing.
 import * as support from '../../support';
 
-const { nextTick } = support;
+const { nextTick, nextTurn } = support;
 
 /** A link's place in one of the two lines. */
 export class Chore {
@@ -36,7 +36,9 @@ class Line {
 
 const notices = new Line();
 const flushes = new Line();
+const postponed = new Line();
 let scheduled = false;
+let postponing = false;
 
 function schedule(): void {
   if (scheduled) return;
@@ -46,8 +48,28 @@ function schedule(): void {
 
 /** For a chore that runs the user's code. */
 export function scheduleNotice(chore: Chore): void {
+  if (postponing) return postponed.add(chore);
   notices.add(chore);
   schedule();
+}
+
+/**
+ * Runs an action whose notices wait for the event loop's next turn. If the user's code could cause notices for the next
+ * tick, and those ran more of that code, busy sockets would keep timers and other I/O from ever getting a turn.
+ */
+export function postponingNotices(action: () => void): void {
+  const before = postponed.length;
+  postponing = true;
+  try {
+    action();
+  } finally {
+    postponing = false;
+    if (before === 0 && postponed.length > 0) void nextTurn().then(releaseNotices);
+  }
+}
+
+function releaseNotices(): void {
+  while (postponed.length > 0) scheduleNotice(postponed.take());
 }
 
 /** For a chore that posts. It waits for the code that is running, so that its writes share frames. */

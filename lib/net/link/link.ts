@@ -50,6 +50,8 @@ export interface Link {
   /** Some of the next bytes, without a copy. They stay as they are until `skip`, unless the peer breaks the protocol. */
   peek(): Buffer;
   skip(length: number): void;
+  /** Brings every link of its device up to date, without waiting for the event loop. */
+  catchUp?(): void;
   /** Has `onChange` called although nothing has changed. */
   notifySoon(): void;
 

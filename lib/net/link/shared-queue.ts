@@ -1,7 +1,7 @@
 // The links of a device and thread share completion queues, and so their polls and wake-ups.
 import * as support from '../../support';
 import type { CompletionQueue, Completions, Device } from '../../verbs';
-import { openAgenda, runAgenda, runFlushes } from './agenda';
+import { openAgenda, postponingNotices, runAgenda, runFlushes } from './agenda';
 
 const { nextTick, nextTurn } = support;
 
@@ -63,6 +63,14 @@ class Pump {
     this.lookSoon();
   }
 
+  catchUp(): void {
+    while (!this.queue.closed) {
+      const completions = this.queue.poll();
+      if (completions.count === 0) return;
+      dispatch(completions);
+    }
+  }
+
   private wake(): void {
     this.rounds = 0;
     if (this.queue.closed) return;
@@ -87,6 +95,11 @@ class Pump {
     if (++this.rounds % ROUNDS_PER_TURN === 0) void nextTurn().then(this.look);
     else nextTick(this.lookSoon);
   };
+}
+
+/** Takes in what has arrived for a device's links while the event loop was busy. */
+export function catchUp(device: Device): void {
+  postponingNotices(() => pumps.get(device)?.forEach((pump) => pump.catchUp()));
 }
 
 /** A queue with room for one more link. */

@@ -8,6 +8,7 @@ import { KeepAlive } from './keep-alive';
 import { type Link, type LinkStats, timeLimits } from './link';
 import { Outbound } from './outbound';
 import {
+  catchUp,
   closeIfSpare,
   type Completer,
   FRAME_SLOTS,
@@ -189,6 +190,10 @@ export class VerbsLink implements Link, Completer {
   skip(length: number): void {
     this.inbound.skip(length);
     this.grant();
+  }
+
+  catchUp(): void {
+    catchUp(this.queuePair.completionQueue.device);
   }
 
   notifySoon(): void {

@@ -1,6 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { Duplex } from 'node:stream';
-import { clearTimeout, nextTick, RdmaError, setTimeout, stateError } from '../../support';
+import { clearTimeout, nextTick, nextTurn, RdmaError, setTimeout, stateError } from '../../support';
 import { type Link, timeLimits } from '../link';
 import { socketError } from '../protocol';
 import { type OnReadOptions, readBufferFrom } from './connect-options';
@@ -33,14 +33,19 @@ export class Flow {
   discarding = false;
   /** Whether bytes that are still on their way at `destroy` leave the peer with a clean end, and not a reset. */
   forgivesLateBytes = false;
+  /** While this is set, it is called in place of handing out what arrives. */
+  onUnexpected: (() => void) | undefined = undefined;
   /** Links share their ticks, which must not carry one socket's asynchronous context into another's events. */
-  private readonly context = new AsyncResource('RdmaSocket');
+  context = new AsyncResource('RdmaSocket');
   private started = false;
   private wantsData = false;
   private askedAgain = false;
   /** The reader asked for more than there is. */
   private starved = false;
   private endPushed = false;
+  private endedBeforeConnecting = false;
+  /** The reader is having a turn of the event loop for the last bytes, before it hears what came after them. */
+  private resting = false;
   private writing: Writing | undefined = undefined;
   private ending: { sent: boolean; callback: Callback } | undefined = undefined;
   private error: Error | undefined = undefined;
@@ -49,10 +54,16 @@ export class Flow {
 
   constructor(private readonly socket: Duplex & { connecting: boolean; bytesRead: number }) {}
 
+  /** From now on the socket's events have the caller's asynchronous context. */
+  renewContext(): void {
+    this.context = new AsyncResource('RdmaSocket');
+  }
+
   attach(link: Link): void {
     this.link = link;
     link.onChange = () => this.context.runInAsyncScope(this.advance, this, link);
     link.setReferenced(this.referenced);
+    if (this.endedBeforeConnecting) link.end();
     link.notifySoon();
     this.idleTimer?.refresh();
   }
@@ -62,6 +73,7 @@ export class Flow {
     // A failure that only waited for the reader must not go unheard.
     const error = given ?? (this.patience === undefined ? null : (this.error as Error));
     const unfinished = this.writing ?? this.ending;
+    const context = this.writing?.context ?? this.context;
     const { link, socket } = this;
     if (this.forgivesLateBytes && link?.isOpen && !socket.writableEnded && unfinished === undefined) {
       if (link.available + socket.readableLength === 0) link.end();
@@ -73,7 +85,7 @@ export class Flow {
     if (unfinished !== undefined) {
       const reason = error ?? new RdmaError('ECANCELED', 'The socket was destroyed before all was written.');
       // In a tick, since the callback may throw.
-      nextTick(unfinished.callback, reason);
+      context.runInAsyncScope(nextTick, undefined, unfinished.callback, reason);
     }
     return error;
   }
@@ -125,7 +137,8 @@ export class Flow {
   }
 
   end(callback: Callback): void {
-    if (this.link === undefined && !this.socket.connecting) return callback();
+    this.endedBeforeConnecting = this.link === undefined && !this.socket.connecting;
+    if (this.endedBeforeConnecting) return callback();
     this.ending = { sent: false, callback };
     if (this.link !== undefined) this.continueEnding(this.link);
   }
@@ -141,13 +154,32 @@ export class Flow {
   }
 
   private advance(link: Link): void {
-    if (link.available > 0) this.deliver(link);
+    if (this.resting) return;
+    if (link.available > 0) {
+      if (this.onUnexpected !== undefined) return this.onUnexpected();
+      const { bytesRead } = this.socket;
+      this.deliver(link);
+      const isLast = link.available === 0 && (link.peerEnded || link.isDown);
+      if (isLast && this.socket.bytesRead > bytesRead) return this.rest(link);
+    }
     this.continueWriting(link);
     this.continueEnding(link);
     if (link.peerEnded) this.pushEnd(link);
     if (!link.isDown || this.socket.destroyed) return;
     if (!link.endedInOrder) this.fail(link.failure as Error);
     else if (this.error !== undefined && !this.hasUnread(link)) this.socket.destroy(this.error);
+  }
+
+  /**
+   * In `node:net` an end or an error comes from a later read than the bytes before it, and HTTP counts on that. Its
+   * server drops an answer that is not written by then, and its client has no listener for errors in between.
+   */
+  private rest(link: Link): void {
+    this.resting = true;
+    void nextTurn().then(() => {
+      this.resting = false;
+      link.notifySoon();
+    });
   }
 
   private hasUnread(link: Link): boolean {

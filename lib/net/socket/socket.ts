@@ -4,6 +4,7 @@ import {
   clampedDuration,
   clearTimeout,
   diagnostics,
+  inspectAs,
   keepAliveDelay,
   knownOptions,
   nextTick,
@@ -26,7 +27,9 @@ import type { Transport } from '../transport';
 import { type ConnectArguments, connectOptionsFrom, onreadFrom, type OnReadOptions } from './connect-options';
 import { dialerFrom } from './dialer';
 import { type Callback, Flow } from './flow';
+import { PoolGuard } from './pool-guard';
 import type { SocketStats } from './stats';
+import { summaryOf } from './summary';
 
 /** A byte stream over RDMA, or over TCP instead, that behaves as a socket of `node:net` does. */
 export class Socket extends Duplex {
@@ -47,6 +50,10 @@ export class Socket extends Duplex {
   private settings: Settings;
   private addresses: { local: Address; remote: Address } | undefined = undefined;
   private dialing: AbortController | undefined = undefined;
+
+  static {
+    inspectAs(this, (socket) => summaryOf(socket, socket));
+  }
 
   /** Makes a socket that is not connected yet. */
   constructor(options: SocketOptions & { signal?: AbortSignal; onread?: OnReadOptions } = {}) {
@@ -137,6 +144,8 @@ export class Socket extends Duplex {
     this.settings = settings;
     this.allowHalfOpen = settings.allowHalfOpen;
     this.flow.onread = onread ?? this.flow.onread;
+    this.flow.renewContext();
+    this.guardInPools(this);
     this.connecting = true;
     this.dialing = new AbortController();
     dial(this.dialing.signal).then(
@@ -155,7 +164,8 @@ export class Socket extends Duplex {
     this.timeout = timeout;
     clearTimeout(this.flow.idleTimer);
     const active = timeout > 0 && !this.destroyed;
-    this.flow.idleTimer = active ? setTimeout(() => this.emit('timeout'), delay).unref() : undefined;
+    const expire = (): boolean => this.flow.context.runInAsyncScope(() => this.emit('timeout'));
+    this.flow.idleTimer = active ? setTimeout(expire, delay).unref() : undefined;
     if (listener !== undefined) this[active ? 'once' : 'off']('timeout', listener);
     return this;
   }
@@ -208,7 +218,15 @@ export class Socket extends Duplex {
    */
   resetWith(error: Error): void {
     this.flow.link?.abort(error);
-    this.flow.fail(error);
+    this.flow.context.runInAsyncScope(() => this.flow.fail(error));
+  }
+
+  /**
+   * Makes it safe for an HTTP agent to keep `stream`, which is this socket or the TLS on it.
+   * @internal
+   */
+  guardInPools(stream: Duplex): void {
+    PoolGuard.watch(stream, this.flow);
   }
 
   /**
@@ -231,7 +249,9 @@ export class Socket extends Duplex {
     if (paused) super.pause();
     else if (!this.isPaused()) this.flow.wantData();
     this.setKeepAlive(this.settings.keepAlive).setNoDelay(this.settings.noDelay);
-    if (diagnostics.connect.hasSubscribers) diagnostics.connect.publish({ socket: this, side });
+    if (diagnostics.connect.hasSubscribers) {
+      this.flow.context.runInAsyncScope(() => diagnostics.connect.publish({ socket: this, side }));
+    }
     return this;
   }
 
@@ -306,6 +326,11 @@ export class Socket extends Duplex {
 
   /** @internal */
   override _destroy(given: Error | null, callback: Callback): void {
+    // The caller may be serving another connection, whose context must not reach this one's last events.
+    this.flow.context.runInAsyncScope(this.tearDown, this, given, callback);
+  }
+
+  private tearDown(given: Error | null, callback: Callback): void {
     this.connecting = false;
     this.dialing?.abort();
     const { link } = this.flow;

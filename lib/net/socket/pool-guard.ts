@@ -1,0 +1,71 @@
+import type { Duplex } from 'node:stream';
+import type { Flow } from './flow';
+
+const guards = new WeakMap<Duplex, PoolGuard>();
+
+function ignore(): void {}
+
+/**
+ * Looks after a stream while an HTTP agent keeps it between two requests. Node's agent does that through a native
+ * handle, which ours lack. Bytes that nobody asked for would pass for the next response, and the next request's events
+ * would have the asynchronous context of the first.
+ *
+ * It adds no `data` listener, since some clients take one for a sign that their response was cut short.
+ */
+export class PoolGuard {
+  private constructor(
+    private readonly stream: Duplex,
+    private readonly flow: Flow,
+  ) {}
+
+  /** Every agent hears of a stream that it can reuse by the `free` event. This listener comes before the agent's. */
+  static watch(stream: Duplex, flow: Flow): void {
+    stream.on('free', () => {
+      let guard = guards.get(stream);
+      if (guard === undefined) {
+        guard = new PoolGuard(stream, flow);
+        guards.set(stream, guard);
+      }
+      guard.start();
+    });
+  }
+
+  /** Closes the idle streams on which anything has arrived, even if the event loop has not come to that yet. */
+  static closeUnfit(streams: Duplex[]): void {
+    let polledDevice;
+    for (const stream of streams) {
+      const guard = guards.get(stream);
+      const link = guard?.flow.link;
+      if (guard === undefined || link === undefined) continue;
+      if (link.deviceName !== polledDevice) link.catchUp?.();
+      polledDevice = link.deviceName;
+      const hasNews = link.available > 0 || link.peerEnded || link.isDown || stream.readableLength > 0;
+      if (hasNews) guard.close();
+    }
+  }
+
+  private start(): void {
+    if (this.flow.onUnexpected === undefined) this.stream.on('newListener', this.stopForReader);
+    this.flow.onUnexpected = this.close;
+    // The agent may hand it straight to a request that waits.
+    PoolGuard.closeUnfit([this.stream]);
+  }
+
+  /** A request takes the stream over by listening for `data`, and does so in its own context. */
+  private readonly stopForReader = (event: string | symbol): void => {
+    if (event !== 'data') return;
+    this.stream.off('newListener', this.stopForReader);
+    this.flow.onUnexpected = undefined;
+    this.flow.renewContext();
+  };
+
+  private readonly close = (): void => {
+    const { link } = this.flow;
+    // To leave the bytes unread would give the server a reset, where Node's agent gives it an end.
+    link?.skip(link.available);
+    // No request is there to hear of an error.
+    this.stream.on('error', ignore).destroy();
+    // Until `close`, the agent could still hand it out.
+    this.stream.emit('agentRemove');
+  };
+}
