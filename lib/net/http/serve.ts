@@ -1,15 +1,31 @@
 import { once } from 'node:events';
-import { Server as NodeServer, type Socket as TcpSocket } from 'node:net';
+import { type BlockList, Server as NodeServer, type Socket as TcpSocket } from 'node:net';
 import { Server as TlsServer } from 'node:tls';
 import { abortError, diagnostics, knownOptions, onAbort, optionalSignal, RdmaError, typeError } from '../../support';
 import { pick, type Settings, settingsFrom } from '../handshake';
-import { handOver, listenThrough, reportAddress, socketOptionsOf } from '../internals';
-import { NO_STATS } from '../link';
+import {
+  blockListOf,
+  connectionLimitOf,
+  handOver,
+  listenThrough,
+  replaceAddresses,
+  reportAddress,
+  socketOptionsOf,
+} from '../internals';
+import { NO_STATS, tcpAddress } from '../link';
 import { LISTEN_OPTIONS, type ListenOptions, Server, SERVER_OPTIONS, type ServerOptions } from '../server';
-import { Socket, type SocketStats } from '../socket';
+import { blockListFrom, Socket, type SocketStats } from '../socket';
 
 /** Options of `serve`: those of `createServer` and of `listen`. */
 export interface ServeOptions extends ServerOptions, ListenOptions {}
+
+/** Blocks what the server's own list does, and what the given one does. */
+function bothBlockLists(server: NodeServer, given: BlockList | undefined): BlockList {
+  const isBlocked = blockListFrom(given);
+  const check = (address: string, family?: 'ipv4' | 'ipv6'): boolean =>
+    isBlocked(address) || Boolean(blockListOf(server)?.check(address, family));
+  return { check } as BlockList;
+}
 
 /** Listens on behalf of a server of Node's. */
 class Front extends Server {
@@ -19,10 +35,10 @@ class Front extends Server {
     private readonly server: NodeServer,
     options: ServerOptions,
   ) {
-    super(options);
+    super({ ...options, blockList: bothBlockLists(server, options.blockList) });
     this.tcpSettings = { ...options, ...settingsFrom(options) };
     Object.defineProperty(this, 'maxConnections', {
-      get: () => server.maxConnections || undefined,
+      get: () => connectionLimitOf(server),
       set: (limit) => (server.maxConnections = limit),
     });
     this.on('drop', (peer) => server.emit('drop', peer));
@@ -47,6 +63,9 @@ class Front extends Server {
       const { bytesRead, bytesWritten } = socket;
       return { transport: 'tcp', device: undefined, bytesRead, bytesWritten, ...NO_STATS };
     };
+    const local = tcpAddress(socket.localAddress, socket.localFamily, socket.localPort);
+    const remote = tcpAddress(socket.remoteAddress, socket.remoteFamily, socket.remotePort);
+    if (local.family !== socket.localFamily) replaceAddresses(socket, local, remote);
     socket.setNoDelay(noDelay).setKeepAlive(keepAlive, keepAliveInitialDelay);
     Object.assign(socket, { allowHalfOpen, transport: 'tcp', stats });
     socket.once('close', () => diagnostics.close.publish({ socket, error: socket.errored ?? undefined }));
@@ -74,14 +93,21 @@ export async function serve(server: NodeServer, options: ServeOptions = {}): Pro
   optionalSignal(signal);
   let error = obstacle();
   if (error === undefined) await once(front.listen(pick(given as ListenOptions, LISTEN_OPTIONS)), 'listening');
-  if ((error ??= obstacle()) !== undefined) throw (Server.prototype.close.call(front), error);
+  error ??= obstacle();
+  if (error !== undefined) {
+    Server.prototype.close.call(front);
+    throw error;
+  }
 
   const stopListening = onAbort(signal, () => server.close());
   listenThrough(server, {
     getsockname: (out) => reportAddress(front.address() ?? undefined, out),
     ref: () => void front.ref(),
     unref: () => void front.unref(),
-    close: () => (stopListening(), front.listening && Server.prototype.close.call(front)),
+    close() {
+      stopListening();
+      if (front.listening) Server.prototype.close.call(front);
+    },
   });
   front.on('error', (failure) => server.emit('error', failure));
   server.emit('listening');
