@@ -7,7 +7,7 @@ const https = require('node:https');
 const tcp = require('node:net');
 const { Duplex, PassThrough } = require('node:stream');
 const { text } = require('node:stream/consumers');
-const { setTimeout: delay } = require('node:timers/promises');
+const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promises');
 const tls = require('node:tls');
 const { promisify } = require('node:util');
 const rdma = require('rdma-verbs/net');
@@ -202,19 +202,33 @@ describe.each(networks.flatMap((network) => Object.keys(PROTOCOLS).map((name) =>
     });
 
     test.each([
-      ['headersTimeout', 'GET / HTTP/1.1\r\n', { headersTimeout: 100 }, /^HTTP\/1.1 408/],
+      ['headersTimeout', 'GET / HTTP/1.1\r\n', ['headersTimeout']],
+      // Node swaps the two limits if that of the headers is the longer.
       [
         'requestTimeout',
         'POST /slow HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n',
-        { requestTimeout: 100 },
-        /^HTTP\/1.1 408/,
+        ['headersTimeout', 'requestTimeout'],
       ],
-      ['keepAliveTimeout', 'GET / HTTP/1.1\r\nHost: a\r\n\r\n', { keepAliveTimeout: 50 }, /^HTTP\/1.1 200/],
-    ])('%s ends a connection', async (_, request, options, expected) => {
-      const server = await start({ ...options, connectionsCheckingInterval: 20 });
+    ])('%s ends a connection', async (_, request, limits) => {
+      const server = await start({ connectionsCheckingInterval: 20 });
       const socket = dial(server.address().port);
       socket.write(request);
-      expect(await text(socket)).toMatch(expected);
+      const ticket = secure && next(socket, 'session');
+      const [accepted] = await once(server, secure ? 'secureConnection' : 'connection');
+      // A limit that ran out before the request was read would reset the client, on TCP too.
+      await eventually(() => expect(accepted.bytesRead).toBe(request.length));
+      // The server destroys the socket just after its answer, and Node's TLS drops that answer if it wrote in this turn.
+      await ticket;
+      await nextTurn();
+      for (const limit of limits) server[limit] = 1;
+      expect(await text(socket)).toMatch(/^HTTP\/1.1 408/);
+    });
+
+    test('keepAliveTimeout ends a connection', async () => {
+      const server = await start({ keepAliveTimeout: 50 });
+      const socket = dial(server.address().port);
+      socket.write('GET / HTTP/1.1\r\nHost: a\r\n\r\n');
+      expect(await text(socket)).toMatch(/^HTTP\/1.1 200/);
     });
   },
 );
