@@ -34,10 +34,25 @@ function lives(sizes) {
   });
 }
 
-/** The stand-in and the kernel's loopback work within the call, so there some turns are nearly always enough. */
-async function takeTurns(pause) {
-  if (pause > 0) await delay(pause);
+/**
+ * The stand-in and the kernel's loopback work within the call, so there a step's effects take turns, and no time. On a
+ * real driver the pause only varies the order of events, and no rule depends on it.
+ */
+async function takeTurns() {
+  if (!driver.standIn) await delay(10);
   for (let turn = 0; turn < 20; turn++) await nextTurn();
+}
+
+const countIdentifiers = () => require('../stand-in/control').standIn.counts().identifiers;
+let identifiersOfOthers;
+beforeAll(() => void (identifiersOfOthers = driver.standIn && countIdentifiers()));
+
+/**
+ * A reset is the one step that another thread can hold up. The peer hears of it when the identifier is destroyed, and
+ * the thread that connected may not have let go of that yet. The peer then destroys its own.
+ */
+async function resetHasArrived() {
+  while (countIdentifiers() > identifiersOfOthers) await delay(1);
 }
 
 function observe(socket) {
@@ -72,14 +87,17 @@ function observe(socket) {
   };
 }
 
-async function play(lab, { halfOpen, pauseOnConnect, steps }, pause = driver.standIn ? 0 : 10) {
-  const settle = () => takeTurns(pause);
+async function play(lab, { halfOpen, pauseOnConnect, steps }) {
   const [client, accepted, server] = await lab.pair(
     { allowHalfOpen: halfOpen[0] },
     { allowHalfOpen: halfOpen[1], pauseOnConnect },
   );
   server.close();
   const ends = [client, accepted].map(observe);
+  const settle = async () => {
+    if (lab === ours && driver.standIn && ends.some(({ seen }) => seen.reset)) await resetHasArrived();
+    await takeTurns();
+  };
   await settle();
   for (const [index, { side, action, size, hurried }] of steps.entries()) {
     ends[side].act(action, size);
@@ -135,11 +153,7 @@ if (driver.name === 'stand-in-roce') {
       for (const side of [0, 1]) {
         expect(actual[side].received.length).toBeGreaterThanOrEqual(expected[side].received.length);
       }
-      // A reset can wait for the thread that connected, and on a busy host the next step overtakes it. So a missing
-      // error must also be missing with the steps far apart.
-      if (unwarned(actual, expected).length > 0) {
-        expect(unwarned(await play(ours, life, 200), await play(model, life, 200))).toEqual([]);
-      }
+      expect(unwarned(actual, expected)).toEqual([]);
     }));
 }
 
