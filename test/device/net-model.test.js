@@ -71,6 +71,7 @@ function observe(socket) {
   };
   const leave = (method) => {
     seen.left ||= !socket.destroyed;
+    seen.cutItsEnd ||= !socket.destroyed && socket.writableEnded && !socket.writableFinished;
     if (!socket.destroyed) socket[method]();
   };
   const actions = {
@@ -140,6 +141,8 @@ function check(sizes, numRuns, predicate) {
 function unwarned(actual, expected) {
   return [0, 1].filter((side) => {
     const lost = actual[1 - side].received.length < actual[side].written || actual[1 - side].reset;
+    // After an end the peer owes no reading. node:net takes back an end that `destroy` follows at once, and ours do not.
+    if (expected[1 - side].cutItsEnd) return false;
     return expected[side].error && lost && actual[side].error === undefined;
   });
 }
