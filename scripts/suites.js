@@ -55,7 +55,7 @@ const simulated = [1, 2, 3].map((part) => [
 
 const newerNodes = prepare.NEWER_NODES.map((node) => [
   `newer-nodes-http-${node}`,
-  onStandIn('roce', deviceTests('service-http'), { node, runs: 'with --all' }),
+  onStandIn('roce', deviceTests('service-http', 'service-protections', 'service-model'), { node, runs: 'with --all' }),
 ]);
 
 module.exports = {
