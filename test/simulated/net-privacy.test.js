@@ -95,6 +95,19 @@ describe('async context', () => {
     expect(seen.map(String)).toEqual(['a,a', 'b,b', 'c,c']);
   });
 
+  test.each(AGENTS)("what a handler of %s enters does not reach another client's", async (_, web, Agent) => {
+    const answer = ({ url }, response) => {
+      const found = storage.getStore();
+      storage.enterWith(url);
+      response.end(found);
+    };
+    const address = await storage.run('server', startWeb, web, answer);
+    const agent = new Agent(trust);
+    const ask = async (path) => text(await next(web.get({ ...address, agent, path }), 'response'));
+    const answers = [await ask('/a'), ...(await Promise.all([ask('/b'), ask('/c')]))];
+    expect(answers).toEqual(['server', 'server', 'server']);
+  });
+
   test('a connector calls back in the context of each attempt', async () => {
     const { port } = await startWeb(https);
     const connect = storage.run('maker', () => rdma.connector(trust));
