@@ -125,6 +125,19 @@ testLogic('nor any peer', async () => {
   expect(await Promise.all(peers.map((peer) => peer.call('echo', 1)))).toEqual(Array(10).fill(1));
 });
 
+testLogic("a server of Node's that owns the port closes only once another worker stands ready", async () => {
+  const [port, events] = [freshPort(), []];
+  const server = require('node:http').createServer();
+  await net.serve(server, { host, port, reusePort: true });
+  const wake = await startBusyWorker('net', port);
+  const closing = once(server.close(), 'close').then(() => events.push('closed'));
+  await delay(50);
+  events.push('woken');
+  wake();
+  await closing;
+  expect(events).toEqual(['woken', 'closed']);
+});
+
 test('a rolling restart of every worker, the owner first, loses no client', async () => {
   const port = freshPort();
   const servers = [await join(port, 'old'), await join(port, 'old')];

@@ -6,6 +6,7 @@ import { pick, type Settings, settingsFrom } from '../handshake';
 import {
   blockListOf,
   connectionLimitOf,
+  delayClose,
   handOver,
   listenThrough,
   replaceAddresses,
@@ -107,6 +108,8 @@ export async function serve(server: NodeServer, options: ServeOptions = {}): Pro
     close() {
       stopListening();
       if (front.listening) Server.prototype.close.call(front);
+      // A process that ended at `close` would leave a shared port without an owner.
+      void front.portPassing?.then(delayClose(server));
     },
   });
   front.on('error', (failure) => server.emit('error', failure));

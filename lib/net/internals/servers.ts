@@ -57,13 +57,18 @@ export function listenThrough(server: Server, handle: ListeningHandle): void {
   if (internalsOf(server)._unref) handle.unref();
 }
 
-/** Counts the socket as the server's, so that `close` waits for it, and emits `connection`. */
-export function handOver(server: Server, socket: Duplex): void {
+/** Has `close` wait, as for one more connection, until the result is called. */
+export function delayClose(server: Server): () => void {
   const internals = internalsOf(server);
   internals._connections++;
-  socket.once('close', () => {
+  return () => {
     internals._connections--;
     internals._emitCloseIfDrained();
-  });
+  };
+}
+
+/** Counts the socket as the server's, and emits `connection`. */
+export function handOver(server: Server, socket: Duplex): void {
+  socket.once('close', delayClose(server));
   server.emit('connection', Object.assign(socket, { server }));
 }

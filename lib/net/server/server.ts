@@ -66,6 +66,11 @@ export interface ServerEvents {
 export class Server extends EventEmitter<ServerEvents> {
   /** With so many sockets open, further clients get `ECONNREFUSED`. */
   maxConnections: number | undefined = undefined;
+  /**
+   * Present while a shared port that it has closed is passing to another worker.
+   * @internal
+   */
+  portPassing: Promise<unknown> | undefined = undefined;
   private readonly settings: Settings;
   private readonly choice: Choice;
   private readonly gate: Gate;
@@ -79,8 +84,6 @@ export class Server extends EventEmitter<ServerEvents> {
   private running: AbortController | undefined = undefined;
   /** The async context of `listen`, or before that of the constructor. */
   private origin = new Origin();
-  /** How many of its shared ports are still passing to another worker. */
-  private handOvers = 0;
   private closing = false;
   private referenced = true;
 
@@ -216,15 +219,15 @@ export class Server extends EventEmitter<ServerEvents> {
     this.running = this.port = undefined;
     this.groups.cancel(closedError('server'));
     if (handingOver === undefined) return;
-    this.handOvers++;
-    void handingOver.then(() => {
-      this.handOvers--;
+    const passing = Promise.all([handingOver, this.portPassing]).then(() => {
+      if (this.portPassing === passing) this.portPassing = undefined;
       this.closeIfDrained();
     });
+    this.portPassing = passing;
   }
 
   private closeIfDrained(): void {
-    if (!this.closing || this.census.count + this.handOvers > 0) return;
+    if (!this.closing || this.census.count > 0 || this.portPassing !== undefined) return;
     this.closing = false;
     this.emitInTick('close');
   }
