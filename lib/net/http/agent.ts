@@ -54,7 +54,7 @@ function nodeOptionsFrom<Options extends AgentOptions>(options: Options, protoco
 }
 
 function connectionOptionsOf(request: ClientRequestArgs): ConnectOptions {
-  const destination = ['host', 'port', 'localAddress', 'localPort', ...LOOKUP_OPTIONS] as const;
+  const destination = ['host', 'port', 'family', 'localAddress', 'localPort', ...LOOKUP_OPTIONS] as const;
   return pick(request as ConnectOptions, [...destination, 'highWaterMark', 'noDelay']);
 }
 

@@ -21,7 +21,6 @@ export interface LookupOptions {
 
 export const LOOKUP_OPTIONS = [
   'lookup',
-  'family',
   'hints',
   'blockList',
   'autoSelectFamily',
@@ -36,7 +35,7 @@ export function blockListFrom(blockList: BlockList | undefined): (address: strin
 
 /** Gives none if the options ask for nothing special. */
 export function resolverFrom(options: LookupOptions): Resolver | undefined {
-  if (LOOKUP_OPTIONS.every((name) => options[name] === undefined)) return undefined;
+  if (options.family === undefined && LOOKUP_OPTIONS.every((name) => options[name] === undefined)) return undefined;
   const { lookup = systemLookup as LookupFunction, autoSelectFamily } = options;
   if (typeof lookup !== 'function') throw typeError('lookup', 'a function', lookup);
   const request = { family: familyFrom(options.family), hints: integer('hints', options.hints ?? 0, 0), all: true };
