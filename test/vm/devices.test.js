@@ -1,4 +1,5 @@
 const { join } = require('node:path');
+const { codeOf } = require('../support/manual');
 const { BOOT_TIMEOUT, checksScript, HANG_LIMIT, readChecks, ROOT, runVm } = require('./runner');
 
 const ADDRESSES = ['192.0.2.1', '2001:db8::1', '198.51.100.1', '2001:db8:1::1'];
@@ -9,6 +10,9 @@ const rping = (address) => `
   until rdma resource show cm_id | grep -q LISTEN; do kill -0 $! || exit; done
   rping -c -a ${address} -C 3 -V && wait $!`;
 
+const [workflow] = codeOf('docs/vm.md', 'yaml');
+const kvmSteps = [...workflow.matchAll(/run: (.*kvm.*)/g)].map(([, step]) => step.replace('sudo ', ''));
+
 const CHECKS = {
   ...Object.fromEntries(ADDRESSES.map((address) => [address, rping(address)])),
   variables: 'echo $RDMA_VERBS_DEVICE $RDMA_VERBS_ADDRESS $RDMA_VERBS_ADDRESS_SIW0 $RDMA_VERBS_ADDRESS_RXE0',
@@ -18,6 +22,14 @@ const CHECKS = {
   interfaces: 'echo $(ls /sys/class/net)',
   cmpxchg16b: `grep -c cx16 /proc/cpuinfo; grep -c 'QEMU TCG' /proc/cpuinfo`,
   size: `nproc && awk '/MemTotal/ { print $2 }' /proc/meminfo`,
+  // As on GitHub's runners, others may not open this /dev/kvm. It has the numbers of /dev/null.
+  workflow: [
+    'set -e',
+    ...kvmSteps,
+    'mknod -m 660 /dev/kvm c 1 3',
+    ...kvmSteps,
+    `${UNPRIVILEGED} sh -c 'exec 3<> /dev/kvm'`,
+  ].join('; '),
 
   noRoute: 'sh "$1"',
   noInterface: 'sh "$1" "no such"',
@@ -73,6 +85,10 @@ describe('a guest with both drivers', () => {
     const [cpus, kibibytes] = checks.size.output.split('\n').map(Number);
     expect([cpus, Math.ceil(kibibytes / 2 ** 18)]).toEqual([3, 4]);
   });
+});
+
+test('the GitHub Actions job lets its user open /dev/kvm, and goes on where there is none', () => {
+  expect(checks.workflow).toEqual(passed(''));
 });
 
 describe('soft-roce.sh', () => {
