@@ -23,6 +23,13 @@ test.each([
   expect(await run(port).done).toMatchObject({ status: 0, stderr: '', stdout: expect.stringMatching(output) });
 });
 
+if (parseInt(process.versions.undici) === parseInt(require('undici/package.json').version)) {
+  test("Node's own fetch", async () => {
+    const program = programs.find((code) => code.includes(8081)).replace('{ Agent, fetch }', '{ Agent }');
+    expect(await runCode(program).done).toMatchObject({ status: 0, stdout: `Express greets ${ADDRESS}\n` });
+  });
+}
+
 test('ws with an agent', async () => {
   const program = programs.find((code) => code.includes(8083)).replace('{ connect,', '{ Agent,');
   const { done } = runCode(program.replace('createConnection: connect', 'agent: new Agent()'));
