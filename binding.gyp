@@ -1,15 +1,4 @@
+# This file stays out of the tarball, because package managers take it for an install script.
 {
-  "targets": [
-    {
-      "target_name": "rdma_verbs",
-      "sources": ["<!@(node scripts/native-sources.js)"],
-      "include_dirs": ["native", "<!(node -p \"require('node-addon-api').include_dir\")"],
-      "defines": ["NAPI_VERSION=8", "NAPI_CPP_EXCEPTIONS", "NODE_API_SWALLOW_UNTHROWABLE_EXCEPTIONS"],
-      "cflags_cc!": ["-fno-exceptions", "-fno-rtti"],
-      "cflags_cc": ["-std=gnu++17", "-fvisibility=hidden", "-fno-plt"],
-      # Background threads can outlive the worker that loaded the addon, so its code must stay mapped.
-      "ldflags": ["-Wl,-z,nodelete"],
-      "libraries": ["-libverbs", "-lrdmacm", "-ldl"]
-    }
-  ]
+  "includes": ["native/addon.gypi"]
 }

@@ -15,7 +15,7 @@ const layers = {
   valkey: ['support', 'verbs', 'cm'],
   fabric: ['support', 'binding', 'verbs', 'cm', 'capabilities'],
   vm: ['support'],
-  cli: ['support', 'verbs', 'cm', 'capabilities', 'net', 'rpc', 'fabric', 'vm'],
+  cli: ['support', 'binding', 'verbs', 'cm', 'capabilities', 'net', 'rpc', 'fabric', 'vm'],
 };
 
 // Each of these may use those before it.

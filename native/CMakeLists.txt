@@ -1,5 +1,5 @@
 # Development builds, made by cmake-js: the addon with sanitizers, and compile_commands.json. What ships is built from
-# binding.gyp.
+# addon.gypi.
 cmake_minimum_required(VERSION 3.16)
 project(rdma_verbs CXX)
 

@@ -1,4 +1,4 @@
-// Prints the addon's sources: the one list that binding.gyp and CMakeLists.txt both read.
+// Prints the addon's sources: the one list that addon.gypi and CMakeLists.txt both read.
 const { readdirSync } = require('node:fs');
 const { join } = require('node:path');
 

@@ -1,5 +1,6 @@
 // Fills prebuilds/ for `npm pack`: x64 and arm64 binaries that load on RHEL 8, or without the tools for those, one for
 // this host. `npm pack --json` owns standard output. CXX_LAUNCHER names a program such as ccache.
+// With --if-missing it serves an install from a git URL, for which npm runs only `prepare`.
 const { execFileSync, spawnSync } = require('node:child_process');
 const { existsSync, rmSync } = require('node:fs');
 const { join } = require('node:path');
@@ -59,9 +60,24 @@ async function buildAll() {
   for (const [arch, names] of Object.entries(ARCHITECTURES)) await buildPortable(arch, names);
 }
 
-runScript(async () => {
-  rmSync(join(ROOT, 'prebuilds'), { recursive: true, force: true });
+function hasBinary() {
+  try {
+    return Boolean(require('node-gyp-build').path(ROOT));
+  } catch {
+    return false;
+  }
+}
+
+/** It never fails, so that a service can be installed anywhere and fall back to TCP. Loading then says how to build. */
+async function buildIfMissing() {
+  if (process.platform !== 'linux' || hasBinary()) return;
+  await build().catch(() => console.error('prebuild: the addon could not be built. `rdma-verbs build` says why.'));
+}
+
+runScript(async (words) => {
   process.env.JOBS ??= 'max';
+  if (words.includes('--if-missing')) return buildIfMissing();
+  rmSync(join(ROOT, 'prebuilds'), { recursive: true, force: true });
   await buildAll().catch((error) => {
     throw /^node-gyp/.test(error.message) ? new Error(`${error.message}. Run \`npm run build\` to see why.`) : error;
   });

@@ -1,5 +1,5 @@
 import { RdmaError, systemError } from '../support';
-import { requireAddon } from './locate';
+import { buildAdvice, requireAddon } from './locate';
 import { installAdvice } from './packages';
 
 type NativeFunction = (...parameters: unknown[]) => unknown;
@@ -23,7 +23,7 @@ function loadError(cause: Error): RdmaError {
   return failure(
     'noAddon',
     `The native addon could not be loaded (${cause.message.trim().split('\n')[0]}), so it has to be built. ` +
-      `${installAdvice('build')} Then run \`npm rebuild rdma-verbs\`.`,
+      `${installAdvice('build')} ${buildAdvice()}`,
   );
 }
 

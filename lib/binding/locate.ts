@@ -10,6 +10,9 @@ const BINARY = `${process.platform}-${process.arch}/rdma-verbs.glibc.node`;
 // eslint-disable-next-line @typescript-eslint/no-require-imports -- A bundler copies it in, which tells the bundle's release.
 const { version: VERSION } = require('../../package.json') as { version: string };
 
+// Bundlers rewrite what they recognise as a require, and would lose the binary.
+const requireFrom = Reflect.get(Module, 'createRequire');
+
 /** This file, or the bundle that it is in. An ES module has no `__filename`, and is most likely the main program. */
 function ownFile(): string {
   const path = resolve(typeof __filename === 'string' ? __filename : (process.argv[1] ?? 'program'));
@@ -39,10 +42,26 @@ function bundledError(file: string, installed: string | undefined): RdmaError {
   return new RdmaError('ERR_RDMA_NO_LIBRARY', message, { reason: 'bundled' });
 }
 
+const shellWord = (text: string): string => (/^[\w@+./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`);
+
+/**
+ * A sentence with the command that builds the addon. It names this copy of the package by its path, because `npx` would
+ * download another where this one is a dependency's dependency, or is not in a node_modules at all.
+ */
+export function buildAdvice(): string {
+  const load = requireFrom(ownFile());
+  const manifest = findManifest(load);
+  if (manifest === undefined || load(manifest).version !== VERSION) {
+    return `Then run \`npm install rdma-verbs@${VERSION} && npx rdma-verbs build\` in ${dirname(ownFile())}.`;
+  }
+  // Under Yarn's Plug'n'Play, the command finds its dependencies only through the project's loader.
+  const loader = process.versions.pnp ? ['--require', load.resolve('pnpapi')] : [];
+  const words = ['node', ...loader, join(dirname(manifest), load(manifest).bin['rdma-verbs']), 'build'];
+  return `Then run \`${words.map(shellWord).join(' ')}\`.`;
+}
+
 export function requireAddon(): unknown {
   const file = ownFile();
-  // Bundlers rewrite what they recognise as a require, and would lose the binary.
-  const requireFrom = Reflect.get(Module, 'createRequire');
   const load = requireFrom(file);
   // A development build, such as one with sanitizers.
   if (process.env.RDMA_VERBS_ADDON) return load(process.env.RDMA_VERBS_ADDON);

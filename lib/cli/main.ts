@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from 'commander';
 import { addBenchCommand } from './bench';
+import { addBuildCommand } from './build';
 import { addCountersCommand } from './counters';
 import { addDoctorCommand } from './doctor';
 import { addInfoCommand } from './info';
@@ -27,6 +28,7 @@ addBenchCommand(program);
 addCountersCommand(program);
 addPathCommand(program);
 addVmCommand(program);
+addBuildCommand(program);
 for (const command of program.commands) command.version(VERSION, '--version');
 
 program.parseAsync().catch((error: Error & { code?: string }) => {

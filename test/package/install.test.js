@@ -3,58 +3,47 @@ const { spawnSync } = require('node:child_process');
 const { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
-const { copyWorkingTree, env, install, lendModules, run, symbolVersions } = require('../support/packing');
+const { env, install, run, symbolVersions } = require('../support/packing');
 const { ROOT } = require('../support/processes');
+const { advisedCommand, packInto } = require('./packed');
 
 jest.setTimeout(900_000);
 
 const scratch = mkdtempSync(join(tmpdir(), 'rdma-verbs-package-'));
-const source = join(scratch, 'source');
 const installed = (project) => join(project, 'node_modules/rdma-verbs');
-let packing, tarball, project;
+let packed, project;
 
 function runReadmeExample(folder) {
   writeFileSync(join(folder, 'example.mjs'), readFileSync(join(ROOT, 'examples/hello.mjs')));
-  return run(folder, 'npx', 'rdma-verbs', 'vm', '--', 'node', 'example.mjs');
+  return run(folder, 'npx', 'rdma-verbs', 'vm', '--cpus', '1', '--', 'node', 'example.mjs');
 }
 
 beforeAll(() => {
-  copyWorkingTree(source);
-  const identity = ['-c', 'user.name=test', '-c', 'user.email=test@example.invalid'];
-  for (const words of [['init'], ['add', '.'], [...identity, 'commit', '--message', 'Copy']])
-    run(source, 'git', ...words);
-  lendModules(source);
-  const withoutTools = { ...env, MAMBA_EXE: join(scratch, 'micromamba') };
-  packing = spawnSync('npm', ['pack', '--pack-destination', scratch], {
-    cwd: source,
-    env: withoutTools,
-    encoding: 'utf8',
-    timeout: 800_000,
-  });
-  if (packing.status !== 0) throw new Error(`npm pack failed: ${packing.stderr}`);
-  tarball = join(
-    scratch,
-    readdirSync(scratch).find((name) => name.endsWith('.tgz')),
-  );
-  project = install(join(scratch, 'from-tarball'), '--ignore-scripts', tarball);
+  packed = packInto(scratch);
+  project = install(join(scratch, 'from-tarball'), packed.tarball);
+  // The tarball's binary has been through the optimiser, which is half of the compiler's time.
+  env.CXXFLAGS = '-O0';
 });
 afterAll(() => rmSync(scratch, { recursive: true, force: true }));
 
-test("from the tarball, with no install script, the README's example runs", () => {
+test("from the tarball, the README's example runs", () => {
   expect(existsSync(join(installed(project), 'build'))).toBe(false);
   expect(runReadmeExample(project)).toBe('Hello, RDMA\n');
 });
 
+test('the tarball has nothing that a package manager takes for an install script', () => {
+  const { scripts } = JSON.parse(readFileSync(join(installed(project), 'package.json'), 'utf8'));
+  expect(Object.keys(scripts).filter((name) => /^(pre|post)?install$/.test(name))).toEqual([]);
+  expect(readdirSync(installed(project)).filter((name) => name.endsWith('.gyp'))).toEqual([]);
+  expect(readFileSync(join(project, 'package-lock.json'), 'utf8')).not.toContain('hasInstallScript');
+});
+
 test("from a git URL it builds from source, and the README's example runs", () => {
-  // The tarball's binary has been through the optimiser, which is half of the compiler's time.
-  env.CXXFLAGS = '-O0';
-  const folder = install(join(scratch, 'from-git'), `git+file://${source}`);
-  expect(existsSync(join(installed(folder), 'build/Release/rdma_verbs.node'))).toBe(true);
-  expect(runReadmeExample(folder)).toBe('Hello, RDMA\n');
+  expect(runReadmeExample(install(join(scratch, 'from-git'), packed.gitUrl))).toBe('Hello, RDMA\n');
 });
 
 test('without the tools for RHEL 8 and arm64, npm pack says what it left out', () => {
-  expect(packing.stderr).toMatch(/x64 and arm64 binaries for glibc 2.28 are left out.*install \S*micromamba/);
+  expect(packed.messages).toMatch(/x64 and arm64 binaries for glibc 2.28 are left out.*install \S*micromamba/);
   expect(readdirSync(join(installed(project), 'prebuilds'))).toEqual([`linux-${process.arch}`]);
 });
 
@@ -87,38 +76,57 @@ test('require and import give the same objects from every entry point', () => {
 });
 
 test('publint and are-the-types-wrong find nothing', () => {
-  expect(run(ROOT, 'npx', 'publint', 'run', '--strict', tarball)).toMatch('All good');
-  expect(run(ROOT, 'npx', 'attw', '--no-definitely-typed', tarball)).toMatch('No problems found');
+  expect(run(ROOT, 'npx', 'publint', 'run', '--strict', packed.tarball)).toMatch('All good');
+  expect(run(ROOT, 'npx', 'attw', '--no-definitely-typed', packed.tarball)).toMatch('No problems found');
 });
 
 describe('where no binary fits', () => {
   const PROBE = `
     const rdma = require('rdma-verbs');
     try { rdma.openDevice(); } catch (error) { console.log(rdma.isAvailable(), rdma.listDevices().length, error.code, error.message); }`;
-  let bare;
+  const bare = join(scratch, `it's $bare`);
+  const options = (variables) => ({ cwd: bare, env: { ...env, ...variables }, encoding: 'utf8', timeout: 800_000 });
+  const node = (words, variables) => spawnSync(process.execPath, words, options(variables));
+  const BUILD = [join(installed(bare), 'dist/cli/main.js'), 'build'];
   beforeAll(() => {
-    bare = join(scratch, 'bare');
-    cpSync(project, bare, { recursive: true, filter: (path) => !path.endsWith('prebuilds') });
+    cpSync(project, bare, { recursive: true, verbatimSymlinks: true, filter: (path) => !path.endsWith('prebuilds') });
   });
-  const node = (script, more) =>
-    spawnSync(process.execPath, ['--eval', script], { cwd: bare, env: { ...env, ...more }, encoding: 'utf8' });
-  const installScript = "require('./node_modules/rdma-verbs/scripts/install.js');";
 
-  test('missing headers give the package names, and installing and importing succeed', () => {
-    const { status, stdout, stderr } = node(installScript + PROBE, { CXX: 'g++ -nostdinc' });
-    expect([status, stderr]).toEqual([0, expect.stringMatching(/apt-get install .*libibverbs-dev.*npm rebuild/)]);
-    expect(stdout).toMatch(/^false 0 ERR_RDMA_NO_LIBRARY .*npm rebuild rdma-verbs/);
+  test.each([
+    [{ CXX: 'g++ -nostdinc' }, 'infiniband/verbs.h, rdma/rdma_cma.h, infiniband/umad.h'],
+    [{ CXX: 'no-such-compiler' }, 'no-such-compiler'],
+    [{ PATH: scratch, CXX: '' }, 'g++, make, python3'],
+  ])('with %j, the build names what is missing and its packages', (variables, missing) => {
+    const { status, stderr } = node(BUILD, variables);
+    expect([status, stderr]).toEqual([1, expect.stringContaining(`without ${missing}. `)]);
+    expect(stderr).toMatch(/apt-get install .*libibverbs-dev/);
+  });
+
+  test('a compiler that fails is a failure, with its messages', () => {
+    const { status, stderr } = node(BUILD, { CXXFLAGS: '--no-such-flag' });
+    expect([status, stderr]).toEqual([1, expect.stringMatching(/no-such-flag[^]*could not build/)]);
   });
 
   test.each(['darwin', 'win32'])(
     'when the platform reads as %s, nothing is built and nothing is available',
     (platform) => {
-      const pose = `Object.defineProperty(process, 'platform', { value: '${platform}' });`;
-      expect(node(pose + installScript + PROBE)).toMatchObject({
+      const pose = join(scratch, 'pose.js');
+      writeFileSync(pose, `Object.defineProperty(process, 'platform', { value: '${platform}' });`);
+      const reason = `RDMA needs Linux, and this is ${platform}.`;
+      expect(node(['--require', pose, ...BUILD])).toMatchObject({ status: 1, stderr: expect.stringContaining(reason) });
+      expect(node(['--require', pose, '--eval', PROBE])).toMatchObject({
         status: 0,
         stderr: '',
-        stdout: `false 0 ERR_RDMA_NO_LIBRARY RDMA needs Linux, and this is ${platform}.\n`,
+        stdout: `false 0 ERR_RDMA_NO_LIBRARY ${reason}\n`,
       });
     },
   );
+
+  test("importing succeeds, and the error's command builds a binary that loads", () => {
+    const { stdout } = node(['--eval', PROBE]);
+    expect(stdout).toMatch(/^false 0 ERR_RDMA_NO_LIBRARY .*apt-get install .*libibverbs-dev/);
+    expect(run('/', 'sh', '-c', advisedCommand(stdout))).toMatch(/^Built /);
+    expect(node(['--eval', PROBE])).toMatchObject({ status: 0, stdout: expect.not.stringContaining('NO_LIBRARY') });
+    expect(node(BUILD)).toMatchObject({ status: 0, stdout: expect.stringContaining('nothing to build') });
+  });
 });

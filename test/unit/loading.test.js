@@ -43,7 +43,11 @@ describe('on Rocky Linux', () => {
 
   test.each([
     [MISSING, 'noRdmaCore', /librdmacm.so.1 is missing.*`dnf install libibverbs librdmacm`\.$/],
-    ["version `GLIBC_2.28' not found", 'noAddon', /GLIBC_2.28.*dnf install gcc-c\+\+ .*rdma-core-devel.*npm rebuild/],
+    [
+      "version `GLIBC_2.28' not found",
+      'noAddon',
+      /GLIBC_2.28.*dnf install gcc-c\+\+ .*rdma-core-devel.*`node .* build`/,
+    ],
   ])('%s makes RDMA unavailable, with the reason', async (failure, reason, message) => {
     const script = `const rdma = require('rdma-verbs'), error = rdma.whyUnavailable({ connections: true });
       console.log(JSON.stringify([rdma.isAvailable(), error instanceof rdma.RdmaError, { ...error }, error.message]));`;
