@@ -4,7 +4,7 @@ const { delimiter, join } = require('node:path');
 const { fromConda, fromNpm } = require('./downloads');
 
 const NEW_LIBRARY = 'rdma-core=65';
-const NEWER_NODES = [22, 24];
+const NEWER_NODES = [22, 24, 26];
 
 function newLibrary() {
   return { LD_LIBRARY_PATH: join(fromConda(NEW_LIBRARY), 'lib') };

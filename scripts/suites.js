@@ -16,14 +16,25 @@
 //   packages     the group that setup installs for it, 'test' by default
 //   node         the major release of Node that runs it on the host, if not this one
 //   environment  a function that prepares the suite and returns further variables
-const { existsSync, readFileSync } = require('node:fs');
+const { existsSync, readdirSync, readFileSync } = require('node:fs');
+const { join } = require('node:path');
 const { PROFILES, testsThatCannotHold } = require('../test/stand-in/profiles');
 const prepare = require('./environments');
+const { ROOT } = require('./setup');
 
 const deviceTests = (...names) => names.map((name) => `device/${name}.test.js`);
 const DEVICE = ['device', 'interop'];
 const ABUSE = deviceTests('misuse', 'shared-queues', 'lifetime', 'process-end', 'faults', 'mapped-memory', 'arguments');
 const PROBE = deviceTests('probe');
+const serviceTestsIn = (folder) =>
+  readdirSync(join(ROOT, 'test', folder))
+    .filter((name) => name.startsWith('service-'))
+    .map((name) => `${folder}/${name}`);
+const SERVICES = [
+  ...['device', 'simulated'].flatMap(serviceTestsIn),
+  ...deviceTests('frameworks', 'rollout', 'shared-port'),
+  'simulated/fallback.test.js',
+];
 const TYPES = 'package/types.test.js';
 /** A region that its driver refuses to close stays for good, which would spoil the counts of later tests. */
 const RPC_FAULTS = 'simulated/rpc-faults.test.js';
@@ -54,12 +65,18 @@ const simulated = [1, 2, 3].map((part) => [
 ]);
 
 const newerNodes = prepare.NEWER_NODES.map((node) => [
-  `newer-nodes-http-${node}`,
-  onStandIn('roce', deviceTests('service-http', 'service-protections', 'service-model'), { node, runs: 'with --all' }),
+  `newer-nodes-services-${node}`,
+  onStandIn('roce', SERVICES, { node, runs: 'with --all' }),
 ]);
 
 module.exports = {
   portable: { tests: ['portable'], needs: 'registry', cores: 2, runs: 'with --all', packages: 'portable' },
+  managers: {
+    tests: ['package/managers.test.js'],
+    needs: 'registry',
+    runs: 'with --all',
+    environment: prepare.compiler,
+  },
   'sanitized-rxe': inGuest([], ABUSE, sanitized),
   'sanitized-siw': inGuest(SIW, ABUSE, sanitized),
   'sanitized-links': {
@@ -95,7 +112,7 @@ module.exports = {
     runs: onlyIf(debian >= 12, 'with --all'),
     ...withRelease,
   }),
-  package: { tests: ['package'], without: TYPES, needs: 'registry', environment: prepare.compiler },
+  package: { tests: ['package/install.test.js'], needs: 'registry', environment: prepare.compiler },
   sanitized: onStandIn('roce', [...ABUSE.filter((file) => !file.includes('shared-queues')), 'cards'], {
     others: prepare.sanitizers,
     slowBuild: true,
