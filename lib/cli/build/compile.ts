@@ -19,8 +19,14 @@ const PACKAGE = join(__dirname, '../../..');
 /** Where node-gyp leaves the binary, and where the loader looks first. */
 const BINARY = 'build/Release/rdma_verbs.node';
 const SOURCES = ['native', 'scripts/native-sources.js'];
+const NODE_PREFIX = dirname(dirname(process.execPath));
 const PROJECT_FILES = {
-  'binding.gyp': { includes: ['native/addon.gypi'] },
+  'binding.gyp': {
+    variables: { node_addon_api: 'node-addon-api' },
+    // A Node that shares its libuv, as conda's does, has that library's headers beside its own.
+    target_defaults: { cflags: ['-idirafter', join(NODE_PREFIX, 'include')] },
+    includes: ['native/addon.gypi'],
+  },
   'package.json': { private: true, gypfile: false, scripts: { 'node-gyp': 'node-gyp' } },
 };
 
@@ -37,7 +43,7 @@ function makeWritable(folder: string): void {
 function copySources(project: string): void {
   const options = { recursive: true, dereference: true };
   for (const path of SOURCES) cpSync(join(PACKAGE, path), join(project, path), options);
-  cpSync(dirname(require.resolve('node-addon-api')), join(project, 'node_modules/node-addon-api'), options);
+  cpSync(dirname(require.resolve('node-addon-api')), join(project, 'node-addon-api'), options);
   for (const [name, contents] of Object.entries(PROJECT_FILES)) {
     writeFileSync(join(project, name), JSON.stringify(contents));
   }
@@ -45,8 +51,7 @@ function copySources(project: string): void {
 
 /** Most installations of Node have its headers, which spares node-gyp a download. */
 function nodeHeaderOptions(): string[] {
-  const prefix = dirname(dirname(process.execPath));
-  return existsSync(join(prefix, 'include/node/common.gypi')) ? [`--nodedir=${prefix}`] : [];
+  return existsSync(join(NODE_PREFIX, 'include/node/common.gypi')) ? [`--nodedir=${NODE_PREFIX}`] : [];
 }
 
 /** Returns the path of the binary. */
