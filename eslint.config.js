@@ -10,9 +10,10 @@ const layers = {
   verbs: ['support', 'binding'],
   cm: ['support', 'binding', 'verbs'],
   capabilities: ['support', 'binding', 'verbs', 'cm'],
-  net: ['support', 'verbs', 'cm', 'capabilities'],
-  rpc: ['support', 'verbs', 'cm', 'capabilities', 'net'],
-  valkey: ['support', 'verbs', 'cm'],
+  transport: ['support', 'verbs', 'cm', 'capabilities'],
+  net: ['support', 'cm', 'transport'],
+  rpc: ['support', 'verbs', 'cm', 'transport'],
+  valkey: ['support', 'verbs', 'cm', 'transport'],
   fabric: ['support', 'binding', 'verbs', 'cm', 'capabilities'],
   vm: ['support'],
   cli: ['support', 'binding', 'verbs', 'cm', 'capabilities', 'net', 'rpc', 'fabric', 'vm'],
@@ -20,7 +21,6 @@ const layers = {
 
 // Each of these may use those before it.
 const verbs = [
-  'scheduler',
   'resource',
   'device',
   'address',
@@ -46,6 +46,9 @@ module.exports = typescript.config(
   {
     files: ['lib/**'],
     plugins: { layout: { rules: { imports } } },
-    rules: { 'layout/imports': ['error', { ...layers, ...verbsFolders }] },
+    rules: {
+      'layout/imports': ['error', { ...layers, ...verbsFolders }],
+      'no-sequences': ['error', { allowInParentheses: false }],
+    },
   },
 );

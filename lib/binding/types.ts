@@ -35,10 +35,10 @@ export interface RegionHandle extends HeldHandle {
 export interface FollowUp {
   /** A FollowUpState. */
   readonly state: Int32Array;
-  /** Returns whether it left promise reactions to run. */
+  /** Returns whether it left promise reactions or notices to run. */
   round(): boolean;
-  /** Called in a callback scope, for the sake of those reactions. */
-  nothing(): void;
+  /** Called then, in a callback scope, whose end runs the reactions. */
+  finish(): void;
 }
 
 export interface CompletionQueueHandle extends Handle {

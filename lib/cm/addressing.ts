@@ -116,3 +116,22 @@ export function localStandIn({ port }: IpAddress, code: 'ERR_RDMA_NO_ROUTE' | 'E
 export function nameOf({ gid, host }: AddressOptions): string {
   return text(gid === undefined ? 'host' : 'gid', gid ?? host ?? 'localhost');
 }
+
+/** Where to go by IP, with each part checked and in its plain form. */
+export interface IpDestination {
+  host: string;
+  port: number;
+  family: number;
+  localAddress: string | undefined;
+}
+
+/** Every layer reads a destination with this, so that it means the same in each, and on both transports. */
+export function ipDestinationFrom(given: { [Name in keyof IpDestination]?: string | number }): IpDestination {
+  const { host, port, family, localAddress } = given;
+  return {
+    host: hostFrom('host', host ?? 'localhost'),
+    port: remotePortFrom(port),
+    family: familyFrom(family),
+    localAddress: localAddress === undefined ? undefined : hostFrom('localAddress', localAddress),
+  };
+}

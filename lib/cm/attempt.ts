@@ -1,4 +1,4 @@
-import { abortError, clearTimeout, closedError, duration, onAbort, optionalSignal, setTimeout } from '../support';
+import { abortError, closedError, Deadline, duration, optionalSignal } from '../support';
 import type { QueuePair } from '../verbs';
 import { timeoutError } from './failures';
 import type { Identifier } from './identifier';
@@ -22,7 +22,7 @@ export class Attempt {
   private readonly releases: (() => void)[] = [];
   private undoing = false;
   private referenced = true;
-  private timer: NodeJS.Timeout | undefined;
+  private deadline: Deadline | undefined;
   /** The latest. */
   private identifier: Identifier | undefined;
   private readonly interrupted: Promise<never>;
@@ -44,9 +44,12 @@ export class Attempt {
   }
 
   async run<Result>(what: string, steps: () => Promise<Result>): Promise<Result> {
-    const { timeout } = this;
-    if (timeout > 0) this.timer = setTimeout(() => this.fail(timeoutError(what)), timeout);
-    const stopListening = onAbort(this.signal, () => this.fail(abortError(this.signal as AbortSignal)));
+    const limit = { timeout: this.timeout || undefined, signal: this.signal };
+    this.deadline = new Deadline(
+      limit,
+      () => timeoutError(what),
+      (error) => this.fail(error),
+    );
     try {
       const running = steps();
       // Reading the options may have run the caller's code.
@@ -56,11 +59,10 @@ export class Attempt {
       this.fail(error as Error);
       throw this.failure;
     } finally {
-      clearTimeout(this.timer);
-      stopListening();
+      this.deadline.cancel();
       this.release();
       // What was set up can outlive this, and must not hold the signal.
-      this.signal = undefined;
+      this.signal = this.deadline = undefined;
     }
   }
 
@@ -79,7 +81,7 @@ export class Attempt {
   /** Lets the process end although it is under way. */
   unref(): void {
     this.referenced = false;
-    this.timer?.unref();
+    this.deadline?.unref();
     this.identifier?.keepAlive(false);
   }
 

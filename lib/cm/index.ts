@@ -2,11 +2,12 @@ export {
   type AddressOptions,
   familyFrom,
   hostFrom,
+  type IpDestination,
+  ipDestinationFrom,
   isLoopback,
   isWildcard,
   lookUpHost,
   portFrom,
-  remotePortFrom,
   type Resolver,
 } from './addressing';
 export type { WaitOptions } from './attempt';

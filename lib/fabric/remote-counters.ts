@@ -3,7 +3,20 @@ import { type CounterSample, sampleOf } from './counter-sample';
 import { byteLengthOf, decode, encode, type Layout } from './layout';
 import { unsigned } from './ports';
 import { lidOf, patienceOf, QUERY_OPTIONS, type QueryOptions, statusError, subnetOf } from './subnet';
-import * as wire from './wire';
+import {
+  ATTRIBUTE,
+  CAPABILITY,
+  CLASS_PORT_INFO,
+  DATAGRAM_BYTES,
+  EXTENDED_CASTS,
+  EXTENDED_ERRORS,
+  EXTENDED_TRAFFIC,
+  MORE_CAPABILITY,
+  PERFORMANCE_MANAGEMENT,
+  PORT_COUNTERS,
+  PORT_SELECTION,
+  STATUS,
+} from './wire';
 
 /** A port somewhere on the InfiniBand subnet. */
 export interface RemoteCounterQuery extends QueryOptions {
@@ -17,7 +30,7 @@ export interface RemoteCounterQuery extends QueryOptions {
 export const MAX_REMOTE_PORT = 254;
 
 type GetAttribute = <Field extends string>(
-  attribute: keyof typeof wire.ATTRIBUTE,
+  attribute: keyof typeof ATTRIBUTE,
   layout: Layout<Field>,
 ) => Promise<Record<Field, bigint>>;
 
@@ -27,20 +40,19 @@ function prefixed(prefix: string, values: Record<string, bigint>): Record<string
 
 /** Asks only for what the agent says it has; the other fields would read as zero. */
 export async function readAgentCounters(get: GetAttribute): Promise<Record<string, bigint>> {
-  const { capabilities, moreCapabilities } = await get('classPortInfo', wire.CLASS_PORT_INFO);
-  const has = (capability: keyof typeof wire.CAPABILITY): boolean =>
-    (capabilities & wire.CAPABILITY[capability]) !== 0n;
+  const { capabilities, moreCapabilities } = await get('classPortInfo', CLASS_PORT_INFO);
+  const has = (capability: keyof typeof CAPABILITY): boolean => (capabilities & CAPABILITY[capability]) !== 0n;
   const supported = (layout: Layout): Layout => {
     const lacking = [!has('sendWait') && 'PortXmitWait', !has('queuePairOneDrops') && 'QP1Dropped'];
     return Object.fromEntries(Object.entries(layout).filter(([name]) => !lacking.includes(name)));
   };
 
-  const raw = prefixed('PortCounters', await get('portCounters', supported(wire.PORT_COUNTERS)));
+  const raw = prefixed('PortCounters', await get('portCounters', supported(PORT_COUNTERS)));
   if (!has('extended') && !has('extendedWithCasts')) return raw;
   const extended = supported({
-    ...wire.EXTENDED_TRAFFIC,
-    ...(has('extendedWithCasts') && wire.EXTENDED_CASTS),
-    ...((moreCapabilities & wire.MORE_CAPABILITY.extendedErrors) !== 0n && wire.EXTENDED_ERRORS),
+    ...EXTENDED_TRAFFIC,
+    ...(has('extendedWithCasts') && EXTENDED_CASTS),
+    ...((moreCapabilities & MORE_CAPABILITY.extendedErrors) !== 0n && EXTENDED_ERRORS),
   });
   return { ...raw, ...prefixed('PortCountersExtended', await get('portCountersExtended', extended)) };
 }
@@ -53,15 +65,15 @@ export async function readRemoteCounters(query: RemoteCounterQuery): Promise<Cou
   const patience = patienceOf(query);
 
   const { device, port, pkeyIndex, transactions } = await subnetOf(query);
-  const { dataOffset } = wire.PERFORMANCE_MANAGEMENT;
+  const { dataOffset } = PERFORMANCE_MANAGEMENT;
   const peer = `the performance agent at LID ${lid}`;
   const raw = await readAgentCounters(async (attribute, layout) => {
-    const request = Buffer.alloc(wire.DATAGRAM_BYTES);
-    if (attribute !== 'classPortInfo') encode(wire.PORT_SELECTION, { port: remotePort }, request.subarray(dataOffset));
+    const request = Buffer.alloc(DATAGRAM_BYTES);
+    if (attribute !== 'classPortInfo') encode(PORT_SELECTION, { port: remotePort }, request.subarray(dataOffset));
     const { status, datagram } = await transactions.get(
       {
-        destination: { ...wire.PERFORMANCE_MANAGEMENT, lid, serviceLevel: 0, pkeyIndex },
-        attribute: wire.ATTRIBUTE[attribute],
+        destination: { ...PERFORMANCE_MANAGEMENT, lid, serviceLevel: 0, pkeyIndex },
+        attribute: ATTRIBUTE[attribute],
         datagram: request,
         replyBytes: dataOffset + byteLengthOf(layout),
         peer,
@@ -70,7 +82,7 @@ export async function readRemoteCounters(query: RemoteCounterQuery): Promise<Cou
       patience,
     );
     if (status === 0) return decode(layout, datagram.subarray(dataOffset));
-    const wrongPort = status === wire.STATUS.invalidValue;
+    const wrongPort = status === STATUS.invalidValue;
     throw statusError(peer, status, wrongPort ? `Check that port ${remotePort} is the one with that LID.` : '');
   });
   return sampleOf({ device, port, lid, remotePort }, raw);

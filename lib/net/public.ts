@@ -4,8 +4,18 @@
  */
 
 export { isIP, isIPv4, isIPv6 } from 'node:net';
+export type {
+  Fallback,
+  FallbackOptions,
+  Handshake,
+  HandshakeRequest,
+  LinkStats,
+  OnReadOptions,
+  SharingOptions,
+  Transport,
+  TransportOptions,
+} from '../transport';
 export { ChannelGroup, type ChannelGroupEvents, type ChannelOptions, connectGroup, type GroupOptions } from './groups';
-export type { Handshake, SocketOptions } from './handshake';
 export {
   Agent,
   type AgentOptions,
@@ -19,11 +29,8 @@ export {
   type ServeOptions,
   type TlsConnectOptions,
 } from './http';
-export type { LinkStats } from './link';
-export type { SharingOptions } from './listening';
 export {
   createServer,
-  type HandshakeRequest,
   type ListenArguments,
   type ListenOptions,
   Server,
@@ -37,9 +44,8 @@ export {
   type ConnectOptions,
   connect as createConnection,
   type LookupOptions,
-  type OnReadOptions,
   Socket,
+  type SocketOptions,
   type SocketStats,
   type Traffic,
 } from './socket';
-export type { Fallback, FallbackOptions, Transport, TransportOptions } from './transport';

@@ -27,4 +27,4 @@ export {
 } from './peer';
 export type { RailStats } from './session';
 export type { BlockList, Token, TransferOptions } from './transfers';
-export type { WaitOptions } from './waiting';
+export type { WaitOptions } from './protocol';

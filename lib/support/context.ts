@@ -1,6 +1,9 @@
 import { AsyncResource } from 'node:async_hooks';
+import type { EventEmitter } from 'node:events';
+import { nextTick } from './timers';
 
-function createResource(): AsyncResource {
+/** An async context of its own, which starts as the caller's. */
+export function createContext(): AsyncResource {
   return new AsyncResource('RdmaCallback');
 }
 
@@ -9,13 +12,18 @@ function createResource(): AsyncResource {
  * runs in a copy of this. It then sees what its maker saw, and what it enters reaches nobody else.
  */
 export class Origin {
-  private readonly resource = createResource();
+  private readonly context = createContext();
 
   copy(): AsyncResource {
-    return this.resource.runInAsyncScope(createResource);
+    return this.context.runInAsyncScope(createContext);
   }
 
   run<Result>(callback: () => Result): Result {
     return this.copy().runInAsyncScope(callback);
+  }
+
+  /** Emits in a tick of its own, since a listener may throw, or call back into what is half done. */
+  emitSoon(emitter: Pick<EventEmitter, 'emit'>, name: string, values: unknown[]): void {
+    nextTick(() => this.run(() => emitter.emit(name, ...values)));
   }
 }

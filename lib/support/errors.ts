@@ -88,7 +88,16 @@ export function stateError(message: string): RdmaError {
   return new RdmaError('ERR_RDMA_INVALID_STATE', message);
 }
 
-const ignore = (): void => {};
+/** An error with the code and number that `node:net` would give. */
+export function socketError(
+  code: 'ECONNREFUSED' | 'ECONNRESET' | 'EPIPE' | 'ETIMEDOUT',
+  message: string,
+  cause?: unknown,
+): RdmaError {
+  return new RdmaError(code, message, { errno: -constants.errno[code], cause });
+}
+
+export function ignore(): void {}
 
 /** For a rejection that only follows from a failure or a close: it does not end the process if nobody awaits it. */
 export function markHandled(promise: Promise<unknown>): void {

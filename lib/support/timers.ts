@@ -12,21 +12,6 @@ export function sleep(milliseconds: number): Promise<void> {
   return new Promise((resolve) => setTimeout(resolve, milliseconds));
 }
 
-/** Calls back after a silence, unless it is cancelled. What arrived while this process was busy is seen first. */
-export function afterSilence(milliseconds: number, callback: () => void): () => void {
-  let cancelled = false;
-  const expire = async (): Promise<void> => {
-    await nextTurn();
-    await nextTurn();
-    if (!cancelled) callback();
-  };
-  const timer = setTimeout(expire, milliseconds).unref();
-  return () => {
-    cancelled = true;
-    clearTimeout(timer);
-  };
-}
-
 /** Milliseconds on a clock that never goes back. */
 export const now: () => number = real.performance.now.bind(real.performance);
 

@@ -119,3 +119,20 @@ export function bytesOf(name: string, value: unknown): Buffer {
   if (!types.isArrayBufferView(value)) throw typeError(name, 'a Buffer, typed array or DataView', value);
   return Buffer.from(value.buffer, value.byteOffset, value.byteLength);
 }
+
+/** The named options, without those that are absent. */
+export function pick<Source extends object, Name extends keyof Source>(
+  source: Source,
+  names: readonly Name[],
+): Pick<Source, Name> {
+  const picked: Partial<Source> = {};
+  for (const name of names) {
+    const value = source[name];
+    if (value !== undefined) picked[name] = value;
+  }
+  return picked as Pick<Source, Name>;
+}
+
+export function optionalListener(listener: unknown): void {
+  if (listener !== undefined && typeof listener !== 'function') throw typeError('the callback', 'a function', listener);
+}

@@ -1,4 +1,4 @@
-import { clearTimeout, inspectAs, knownOptions, object, setTimeout } from '../support';
+import { clearTimeout, ignore, inspectAs, knownOptions, object, setTimeout } from '../support';
 import { CONNECTOR_OPTIONS, type ConnectorOptions, settingsFrom } from './options';
 import { connect, type ValkeySocket } from './socket';
 
@@ -74,7 +74,7 @@ class RdmaConnector {
       port: port ?? undefined,
       family: family ?? undefined,
     });
-    return this.socket.on('error', () => {});
+    return this.socket.on('error', ignore);
   }
 
   disconnect(): void {

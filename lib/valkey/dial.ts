@@ -1,9 +1,10 @@
-import { connect, type Connection } from '../cm';
-import type { RdmaError } from '../support';
-import { type CompletionQueue, type Device, unsupportedError } from '../verbs';
-import { refusalError, withPortAdvice } from './failures';
+import { connect } from '../cm';
+import { type RdmaError, withDeadline } from '../support';
+import { handshakeOn, linkQueueOptions, until } from '../transport';
+import { type Device, unsupportedError } from '../verbs';
+import { refusalError, silenceError, withPortAdvice } from './failures';
 import { RECEIVE_DEPTH } from './inbound';
-import { Link } from './link';
+import { ValkeyLink } from './link';
 import type { Settings } from './options';
 import { SEND_DEPTH } from './outbound';
 
@@ -14,34 +15,30 @@ function requireImmediates(device: Device): void {
   throw unsupportedError('writeWithImmediate', message);
 }
 
-/** Connects, with the receives posted. The link is not started. */
-export async function dial(
-  { destination, bufferBytes }: Settings,
-  signal: AbortSignal,
-): Promise<{ connection: Connection; link: Link }> {
+async function openLink({ destination, bufferBytes }: Settings, signal: AbortSignal): Promise<ValkeyLink> {
   // Each address that is tried gets its own.
-  let queue: CompletionQueue | undefined;
-  let link!: Link;
+  let link!: ValkeyLink;
+  const connection = await connect({
+    ...destination,
+    ...linkQueueOptions(SEND_DEPTH, RECEIVE_DEPTH),
+    signal,
+    timeout: 0,
+    prepare({ queuePair, protectionDomain }) {
+      requireImmediates(protectionDomain.device);
+      link = new ValkeyLink(queuePair, bufferBytes);
+    },
+  });
+  link.start(connection);
+  await handshakeOn(link, signal, () => until(link, () => link.hasServerBuffer));
+  return link;
+}
+
+/** Resolves once the server has announced its buffer. */
+export async function dial(settings: Settings, signal: AbortSignal): Promise<ValkeyLink> {
+  const limit = { timeout: settings.handshakeTimeout, signal };
   try {
-    const connection = await connect({
-      ...destination,
-      signal,
-      timeout: 0,
-      sendDepth: SEND_DEPTH,
-      receiveDepth: RECEIVE_DEPTH,
-      maxSegments: 1,
-      readDepth: 1,
-      responderDepth: 1,
-      completionQueueFor(device) {
-        requireImmediates(device);
-        queue?.close();
-        return (queue = device.createCompletionQueue({ mode: 'manual', depth: SEND_DEPTH + RECEIVE_DEPTH }));
-      },
-      prepare: ({ queuePair }) => (link = new Link(queuePair, bufferBytes)),
-    });
-    return { connection, link };
+    return await withDeadline(limit, silenceError, (attempt) => openLink(settings, attempt));
   } catch (error) {
-    queue?.close();
     const { code } = error as RdmaError;
     if (code === 'ECONNREFUSED') throw withPortAdvice(error as Error);
     throw code === 'ECONNRESET' ? refusalError(error) : error;

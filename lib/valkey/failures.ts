@@ -1,15 +1,10 @@
-import { constants } from 'node:os';
-import { RdmaError } from '../support';
+import { type RdmaError, socketError } from '../support';
 import { protocolError } from './protocol';
-
-function streamError(code: 'ECONNRESET' | 'EPIPE' | 'ETIMEDOUT', message: string, cause?: unknown): RdmaError {
-  return new RdmaError(code, message, { errno: -constants.errno[code], cause });
-}
 
 /** The server cannot write its reason, since it has not heard of the client's buffer yet. */
 export function refusalError(cause?: unknown): RdmaError {
   const advice = 'Valkey does that in protected mode, and when it has maxclients clients.';
-  return streamError('ECONNRESET', `The server disconnected before it announced its buffer. ${advice}`, cause);
+  return socketError('ECONNRESET', `The server disconnected before it announced its buffer. ${advice}`, cause);
 }
 
 /** A cluster tells its clients the nodes' TCP ports, and they dial those. */
@@ -20,17 +15,17 @@ export function withPortAdvice(refusal: Error): Error {
 
 export function silenceError(): RdmaError {
   const advice = "Check that the port is Valkey's rdma-port, and that the server is not busy.";
-  return streamError('ETIMEDOUT', `The server did not connect and announce its buffer in time. ${advice}`);
+  return socketError('ETIMEDOUT', `The server did not connect and announce its buffer in time. ${advice}`);
 }
 
 export function unsentError(): RdmaError {
-  return streamError('EPIPE', 'The connection was closed before all that was written could be sent.');
+  return socketError('EPIPE', 'The connection was closed before all that was written could be sent.');
 }
 
 /** Says what the failure of a connection means for its stream. */
 export function explain(error: Error, mtuAdvice: string): Error {
   const { status, operation } = error as RdmaError;
-  if (status === 'retryExceeded') return streamError('ETIMEDOUT', `The server does not answer.${mtuAdvice}`, error);
+  if (status === 'retryExceeded') return socketError('ETIMEDOUT', `The server does not answer.${mtuAdvice}`, error);
   if (status === 'remoteAccessError') return protocolError('the buffer that it announced cannot be written', error);
   if (status === 'receiverNotReady') return protocolError('it has run out of receives', error);
   // A message that overflows its receive is a length error on cards, and an operation error on rxe.

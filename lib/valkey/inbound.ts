@@ -1,4 +1,5 @@
-import type { Batch, Completions, MemoryRegion, ProtectionDomain, RemoteMemory } from '../verbs';
+import type { Span } from '../transport';
+import type { Batch, Completions, MemoryRegion, QueuePair, RemoteMemory } from '../verbs';
 import type { Outbound } from './outbound';
 import { decodeAnnouncement, MESSAGE_BYTES, Opcode, protocolError } from './protocol';
 
@@ -7,8 +8,6 @@ import { decodeAnnouncement, MESSAGE_BYTES, Opcode, protocolError } from './prot
  * these last for writes of 32 bytes, about the shortest published message, however long the event loop is blocked.
  */
 export const RECEIVE_DEPTH = 4096;
-/** The ID of every receive. They complete in order. */
-export const RECEIVE_ID = 0;
 const RECEIVES_PER_POST = 64;
 
 /** What the server sends: bytes into the buffer, and control messages. */
@@ -17,16 +16,20 @@ export class Inbound {
   readonly remote: RemoteMemory;
   private readonly bytes: Buffer;
   private readonly slots: MemoryRegion;
-  private arrived = 0;
+  private readonly batch: Batch;
+  // Places in the buffer: `consumed <= arrived <= bytes.length`.
   private consumed = 0;
-  private receivesStaged = 0;
+  private arrived = 0;
+  // Counts of receives, which complete in order: `receivesTaken <= receivesStaged <= receivesTaken + RECEIVE_DEPTH`.
   private receivesTaken = 0;
+  private receivesStaged = 0;
 
   constructor(
-    domain: ProtectionDomain,
-    private readonly batch: Batch,
+    { protectionDomain: domain, batch }: QueuePair,
+    private readonly id: number,
     bufferBytes: number,
   ) {
+    this.batch = batch;
     const region = domain.allocate(bufferBytes, { remoteWrite: true });
     this.remote = region.remote(0, bufferBytes);
     this.bytes = region.buffer.subarray(0, bufferBytes);
@@ -42,7 +45,7 @@ export class Inbound {
     const end = this.receivesTaken + RECEIVE_DEPTH;
     if (end - this.receivesStaged < RECEIVES_PER_POST) return;
     while (this.receivesStaged < end) {
-      this.batch.receive(RECEIVE_ID, this.slots, offsetOf(this.receivesStaged++), MESSAGE_BYTES);
+      this.batch.receive(this.id, this.slots, offsetOf(this.receivesStaged++), MESSAGE_BYTES);
     }
   }
 
@@ -68,16 +71,13 @@ export class Inbound {
     }
   }
 
-  /** Copies out all that has arrived. */
-  read(): Buffer {
-    const chunk = Buffer.allocUnsafe(this.available);
-    this.bytes.copy(chunk, 0, this.consumed, this.arrived);
-    this.consumed = this.arrived;
-    return chunk;
+  peek(span: Span): Span {
+    return span.set(this.bytes, this.consumed, this.available);
   }
 
-  /** Starts again at the buffer's beginning if its last byte has been read, and says whether it did. */
-  rewind(): boolean {
+  /** Starts again at the buffer's beginning once its last byte has been read, and says whether it did. */
+  skip(length: number): boolean {
+    this.consumed += length;
     if (this.consumed < this.bytes.length) return false;
     this.arrived = this.consumed = 0;
     return true;

@@ -1,132 +1,119 @@
-import type { Connection } from '../cm';
-import * as support from '../support';
-import type { CompletionQueue, Completions, QueuePair } from '../verbs';
-import { explain } from './failures';
-import { Inbound, RECEIVE_ID } from './inbound';
+import { NO_BYTES } from '../support';
+import { Purpose, QueuePairLink, type Span } from '../transport';
+import type { Completions, QueuePair } from '../verbs';
+import { explain, unsentError } from './failures';
+import { Inbound } from './inbound';
 import { Outbound } from './outbound';
 
-const { nextTick, nextTurn } = support;
+/** A link that speaks Valkey's protocol. That has no half-close, so its end is a disconnect. */
+export class ValkeyLink extends QueuePairLink {
+  private readonly inbound: Inbound;
+  private readonly outbound: Outbound;
 
-/** How many polls may follow one another before timers and other I/O get a turn. */
-const ROUNDS_PER_TURN = 16;
-const resolved = Promise.resolve();
-
-/** Drives a connection's two directions: it posts what they stage, and takes their completions to them. */
-export class Link {
-  readonly inbound: Inbound;
-  readonly outbound: Outbound;
-  /** Whether the connection is over. What has arrived can still be read. */
-  isDown = false;
-  /** Why, unless one side simply closed it. */
-  failure: Error | undefined = undefined;
-  private readonly queue: CompletionQueue;
-  private connection!: Connection;
-  private onChange!: () => void;
-  private flushIsComing = false;
-  private rounds = 0;
-
-  /** Posts the receives, so it belongs in `prepare`. */
-  constructor(
-    private readonly queuePair: QueuePair,
-    bufferBytes: number,
-  ) {
-    const { batch, protectionDomain } = queuePair;
-    this.queue = queuePair.completionQueue;
-    this.inbound = new Inbound(protectionDomain, batch, bufferBytes);
-    this.outbound = new Outbound(protectionDomain, batch, bufferBytes, this.inbound.remote);
+  constructor(queuePair: QueuePair, bufferBytes: number) {
+    super(queuePair);
+    this.inbound = new Inbound(queuePair, this.id, bufferBytes);
+    this.outbound = new Outbound(queuePair, this.id, bufferBytes, this.inbound.remote);
     this.inbound.stageReceives();
-    batch.post();
+    queuePair.batch.post();
   }
 
-  /** `onChange` is called whenever there may be more to read, more room to write, or an end. */
-  start(connection: Connection, onChange: () => void): void {
-    this.connection = connection;
-    this.onChange = onChange;
-    // A connection that ends stays open until its completions have been polled, so the last bytes are not lost.
-    connection.once('close', (error) => {
-      this.close(error);
-      onChange();
-    });
-    this.queue.onWake = () => {
-      this.rounds = 0;
-      if (!this.queue.closed) this.handle(this.queue.poll());
-    };
-    nextTick(this.look);
+  /** Whether the server has ever announced its buffer. */
+  get hasServerBuffer(): boolean {
+    return this.outbound.hasTarget;
   }
 
-  read(): Buffer {
-    const chunk = this.inbound.read();
-    if (this.inbound.rewind()) {
-      this.outbound.announcing = true;
-      // The server can then write while this chunk is parsed.
-      this.flush();
-    }
-    return chunk;
+  get isOpen(): boolean {
+    return !this.isDown;
   }
 
-  /** Waits for the code that is running, so that its writes travel as one. */
-  flushSoon(): void {
-    if (this.flushIsComing) return;
-    this.flushIsComing = true;
-    nextTick(this.flush);
+  get available(): number {
+    return this.inbound.available;
   }
 
-  /** Fails the connection, in time, if the server's host no longer answers. */
-  probe(): void {
-    if (!this.canPost) return;
-    this.outbound.stageProbe();
+  get peerEnded(): boolean {
+    return this.endedInOrder;
+  }
+
+  get isFlushed(): boolean {
+    return this.outbound.isConfirmed;
+  }
+
+  protected get hasWork(): boolean {
+    return !this.outbound.isEmpty || this.outbound.isEnding;
+  }
+
+  reserve(wanted: number): Span {
+    return this.isDown ? this.span.set(NO_BYTES, 0, 0) : this.outbound.reserve(wanted, this.span);
+  }
+
+  commit(length: number): void {
+    this.outbound.commit(length);
+    this.flushSoon();
+  }
+
+  peek(): Span {
+    return this.inbound.peek(this.span);
+  }
+
+  skip(length: number): void {
+    const isUsedUp = this.inbound.skip(length);
+    if (!isUsedUp) return;
+    this.outbound.isAnnouncing = true;
+    // The server can then write while the bytes that were just read are parsed.
     this.flush();
   }
 
-  close(failure?: Error): void {
+  /** The server forgets what it has not read by the time of a disconnect, so that waits until it has confirmed all. */
+  end(): void {
+    this.outbound.isEnding = true;
+    this.leaveIfConfirmed();
+    this.flushSoon();
+  }
+
+  close(): void {
+    this.detach();
+    this.abort();
+  }
+
+  complete(purpose: Purpose, completions: Completions, index: number): void {
     if (this.isDown) return;
-    this.isDown = true;
-    this.failure = failure;
-    this.connection.close();
-    this.queue.close();
+    if (!completions.ok(index)) {
+      // An orderly end flushes too. The connection says which it was when it closes.
+      if (completions.status(index) !== 'flushed') this.abort(explain(completions.error(index)!, this.mtuAdvice));
+      return;
+    }
+    this.keepAlive.heard();
+    try {
+      if (purpose === Purpose.Receive) this.inbound.accept(completions, index, this.outbound);
+      else this.outbound.complete();
+    } catch (error) {
+      return this.abort(error as Error);
+    }
+    this.leaveIfConfirmed();
+    this.notifySoon();
   }
 
-  private get canPost(): boolean {
-    return !this.queuePair.closed && this.queuePair.state !== 'error';
-  }
-
-  private readonly flush = (): void => {
-    this.flushIsComing = false;
-    if (!this.canPost) return;
+  protected stage(): void {
+    // After a disconnect the queue pair takes nothing, while the connection waits for its completions to be polled.
+    if (this.queuePair.state === 'error') return;
     this.inbound.stageReceives();
     this.outbound.stage();
-    this.queuePair.batch.post();
-  };
-
-  private readonly look = (): void => {
-    this.flush();
-    if (this.queue.closed) return;
-    const completions = this.queue.pollOrSleep();
-    if (completions.count > 0) this.handle(completions);
-  };
-
-  /** Called as a promise reaction, this comes after all others, in which a client writes its next commands. */
-  private readonly lookSoon = (): void => nextTick(this.look);
-
-  private handle(completions: Completions): void {
-    // This comes first, so that the link goes on if a listener throws.
-    this.flushIsComing = ++this.rounds % ROUNDS_PER_TURN !== 0;
-    void (this.flushIsComing ? resolved : nextTurn()).then(this.lookSoon);
-    try {
-      for (let index = 0; index < completions.count; index++) this.take(completions, index);
-    } catch (error) {
-      this.close(error as Error);
-    }
-    this.onChange();
   }
 
-  /** It throws if the connection has failed. */
-  private take(completions: Completions, index: number): void {
-    if (completions.ok(index)) {
-      const id = completions.id(index);
-      return id === RECEIVE_ID ? this.inbound.accept(completions, index, this.outbound) : this.outbound.complete(id);
-    }
-    // An orderly end flushes too. The connection says which it was when it closes.
-    if (completions.status(index) !== 'flushed') throw explain(completions.error(index)!, this.connection.mtuAdvice);
+  protected stageProbe(): void {
+    if (this.queuePair.state !== 'error') this.outbound.stageProbe();
+  }
+
+  /** A stream that was ended reports success only for bytes that are known to have arrived. */
+  protected onDisconnected(error: Error | undefined): void {
+    const { outbound } = this;
+    const hasLostBytes = outbound.isEnding ? !outbound.allArrived : !outbound.isEmpty;
+    this.endedInOrder = error === undefined && !hasLostBytes;
+    this.abort(error ?? (hasLostBytes ? unsentError() : undefined));
+  }
+
+  private leaveIfConfirmed(): void {
+    if (this.outbound.isEnding && this.outbound.isConfirmed) this.onDisconnected(undefined);
   }
 }

@@ -1,4 +1,4 @@
-import { type DestinationOptions, familyFrom, hostFrom, remotePortFrom } from '../cm';
+import { type DestinationOptions, ipDestinationFrom } from '../cm';
 import { integer, knownOptions, optionalSignal, positiveDuration } from '../support';
 
 /** What can be chosen about a connection, besides where it goes. */
@@ -38,13 +38,10 @@ const KIB = 1024;
 
 export function settingsFrom(given: ConnectOptions): Settings {
   const options = knownOptions(given, [...CONNECTOR_OPTIONS, 'host', 'port', 'family', 'signal']);
-  const { localAddress, typeOfService } = options;
+  const { typeOfService } = options;
   return {
     destination: {
-      host: hostFrom('host', options.host ?? 'localhost'),
-      port: remotePortFrom(options.port ?? 6379),
-      family: familyFrom(options.family),
-      localAddress: localAddress === undefined ? undefined : hostFrom('localAddress', localAddress),
+      ...ipDestinationFrom({ ...options, port: options.port ?? 6379 }),
       typeOfService: typeOfService === undefined ? undefined : integer('typeOfService', typeOfService, 0, 255),
     },
     // The server pins as much for each client, and takes at most this for its own buffer.

@@ -1,16 +1,13 @@
-import type { Batch, MemoryRegion, ProtectionDomain, RemoteMemory } from '../verbs';
+import { Purpose, type Span } from '../transport';
+import type { Batch, MemoryRegion, QueuePair, RemoteMemory } from '../verbs';
 import { encodeAnnouncement, MESSAGE_BYTES, Opcode, protocolError, SERVER_RECEIVES } from './protocol';
 
 export const SEND_DEPTH = 64;
 const WRITES_PER_SIGNAL = 16;
-/** A request's ID is this, plus how many bytes of the ring its completion frees. */
-const FIRST_ID = 1;
 /** A message that finds no receive breaks the connection, so writes leave a few for control messages. */
 const MAX_UNCONFIRMED = SERVER_RECEIVES - 16;
 /** Early enough for the answer to come before writes have to wait. */
 const ASK_AFTER = SERVER_RECEIVES / 2;
-/** The most that UTF-8 takes for one unit of a string. */
-const BYTES_PER_UNIT = 3;
 
 /** Where the two control messages lie. Neither ever changes. */
 const enum Message {
@@ -26,9 +23,9 @@ const enum Message {
  */
 export class Outbound {
   /** Whether the server must be told of the client's buffer. */
-  announcing = true;
+  isAnnouncing = true;
   /** Whether to have the last write confirmed. */
-  finishing = false;
+  isEnding = false;
   private readonly region: MemoryRegion;
   private readonly ring: Buffer;
   private readonly messages: MemoryRegion;
@@ -36,24 +33,35 @@ export class Outbound {
   /** The server's buffer, and how much of it is filled. */
   private target: RemoteMemory | undefined = undefined;
   private filled = 0;
-  // Bytes since the start, at each stage of the ring.
-  private copied = 0;
-  private staged = 0;
+  private readonly batch: Batch;
+  // Positions in the stream: `arrived <= signaled <= staged <= copied <= arrived + ring.length`.
+  /** The server's device has acknowledged the bytes up to here, which frees their room. */
+  private arrived = 0;
+  /** A completion will report the bytes up to here. */
   private signaled = 0;
-  private freed = 0;
+  /** The bytes up to here have been handed to the device. */
+  private staged = 0;
+  /** The bytes up to here are in the ring. */
+  private copied = 0;
+  /** What `signaled` was at each request whose completion has not come, oldest first. */
+  private readonly marks: number[] = [];
   private unsignaledWrites = 0;
-  // Counts of what has taken one of the server's receives.
+  // Counts of the writes and messages that take one of the server's receives. None is above `sent`.
   private sent = 0;
+  /** Up to the last write. */
   private sentByLastWrite = 0;
+  /** Up to the question that has no answer yet, if there is one. */
   private sentBeforeQuestion: number | undefined = undefined;
+  /** Those that the server is known to have handled. */
   private confirmed = 0;
 
   constructor(
-    domain: ProtectionDomain,
-    private readonly batch: Batch,
+    { protectionDomain: domain, batch }: QueuePair,
+    private readonly id: number,
     ringBytes: number,
     ownBuffer: RemoteMemory,
   ) {
+    this.batch = batch;
     this.region = domain.allocate(ringBytes);
     this.ring = this.region.buffer.subarray(0, ringBytes);
     this.messages = domain.allocate(2 * MESSAGE_BYTES);
@@ -76,35 +84,26 @@ export class Outbound {
     return this.isEmpty && this.confirmed >= this.sentByLastWrite;
   }
 
-  /** How many bytes fit in one piece. */
-  private get room(): number {
-    const { length } = this.ring;
-    return Math.min(length - (this.copied - this.freed), length - (this.copied % length));
+  /** Whether the server's device has every byte, which its program may not have taken. */
+  get allArrived(): boolean {
+    return this.arrived === this.copied || this.isConfirmed;
   }
 
-  /** Copies what fits, and returns where it stopped. */
-  copy(source: Buffer, start: number): number {
-    let at = start;
-    for (let room; at < source.length && (room = this.room) > 0;) {
-      const length = source.copy(this.ring, this.copied % this.ring.length, at, Math.min(at + room, source.length));
-      this.copied += length;
-      at += length;
-    }
-    return at;
+  reserve(wanted: number, span: Span): Span {
+    const { ring, copied } = this;
+    const at = copied % ring.length;
+    return span.set(ring, at, Math.min(wanted, this.arrived + ring.length - copied, ring.length - at));
   }
 
-  /** Encodes a text straight into the ring if it is sure to fit, and says whether it did. */
-  copyText(text: string): boolean {
-    if (text.length * BYTES_PER_UNIT > this.room) return false;
-    this.copied += this.ring.write(text, this.copied % this.ring.length);
-    return true;
+  commit(length: number): void {
+    this.copied += length;
   }
 
   /** Stages all that may be sent now. */
   stage(): void {
     const { batch, target } = this;
-    if (this.announcing && batch.available > 0) {
-      this.announcing = false;
+    if (this.isAnnouncing && batch.available > 0) {
+      this.isAnnouncing = false;
       this.stageMessage(Message.Announcement);
     }
     if (target === undefined) return;
@@ -118,11 +117,13 @@ export class Outbound {
   /** An empty write takes no receive, and the server's device acknowledges it even while the server is busy. */
   stageProbe(): void {
     const { batch, target } = this;
-    if (target !== undefined && batch.available > 0) batch.write(FIRST_ID, this.region, 0, 0, target);
+    if (target === undefined || batch.available === 0) return;
+    batch.write(this.id | Purpose.Probe, this.region, 0, 0, target);
+    this.expectCompletion();
   }
 
-  complete(id: number): void {
-    this.freed += id - FIRST_ID;
+  complete(): void {
+    this.arrived = this.marks.shift() as number;
   }
 
   acceptBuffer(buffer: RemoteMemory): void {
@@ -144,11 +145,12 @@ export class Outbound {
 
   private get questionIsDue(): boolean {
     if (this.sentBeforeQuestion !== undefined) return false;
-    return this.sent - this.confirmed >= ASK_AFTER || (this.finishing && this.isEmpty && !this.isConfirmed);
+    return this.sent - this.confirmed >= ASK_AFTER || (this.isEnding && this.isEmpty && !this.isConfirmed);
   }
 
   private stageMessage(message: Message): void {
-    this.batch.send(FIRST_ID, this.messages, message, MESSAGE_BYTES);
+    this.batch.send(this.id | Purpose.Send, this.messages, message, MESSAGE_BYTES);
+    this.expectCompletion();
     this.sent++;
   }
 
@@ -157,15 +159,22 @@ export class Outbound {
     const offset = this.staged % ring.length;
     const length = Math.min(this.copied - this.staged, ring.length - offset, target.length - this.filled);
     this.staged += length;
-    const unsignaledBytes = this.staged - this.signaled;
+    this.unsignaledWrites++;
+    const ringIsFilling = 4 * (this.staged - this.signaled) >= ring.length;
+    const isLast = this.isEnding && this.isEmpty;
     writeOptions.immediate = length;
-    writeOptions.signaled = ++this.unsignaledWrites === WRITES_PER_SIGNAL || unsignaledBytes * 4 >= ring.length;
-    const id = FIRST_ID + (writeOptions.signaled ? unsignaledBytes : 0);
-    this.batch.write(id, this.region, offset, length, target, this.filled, writeOptions);
+    writeOptions.signaled = this.unsignaledWrites === WRITES_PER_SIGNAL || ringIsFilling || isLast;
+    this.batch.write(this.id | Purpose.Send, this.region, offset, length, target, this.filled, writeOptions);
     this.filled += length;
-    this.sentByLastWrite = ++this.sent;
-    if (!writeOptions.signaled) return;
+    this.sent++;
+    this.sentByLastWrite = this.sent;
+    if (writeOptions.signaled) this.expectCompletion();
+  }
+
+  /** A request's completion also reports the writes before it. */
+  private expectCompletion(): void {
     this.signaled = this.staged;
+    this.marks.push(this.staged);
     this.unsignaledWrites = 0;
   }
 }

@@ -1,5 +1,5 @@
 // Valkey's protocol for RDMA, as its src/rdma.c has it. docs/valkey.md describes it.
-import { MAX_UINT64, RdmaError } from '../support';
+import { MAX_UINT64, protocolChecks } from '../support';
 import { RemoteMemory } from '../verbs';
 
 /** The length of every control message. */
@@ -22,9 +22,7 @@ const enum Field {
   Key = 28,
 }
 
-export function protocolError(problem: string, cause?: unknown): RdmaError {
-  return new RdmaError('ERR_RDMA_PROTOCOL', `The server broke Valkey's RDMA protocol: ${problem}.`, { cause });
-}
+export const { protocolError } = protocolChecks("The server broke Valkey's RDMA protocol");
 
 export function encodeAnnouncement({ address, length, key }: RemoteMemory, message: Buffer): void {
   message.writeUInt16BE(Opcode.AnnounceBuffer);

@@ -1,47 +1,24 @@
-import { AsyncResource } from 'node:async_hooks';
 import { addAbortSignal, Duplex } from 'node:stream';
-import type { Connection } from '../cm';
-import {
-  clampedDuration,
-  clearInterval,
-  clearTimeout,
-  inspectAs,
-  keepAliveDelay,
-  setInterval,
-  setTimeout,
-  typeError,
-} from '../support';
+import type { Address } from '../cm';
+import { inspectAs, keepAliveDelay, nextTick } from '../support';
+import { type Callback, type Link, StreamAdapter } from '../transport';
 import { dial } from './dial';
-import { refusalError, silenceError, unsentError } from './failures';
-import type { Link } from './link';
 import { type ConnectOptions, settingsFrom } from './options';
 
-type Callback = (error?: Error | null) => void;
-
 const DEFAULT_KEEP_ALIVE_DELAY = 10_000;
-/** As on TCP, which counts in seconds. Probing more often would keep an idle process busy. */
-const MIN_KEEP_ALIVE_DELAY = 1000;
+const KEEP_ALIVE_TIMEOUT = 10_000;
 
 /** A byte stream to a Valkey server over RDMA, with the part of a `node:net` socket that clients use. */
 export class ValkeySocket extends Duplex {
   /** Whether it has yet to emit `connect`. Writes wait until then. */
   connecting = true;
+  /** @internal */
+  bytesRead = 0;
   private readonly dialing = new AbortController();
-  private readonly deadline: NodeJS.Timeout;
-  private connection: Connection | undefined = undefined;
-  private link: Link | undefined = undefined;
-  private idleTimer: NodeJS.Timeout | undefined = undefined;
-  private keepAliveTimer: NodeJS.Timeout | undefined = undefined;
+  private readonly adapter: StreamAdapter = new StreamAdapter(this);
+  private ends: { local: Address; remote: Address } | undefined = undefined;
+  private keepAlive = false;
   private keepAliveDelay = DEFAULT_KEEP_ALIVE_DELAY;
-  private referenced = true;
-  private wantsData = true;
-  private hasEnded = false;
-  /** The write that found no room, and how far it has got. */
-  private waiting: { bytes: Buffer; at: number; callback: Callback } | undefined = undefined;
-  private onFinished: Callback | undefined = undefined;
-
-  /** Its events run in this, whatever woke the event loop. */
-  private readonly context = new AsyncResource('ValkeySocket');
 
   static {
     inspectAs(this, ({ remoteAddress, remotePort, connecting, destroyed }) => ({
@@ -56,51 +33,45 @@ export class ValkeySocket extends Duplex {
   constructor(options: ConnectOptions) {
     const settings = settingsFrom(options);
     super({ allowHalfOpen: false, decodeStrings: false });
-    this.deadline = setTimeout(() => this.destroy(silenceError()), settings.handshakeTimeout);
     if (settings.signal !== undefined) addAbortSignal(settings.signal, this);
     dial(settings, this.dialing.signal).then(
-      ({ connection, link }) => this.adopt(connection, link),
+      // In a tick, so that a listener's exception is not taken for a rejection.
+      (link) => nextTick(() => this.onConnected(link)),
       (error: Error) => this.destroy(error),
     );
   }
 
   /** This side's address, once connected. */
   get localAddress(): string | undefined {
-    return this.connection?.localAddress.address;
+    return this.ends?.local.address;
   }
 
   /** This side's port, once connected. */
   get localPort(): number | undefined {
-    return this.connection?.localAddress.port;
+    return this.ends?.local.port;
   }
 
   /** The server's address, once connected. */
   get remoteAddress(): string | undefined {
-    return this.connection?.remoteAddress.address;
+    return this.ends?.remote.address;
   }
 
   /** The server's port, once connected. */
   get remotePort(): number | undefined {
-    return this.connection?.remoteAddress.port;
+    return this.ends?.remote.port;
   }
 
   /** Emits `timeout` after so many milliseconds in which no bytes were written or read. 0 turns that off. */
   setTimeout(timeout: number, listener?: () => void): this {
-    if (listener !== undefined && typeof listener !== 'function') throw typeError('listener', 'a function', listener);
-    const delay = clampedDuration('timeout', timeout);
-    const off = delay === 0 || this.destroyed;
-    clearTimeout(this.idleTimer);
-    this.idleTimer = off ? undefined : setTimeout(() => this.emit('timeout'), delay).unref();
-    if (listener === undefined) return this;
-    return off ? this.off('timeout', listener) : this.once('timeout', listener);
+    this.adapter.setTimeout(timeout, listener);
+    return this;
   }
 
-  /** Checks every `delay` milliseconds that the server's host answers. 0 keeps the last delay, at first 10 seconds. */
+  /** Checks that the server's host answers, after `delay` milliseconds of silence. 0 keeps the last delay, at first 10 seconds. */
   setKeepAlive(enable = false, delay = 0): this {
-    this.keepAliveDelay = Math.max(keepAliveDelay(delay) || this.keepAliveDelay, MIN_KEEP_ALIVE_DELAY);
-    clearInterval(this.keepAliveTimer);
-    if (!enable || this.destroyed) return this;
-    this.keepAliveTimer = setInterval(() => this.link?.probe(), this.keepAliveDelay).unref();
+    this.keepAlive = Boolean(enable);
+    this.keepAliveDelay = keepAliveDelay(delay) || this.keepAliveDelay;
+    this.adapter.link?.setKeepAlive(this.keepAlive, this.keepAliveDelay, KEEP_ALIVE_TIMEOUT);
     return this;
   }
 
@@ -112,122 +83,54 @@ export class ValkeySocket extends Duplex {
 
   /** Lets it keep the process alive, as it does by default. */
   ref(): this {
-    this.referenced = true;
-    this.applyReference();
+    this.adapter.setReferenced(true);
     return this;
   }
 
   /** Lets the process end once it is connected. */
   unref(): this {
-    this.referenced = false;
-    this.applyReference();
+    this.adapter.setReferenced(false);
     return this;
   }
 
   /** @internal */
+  override read(size?: number): unknown {
+    const chunk = super.read(size);
+    this.adapter.noteRead(size, chunk);
+    return chunk;
+  }
+
+  /** @internal */
   override _read(): void {
-    this.wantsData = true;
-    if (!this.connecting) this.deliver(this.link as Link);
+    this.adapter.wantData();
   }
 
   /** @internal */
   override _write(chunk: Buffer | string, encoding: BufferEncoding, callback: Callback): void {
-    const { link } = this;
-    this.idleTimer?.refresh();
-    if (typeof chunk === 'string' && encoding === 'utf8' && link?.isDown === false && link.outbound.copyText(chunk)) {
-      link.flushSoon();
-      return callback();
-    }
-    this.waiting = { bytes: typeof chunk === 'string' ? Buffer.from(chunk, encoding) : chunk, at: 0, callback };
-    if (!this.connecting) this.continueWriting(link as Link);
+    if (typeof chunk === 'string') this.adapter.writeText(chunk, encoding, callback);
+    else this.adapter.write(chunk, callback);
   }
 
-  /**
-   * The protocol has no half-close, and the server forgets what it has not read by the time of a disconnect.
-   * @internal
-   */
+  /** @internal */
   override _final(callback: Callback): void {
-    this.onFinished = callback;
-    if (!this.connecting) this.continueFinishing(this.link as Link);
+    this.adapter.end(callback);
   }
 
   /** @internal */
   override _destroy(error: Error | null, callback: Callback): void {
     this.connecting = false;
-    clearTimeout(this.deadline);
-    clearTimeout(this.idleTimer);
-    clearInterval(this.keepAliveTimer);
     this.dialing.abort();
-    this.link?.close();
-    const unfinished = this.waiting?.callback ?? this.onFinished;
-    this.waiting = this.onFinished = undefined;
-    callback(error);
-    unfinished?.(error ?? unsentError());
+    this.adapter.context.runInAsyncScope(() => callback(this.adapter.detach(error)));
   }
 
-  private adopt(connection: Connection, link: Link): void {
-    this.connection = connection;
-    this.link = link;
-    link.start(connection, () => this.context.runInAsyncScope(this.advance, this, link));
-    if (this.destroyed) link.close();
-    else this.applyReference();
-  }
-
-  private applyReference(): void {
-    if (this.connection?.closed === false) this.connection[this.referenced ? 'ref' : 'unref']();
-  }
-
-  /** Each step can run listeners, which may destroy the socket. */
-  private advance(link: Link): void {
-    if (this.connecting && link.outbound.hasTarget) {
-      this.connecting = false;
-      clearTimeout(this.deadline);
-      this.emit('connect');
-    }
-    if (this.connecting) return void (link.isDown && this.destroy(link.failure ?? refusalError()));
-    this.deliver(link);
-    if (link.failure !== undefined) this.destroy(link.failure);
-    this.continueWriting(link);
-    this.continueFinishing(link);
-  }
-
-  private deliver(link: Link): void {
-    if (this.destroyed) return;
-    if (link.inbound.available > 0 && (this.wantsData || link.isDown)) {
-      this.idleTimer?.refresh();
-      // A listener may read, and so ask for more, before `push` returns.
-      this.wantsData = false;
-      if (this.push(link.read())) this.wantsData = true;
-    }
-    if (!link.isDown || link.failure !== undefined || this.hasEnded) return;
-    this.hasEnded = true;
-    this.push(null);
-    // A socket that nobody reads must still end.
-    this.read(0);
-  }
-
-  private continueWriting(link: Link): void {
-    const { waiting } = this;
-    if (waiting === undefined) return;
-    if (link.isDown) return void this.destroy(link.failure ?? unsentError());
-    const from = waiting.at;
-    waiting.at = link.outbound.copy(waiting.bytes, from);
-    if (waiting.at > from) this.idleTimer?.refresh();
-    link.flushSoon();
-    if (waiting.at < waiting.bytes.length) return;
-    this.waiting = undefined;
-    waiting.callback();
-  }
-
-  private continueFinishing(link: Link): void {
-    const { onFinished } = this;
-    if (onFinished === undefined) return;
-    link.outbound.finishing = true;
-    if (!link.isDown && !link.outbound.isConfirmed) return link.flushSoon();
-    if (!link.outbound.isEmpty) return void this.destroy(link.failure ?? unsentError());
-    this.onFinished = undefined;
-    link.close();
-    onFinished();
+  private onConnected(link: Link): void {
+    if (this.destroyed) return link.close();
+    this.connecting = false;
+    this.ends = { local: link.localAddress, remote: link.remoteAddress };
+    this.adapter.attach(link);
+    // Reading starts by itself, so that a socket which nobody reads still sees its end.
+    this.adapter.wantData();
+    this.setKeepAlive(this.keepAlive).emit('connect');
   }
 }
 

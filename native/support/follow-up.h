@@ -17,7 +17,7 @@ class FollowUp {
   explicit FollowUp(const Napi::Object& object)
       : state_(object.Get("state"), 1),
         round_(Napi::Persistent(object.Get("round").As<Napi::Function>())),
-        nothing_(Napi::Persistent(object.Get("nothing").As<Napi::Function>())) {}
+        finish_(Napi::Persistent(object.Get("finish").As<Napi::Function>())) {}
 
   // Only for use straight from the event loop.
   template <typename Callback>
@@ -31,7 +31,7 @@ class FollowUp {
     try {
       const Napi::Function round = round_.Value();
       // A plain call runs no reactions, so a round that leaves some says so.
-      if (round.Call(round, {}).As<Napi::Boolean>()) nothing_.Value().MakeCallback(round, {});
+      if (round.Call(round, {}).As<Napi::Boolean>()) finish_.Value().MakeCallback(round, {});
     } catch (const Napi::Error& error) {
       napi_fatal_exception(env, error.Value());
     }
@@ -40,7 +40,7 @@ class FollowUp {
  private:
   Ring state_;
   Napi::FunctionReference round_;
-  Napi::FunctionReference nothing_;
+  Napi::FunctionReference finish_;
 };
 
 }  // namespace rdma

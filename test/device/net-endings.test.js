@@ -5,7 +5,7 @@ const { execFileSync } = require('node:child_process');
 const { once } = require('node:events');
 const { setTimeout: delay } = require('node:timers/promises');
 const net = require('rdma-verbs/net');
-const { timeLimits } = require('../../dist/net/link');
+const { timeLimits } = require('../../dist/transport/link');
 const { eventually } = require('../support/device');
 const { ADDRESS, driver, testLogic } = require('../support/drivers');
 const { next, outcomeOf, readAll, useSockets } = require('../support/sockets');
@@ -15,7 +15,7 @@ const usualLimits = { ...timeLimits };
 afterEach(() => Object.assign(timeLimits, usualLimits));
 
 const written = (socket, chunk) => new Promise((resolve) => socket.write(chunk, resolve));
-const isDown = (socket) => eventually(() => expect(socket.flow.link.isDown).toBe(true));
+const isDown = (socket) => eventually(() => expect(socket.adapter.link.isDown).toBe(true));
 
 describe('with a reader whose event loop is blocked for longer than a closed socket lingers', () => {
   async function blockedReader() {
@@ -137,7 +137,7 @@ describe('an error waits for the reader', () => {
   test('after a reset, even one that iterates slowly', async () => {
     const [client, accepted] = await lab.pair({}, { pauseOnConnect: true });
     await written(client, Buffer.concat([message, message.subarray(0, 40_000)]));
-    await eventually(() => expect(accepted.flow.link.available).toBe(100_000));
+    await eventually(() => expect(accepted.adapter.link.available).toBe(100_000));
     await isDown(accepted, client.resetAndDestroy());
     let length = 0;
     const reading = async () => {
@@ -172,7 +172,7 @@ describe('an error waits for the reader', () => {
     ]);
     const closed = next(theirs, 'close');
     ours.channels[1].write(message);
-    await eventually(() => expect(theirs.channels[1].bytesRead + theirs.channels[1].flow.link.available).toBe(60_000));
+    await eventually(() => expect(theirs.channels[1].bytesRead + theirs.channels[1].adapter.link.available).toBe(60_000));
     ours.channels[0].resetAndDestroy();
     await next(theirs.channels[0], 'close');
     const { bytes, events } = await outcomeOf(theirs.channels[1]);

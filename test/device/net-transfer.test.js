@@ -38,12 +38,12 @@ if (lockedMemory().limitBytes === Infinity) {
     async (_, clientOptions, serverOptions, windowBytes) => {
       const [client, accepted] = await lab.pair(clientOptions, serverOptions);
       const data = randomBytes(4 * MiB);
-      const { outbound } = client.flow.link;
+      const { sender } = client.adapter.link;
       client.end(data);
       // A slow reader has bytes in the old window when the stream moves.
       const chunks = [];
       for await (const chunk of accepted) chunks.push(await nextTurn(chunk));
-      expect([Buffer.concat(chunks).equals(data), outbound.windowSize]).toEqual([true, windowBytes]);
+      expect([Buffer.concat(chunks).equals(data), sender.windowBytes]).toEqual([true, windowBytes]);
     },
   );
 }

@@ -147,7 +147,8 @@ function clientOfVersion1(scene, settings, story) {
     }
     request.end(BYTES.subarray(0, upload));
     const response = await arrivalOf(scene, path, plan, story);
-    const accepted = response.socket;
+    // The response before it may not have finished yet, and then this one waits for the socket.
+    const accepted = response.socket ?? (await next(response, 'socket'));
     if (fate === 'client aborts on arrival') request.destroy();
     if (fate === 'server aborts on arrival') response.destroy();
     if (fate === 'server answers nonsense') accepted.write(NONSENSE);

@@ -4,9 +4,9 @@ const { once } = require('node:events');
 const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promises');
 const { listen } = require('rdma-verbs');
 const net = require('rdma-verbs/net');
-const { timeLimits } = require('../../dist/net/link');
-const { VerbsLink } = require('../../dist/net/link/verbs-link');
-const { encodeRefusal } = require('../../dist/net/protocol/hello');
+const { timeLimits } = require('../../dist/transport/link');
+const { VerbsLink } = require('../../dist/transport/link/verbs-link');
+const { encodeRefusal } = require('../../dist/transport/protocol/hello');
 const { standIn } = require('../stand-in/control');
 const { eventually, nextRequest } = require('../support/device');
 const { ADDRESS } = require('../support/drivers');
@@ -21,7 +21,7 @@ afterEach(() => {
 });
 
 const HALF_OPEN = { allowHalfOpen: true };
-const queuePairOf = (socket) => socket.flow.link.queuePair;
+const queuePairOf = (socket) => socket.adapter.link.queuePair;
 const openQueuePairs = (count) => eventually(() => expect(standIn.counts().queuePairs).toBe(count));
 
 test('finish waits until all has arrived', async () => {
@@ -75,7 +75,7 @@ test('a closed socket lets go of a peer that is silent', async () => {
 test('a closed socket lets go of a peer that ignores that and keeps talking', async () => {
   timeLimits.linger = 300;
   const [client, accepted] = await lab.pair();
-  const { link } = accepted.on('error', () => {}).flow;
+  const { link } = accepted.on('error', () => {}).adapter;
   link.followClose = () => {};
   client.destroy();
   for (const deadline = Date.now() + 20_000; !link.isDown && Date.now() < deadline; await nextTurn()) link.greet();
@@ -87,7 +87,7 @@ test('an echo takes two requests, and few of them complete', async () => {
   await openQueuePairs(0);
   const [client, accepted] = await lab.pair();
   accepted.pipe(accepted);
-  const complete = jest.spyOn(client.flow.link.outbound, 'complete');
+  const complete = jest.spyOn(client.adapter.link.outbound, 'complete');
   await once(client, 'data', void client.write('x'));
   const before = standIn.counts().requests;
   for (let count = 0; count < 240; count++) await once(client, 'data', void client.write('x'));
@@ -135,9 +135,9 @@ test.each([
   const [client, accepted] = await lab.pair();
   standIn.failCall('ibv_reg_mr', 'ENOMEM', { after });
   const data = randomBytes(6_000_000);
-  const { outbound } = client.flow.link;
+  const { sender } = client.adapter.link;
   expect((await readAll(accepted, client.end(data))).equals(data)).toBe(true);
-  expect(outbound.windowSize).toBe(112 * 1024);
+  expect(sender.windowBytes).toBe(112 * 1024);
 });
 
 test('a refusal keeps its reason although the flushed receives come first, as they can on iWARP', async () => {

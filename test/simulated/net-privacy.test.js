@@ -71,7 +71,10 @@ describe('async context', () => {
     const servers = [await lab.serve(), await lab.serve()];
     const open = (side) => servers[side].connectGroup({ ...lab.addressOf(servers[1 - side]), id: 'pair', channels: 1 });
     const groups = await Promise.all([0, 1].map((side) => storage.run(side, open, side)));
-    const seen = Promise.all(groups.map(({ channels }) => storeAt(channels[0].end('a'), 'data')));
+    const seen = Promise.all(groups.map(({ channels }) => storeAt(channels[0], 'data')));
+    // Bytes that come before a stream flows reach its listener in the context that added that, as in node:net.
+    await new Promise(setImmediate);
+    for (const { channels } of groups) channels[0].end('a');
     expect(await seen).toEqual([0, 1]);
   });
 

@@ -13,7 +13,7 @@ async function lent() {
   const [pool, mine] = [await lab.zeros(SLICES * 4096), await lab.random(SLICES * 4096)];
   const { token } = await served.lend(pool, { write: true });
   await client.write(mine, token);
-  return { write: () => client.write(mine, token), queuePair: lanesOf(client)[0].channel.queuePair };
+  return { write: () => client.write(mine, token), queuePair: lanesOf(client)[0].connection.queuePair };
 }
 
 test('on one rail too, one read follows the writes of a transfer', async () => {

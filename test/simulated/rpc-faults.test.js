@@ -8,8 +8,8 @@ const lab = useRpc({ host: ADDRESS, sliceBytes: 4096 });
 afterEach(() => standIn.restore());
 
 const BOTH = { read: true, write: true };
-const laneOf = (peer, index = 0) => lanesOf(peer)[index].channel.queuePair;
-const linkOf = (peer, index = 0) => peer.session.rails.at(index).wire.queuePair;
+const laneOf = (peer, index = 0) => lanesOf(peer)[index].connection.queuePair;
+const linkOf = (peer, index = 0) => peer.session.rails.at(index).link.queuePair;
 
 /** A lease whose memories are registered, and whose lanes are ready on both sides. */
 async function lent(serverOptions, clientOptions) {
@@ -26,8 +26,8 @@ test('after a lane is lost, nothing is posted until the target has closed its en
   const { client, served, pool, mine, token } = await lent({}, { lanes: 2 });
   // The next slice takes the lane that came up first, which need not be the first that was dialled.
   const next = client.session.lanes.choose(4096);
-  const [lane, link] = [next.channel.queuePair, linkOf(client)];
-  const far = lanesOf(served).find(({ id }) => id === next.id).channel.queuePair;
+  const [lane, link] = [next.connection.queuePair, linkOf(client)];
+  const far = lanesOf(served).find(({ id }) => id === next.id).connection.queuePair;
   standIn.hold(link);
   standIn.lose('disconnect');
   standIn.failRequest({ queuePair: lane });
@@ -99,14 +99,14 @@ test('a local fault is not passed from rail to rail', async () => {
 
 test('a slow rail gets fewer slices, and a silent one is given up and dialled again', async () => {
   const { client, pool, mine, token } = await lent({ railTimeout: 200 }, { rails: 2, railTimeout: 200 });
-  const { carrier, channel } = lanesOf(client).find((lane) => lane.carrier.index === 0);
-  for (const queuePair of [channel.queuePair, linkOf(client)]) standIn.hold(queuePair);
+  const { rail, connection } = lanesOf(client).find((lane) => lane.rail.index === 0);
+  for (const queuePair of [connection.queuePair, linkOf(client)]) standIn.hold(queuePair);
   standIn.hold(standIn.peerOf(linkOf(client)));
   const before = client.stats().rails[1].bytesWritten;
   const work = Promise.all([client.write(mine, token), client.call('echo', 1)]);
   await until(() => client.stats().rails[1].bytesWritten >= before + mine.length - 4 * 4096);
   await work;
-  expect([carrier.isUp, hashOf(pool.buffer)]).toEqual([false, hashOf(mine.buffer)]);
+  expect([rail.isUp, hashOf(pool.buffer)]).toEqual([false, hashOf(mine.buffer)]);
   await until(() => String(railStates(client)) === 'up,up');
 });
 
@@ -174,7 +174,7 @@ if (driver.readsNeedRemoteWrite) {
     standIn.hold(laneOf(client));
     const reading = client.read(mine, token, { blockBytes: 100, localBlocks: [0, 1, 50], remoteBlocks: [3, 4, 5] });
     await until(() => standIn.counts().regions === regions + 2);
-    const pins = [...lanesOf(client)[0].channel.domain.pins];
+    const pins = [...lanesOf(client)[0].connection.domain.pins];
     await Promise.all(pins.map(({ made }) => made));
     const writable = pins.filter(({ region }) => region.registration.access & 2).map(({ region }) => region.length);
     expect(writable).toEqual([200, 100]);

@@ -99,8 +99,8 @@ async function doHarm(world, random) {
     next = world.steps + random(25);
     const peer = world.peers()[random(2)];
     if (peer === undefined) continue;
-    const lanes = lanesOf(peer).filter(({ channel }) => channel?.broken === false);
-    const queuePair = lanes[random(lanes.length)]?.channel.queuePair;
+    const lanes = lanesOf(peer).filter(({ connection }) => connection?.broken === false);
+    const queuePair = lanes[random(lanes.length)]?.connection.queuePair;
     const harm = random(10);
     if (harm < 2) breakRail(peer, random(2));
     else if (harm === 2) [0, 1].forEach((rail) => breakRail(peer, rail));

@@ -158,6 +158,15 @@ describe('the end', () => {
     expect(await errorOf(socket)).toMatchObject({ code: 'EPIPE' });
   });
 
+  test('is EPIPE when the last write has left, and is not known to have arrived', async () => {
+    const [socket, peer] = await pair();
+    standIn.hold(queuePairAcross(peer));
+    socket.end('last');
+    await delay(20);
+    peer.connection.close();
+    expect([(await errorOf(socket))?.code, socket.writableFinished]).toEqual(['EPIPE', false]);
+  });
+
   test('of a silent host is found by the keep-alive check, which a busy server passes', async () => {
     const [socket, peer] = await pair();
     peer.pause();

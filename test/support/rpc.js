@@ -61,7 +61,7 @@ function useRpc({ host, ...common }) {
 const lanesOf = (peer) => [...peer.session.lanes.all.values()];
 
 /** Ends a rail's link, as a network would. */
-const breakRail = (peer, index) => peer.session.rails.at(index)?.wire.abort();
+const breakRail = (peer, index) => peer.session.rails.at(index)?.link.abort();
 
 const railStates = (peer) => peer.stats().rails.map(({ state }) => state);
 

@@ -3,7 +3,7 @@ jest.mock('../../dist/support/timers', () => require('../support/fakeable-timers
 
 const fc = require('fast-check');
 const { Coordinator, MAX_WAITING_CHANNELS } = require('../../dist/net/groups/coordinator');
-const { Refusal } = require('../../dist/net/protocol/hello');
+const { RefusalCode } = require('../../dist/transport/protocol/hello');
 
 const HANDSHAKE_TIMEOUT = 3000;
 const OPEN_TIMEOUT = 60_000;
@@ -16,7 +16,7 @@ function channelEnd(properties) {
   let markDown;
   const end = { ...properties, isOpen: true, down: new Promise((resolve) => (markDown = resolve)) };
   end.abort = () => ((end.isOpen = false), markDown());
-  return end;
+  return Object.assign(end, { link: end });
 }
 
 /** `fates` are used up by the first requests and `delays` by the first messages. After that the network is sound. */
@@ -42,7 +42,7 @@ function simulate({ fates, delays, count }) {
         travel((verdict = () => answer.resolve({ channel: near, stamp })));
       },
       refuse(code) {
-        verdict = () => answer.reject(failure(code === Refusal.Retry ? 'EAGAIN' : 'ERR_RDMA_REJECTED'));
+        verdict = () => answer.reject(failure(code === RefusalCode.Retry ? 'EAGAIN' : 'ERR_RDMA_REJECTED'));
         far.abort();
       },
     });
@@ -69,7 +69,14 @@ function simulate({ fates, delays, count }) {
     const peer = { ends: [], groups: [], failures: [] };
     const build = (channels) => (peer.groups.push(channels), channels);
     peer.coordinator = new Coordinator((_, channels) => build(channels), instance);
-    const opening = { id: 'group', count, timeout: OPEN_TIMEOUT, patient: true, dial: dialFrom(side, peer), build };
+    const opening = {
+      id: 'group',
+      count,
+      timeout: OPEN_TIMEOUT,
+      waitsForListener: true,
+      dial: dialFrom(side, peer),
+      build,
+    };
     peer.open = () => peer.coordinator.open(opening).catch((error) => peer.failures.push(error));
     peers[side] = peer;
   }

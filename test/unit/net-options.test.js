@@ -1,7 +1,7 @@
 jest.mock('../../dist/support/timers', () => require('../support/fakeable-timers'));
 
 const net = require('rdma-verbs/net');
-const { KeepAlive } = require('../../dist/net/link/keep-alive');
+const { KeepAlive } = require('../../dist/transport/link/keep-alive');
 
 const tooLong = Buffer.alloc(65_537);
 

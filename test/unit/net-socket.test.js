@@ -6,6 +6,7 @@ const { Socket } = require('rdma-verbs/net');
 test("finish comes before end although the peer's end overtakes its acknowledgement", async () => {
   const link = {
     available: 0,
+    attach: (_, onChange) => Object.assign(link, { onChange }),
     setReferenced() {},
     notifySoon() {},
     setKeepAlive() {},

@@ -1,9 +1,9 @@
 // These bytes are version 1, as docs/socket-protocol.md gives it. No later release may change them.
 const fc = require('fast-check');
 const { RemoteMemory } = require('rdma-verbs');
-const channelHeader = require('../../dist/net/protocol/channel-header');
-const { quote } = require('../../dist/net/protocol/failures');
-const frames = require('../../dist/net/protocol/frames');
+const channelHeader = require('../../dist/net/groups/channel-header');
+const { quote, wordAt } = require('../../dist/support');
+const frames = require('../../dist/transport/protocol/frames');
 const {
   decodeHello,
   decodeRedirect,
@@ -11,8 +11,8 @@ const {
   encodeRedirect,
   encodeHello,
   encodeRefusal,
-  Refusal,
-} = require('../../dist/net/protocol/hello');
+  RefusalCode,
+} = require('../../dist/transport/protocol/hello');
 
 const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex');
 const PROTOCOL_ERROR = expect.objectContaining({ code: 'ERR_RDMA_PROTOCOL' });
@@ -58,8 +58,8 @@ test.each([
 
 test('a refusal', () => {
   const bytes = hex('52445653 01 08 04 04 66756c6c');
-  expect(Refusal).toEqual({ Application: 1, Protocol: 2, Version: 3, Busy: 4, Retry: 5, Redirect: 6, NoRoom: 7 });
-  expect(encodeRefusal(Refusal.Busy, 'full', 148)).toEqual(bytes);
+  expect(RefusalCode).toEqual({ Application: 1, Protocol: 2, Version: 3, Busy: 4, Retry: 5, Redirect: 6, NoRoom: 7 });
+  expect(encodeRefusal(RefusalCode.Busy, 'full', 148)).toEqual(bytes);
   expect(decodeRefusal(Buffer.concat([bytes], 148))).toEqual({ code: 4, reason: 'full' });
   expect(decodeRefusal(encodeRefusal(1, '€'.repeat(99), 148)).reason).toBe('€'.repeat(46));
   for (let length = 0; length < bytes.length; length++)
@@ -91,7 +91,7 @@ test('a frame', () => {
   });
   frames.writeFrameHeader(bytes, 0, frames.FrameType.Written, 57_344, frames.grantOf(200, 70_000));
   expect(bytes).toEqual(hex('03 00e000 c8 011170'));
-  const [word, grant] = [frames.wordAt(bytes, 0), frames.wordAt(bytes, 4)];
+  const [word, grant] = [wordAt(bytes, 0), wordAt(bytes, 4)];
   expect([word, frames.framesIn(grant), frames.bytesIn(grant)]).toEqual([0x0300e000, 200, 70_000]);
 });
 

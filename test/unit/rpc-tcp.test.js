@@ -13,15 +13,15 @@ test('a write that the network has held back does not land after its retry', asy
   const [pool, mine] = [await lab.zeros(100), await lab.zeros(100)];
   const { token } = await served.lend(pool, { write: true });
   await client.call('echo');
-  const sockets = lanesOf(served).map(({ channel }) => channel.wire.socket.pause());
+  const sockets = lanesOf(served).map(({ connection }) => connection.link.socket.pause());
   mine.buffer.fill(1);
   const writing = client.write(mine, token);
   await until(() => sockets.some(({ readableLength }) => readableLength > 100));
   const held = sockets.find(({ readableLength }) => readableLength > 0);
   // The target hears of the loss only through the protocol.
-  const { wire } = lanesOf(client).find(({ slices }) => slices > 0).channel;
-  wire.socket.destroy = () => lab.keep({ close: () => (delete wire.socket.destroy, wire.socket.destroy()) });
-  wire.abort();
+  const { link } = lanesOf(client).find(({ slices }) => slices > 0).connection;
+  link.socket.resetAndDestroy = () => lab.keep({ close: () => link.socket.destroy() });
+  link.abort();
   sockets.find((socket) => socket !== held).resume();
   await writing;
   mine.buffer.fill(2);

@@ -215,7 +215,7 @@ describe('a peer that takes nothing', () => {
       await until(() => link.peer.stats().incomingCalls > 900);
       await delay(100);
       expect(link.peer.session.callee.unsentBytes).toBeLessThan(2 ** 23 + 1000 * 200);
-      expect(link.peer.session.outbox.bytes.length).toBeLessThanOrEqual(2 ** 22);
+      expect(link.peer.session.outbox.buffer.length).toBeLessThanOrEqual(2 ** 22);
     }
     expect(runs).toBeLessThan(50);
   });

@@ -81,7 +81,10 @@ export async function examine(wanted: string | undefined): Promise<{ findings: F
     addressed = (await examination.check('address', () => ipAddresses(device), 'warning')) || addressed;
   if (devices.length > 0) await examination.check('locked memory', lockedMemoryLimit, 'warning');
   if (addressed) {
-    await examination.check('connection manager', () => listen().then((listener) => (listener.close(), 'It listens.')));
+    await examination.check('connection manager', async () => {
+      (await listen()).close();
+      return 'It listens.';
+    });
   }
   for (const device of devices) {
     await examination.check('loopback', () => loopback(device));

@@ -2,22 +2,28 @@ import { AsyncResource } from 'node:async_hooks';
 import { createHash, randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import type { DestinationOptions } from '../../cm';
-import { clampedDuration, inspectAs, integer, knownOptions, optionalSignal, rangeError, text } from '../../support';
 import {
+  clampedDuration,
+  inspectAs,
+  integer,
+  knownOptions,
+  optionalSignal,
+  pick,
+  rangeError,
+  text,
+} from '../../support';
+import {
+  choiceFrom,
   DESTINATION_OPTIONS,
   dial,
   type Established,
   type Handshake,
   handshakeFrom,
-  pick,
-  settingsFrom,
-  SOCKET_OPTIONS,
-  type SocketOptions,
-} from '../handshake';
-import { decodeStamp, encodeChannelRequest, MAX_CHANNELS, MAX_GROUP_ID_BYTES } from '../protocol';
-import { Socket } from '../socket';
-import { choiceFrom, requireRdma } from '../transport';
-import { type Channel, Coordinator, type Opening } from './coordinator';
+  requireRdma,
+} from '../../transport';
+import { settingsFrom, Socket, SOCKET_OPTIONS, type SocketOptions } from '../socket';
+import { decodeStamp, encodeChannelRequest, MAX_CHANNELS, MAX_GROUP_ID_BYTES } from './channel-header';
+import { Coordinator, type GroupPlan } from './coordinator';
 
 /** What can differ between the channels of a group. */
 export type ChannelOptions = Pick<SocketOptions, 'typeOfService' | 'windowBytes'>;
@@ -76,7 +82,7 @@ export class ChannelGroup extends EventEmitter<ChannelGroupEvents> {
   }
 
   /** @internal */
-  static of(id: string, members: Member[], options: SocketOptions, side: 'client' | 'server'): ChannelGroup {
+  static of(id: string, members: Established[], options: SocketOptions, side: 'client' | 'server'): ChannelGroup {
     return new ChannelGroup(
       id,
       members.map((member) => new Socket(options).adopt(member, side)),
@@ -99,22 +105,6 @@ export class ChannelGroup extends EventEmitter<ChannelGroupEvents> {
   }
 }
 
-export type Member = Channel & Established;
-
-export function memberOf({ link, peerHandshake, channelHeader, ends }: Established): Member {
-  return {
-    link,
-    peerHandshake,
-    channelHeader,
-    ends,
-    down: link.down,
-    get isOpen() {
-      return link.isOpen;
-    },
-    abort: (reason) => link.abort(reason),
-  };
-}
-
 const NOT_FOR_GROUPS = ['handshakeTimeout', 'localPort'];
 const GROUP_OPTIONS = [
   ...SOCKET_OPTIONS,
@@ -128,7 +118,7 @@ const GROUP_OPTIONS = [
 ].filter((name) => !NOT_FOR_GROUPS.includes(name));
 
 /** Checks the options, and says how to dial with them. `defaults` are a server's. */
-export function openingFrom(given: GroupOptions, defaults?: SocketOptions): Opening<Member, ChannelGroup> {
+export function planFrom(given: GroupOptions, defaults?: SocketOptions): GroupPlan<Established, ChannelGroup> {
   const options = knownOptions(given, GROUP_OPTIONS);
   requireRdma(choiceFrom(options).transport, { 'a group': true });
   const { channels } = options;
@@ -150,26 +140,26 @@ export function openingFrom(given: GroupOptions, defaults?: SocketOptions): Open
     count,
     timeout,
     signal: optionalSignal(options.signal),
-    patient: defaults !== undefined,
+    waitsForListener: defaults !== undefined,
     async dial(request, signal) {
       const channelHeader = encodeChannelRequest(request);
-      const channel = memberOf(
-        await dial({ destination, settings: settings[request.channel], handshake, channelHeader, signal, affinity }),
-      );
+      const { windowBytes, typeOfService } = settings[request.channel];
+      const dialing = { destination, timeout, signal, handshake, channelHeader, windowBytes, typeOfService, affinity };
+      const channel = await dial('rdma', dialing);
       try {
         return { channel, stamp: decodeStamp(channel.channelHeader) };
       } catch (error) {
-        channel.abort(error as Error);
+        channel.link.abort(error as Error);
         throw error;
       }
     },
     // Between equals it can be the peer's request that completes the group, but the channels are this caller's.
-    build: AsyncResource.bind((members: Member[]) => ChannelGroup.of(id.toString(), members, shared, 'client')),
+    build: AsyncResource.bind((members: Established[]) => ChannelGroup.of(id.toString(), members, shared, 'client')),
   };
 }
 
 /** Opens several sockets to a server in one call. The server gets them together, in its `group` event. */
 export async function connectGroup(options: GroupOptions): Promise<ChannelGroup> {
-  const opening = openingFrom(options);
-  return new Coordinator<Member, ChannelGroup>((_, members) => opening.build(members)).open(opening);
+  const plan = planFrom(options);
+  return new Coordinator<Established, ChannelGroup>((_, members) => plan.build(members)).open(plan);
 }

@@ -1,13 +1,22 @@
 // Decides which connections make up each group. It knows nothing of RDMA, so that it can be tested in any order.
 import { randomBytes } from 'node:crypto';
-import { abortError, clearTimeout, onAbort, type RdmaError, setTimeout, stateError } from '../../support';
-import { type ChannelRequest, quote, Refusal, socketError, type Stamp } from '../protocol';
+import {
+  abortError,
+  Deadline,
+  Deferred,
+  ignore,
+  onAbort,
+  quote,
+  type RdmaError,
+  retrying,
+  socketError,
+  stateError,
+} from '../../support';
+import { type Link, RefusalCode } from '../../transport';
+import type { ChannelRequest, Stamp } from './channel-header';
 
 export interface Channel {
-  /** Resolves when the connection is gone. */
-  readonly down: Promise<void>;
-  readonly isOpen: boolean;
-  abort(reason: Error): void;
+  readonly link: Pick<Link, 'down' | 'isOpen' | 'abort'>;
 }
 
 /** A channel that a peer has dialed, and that waits for its verdict. */
@@ -18,18 +27,18 @@ export interface Offer<Member> {
   refuse(code: number, reason: string): void;
 }
 
-export interface Opening<Member, Group> {
+export interface GroupPlan<Member, Group> {
   id: string;
   count: number;
   timeout: number;
   signal?: AbortSignal;
   /** Whether to wait for a peer that is not listening yet. */
-  patient: boolean;
+  waitsForListener: boolean;
   dial(request: ChannelRequest, signal: AbortSignal): Promise<{ channel: Member; stamp: Stamp }>;
   build(channels: Member[]): Group;
 }
 
-interface Standing<Member, Group> {
+interface OpenGroup<Member, Group> {
   channels: Member[];
   /** The peer's dials up to this one are over. */
   peer: Stamp;
@@ -37,15 +46,14 @@ interface Standing<Member, Group> {
 }
 
 interface Attempt<Member, Group> {
-  opening: Opening<Member, Group>;
+  plan: GroupPlan<Member, Group>;
   result: Promise<Group>;
   finish(outcome: Promise<Group>): void;
 }
 
 /** How many channels may wait for the rest of their groups. */
 export const MAX_WAITING_CHANNELS = 256;
-const FIRST_RETRY_DELAY = 100;
-const MAX_RETRY_DELAY = 2000;
+const FIRST_PAUSE = 100;
 const PASSING_FAILURES = ['ECONNREFUSED', 'ECONNRESET', 'ETIMEDOUT'];
 
 function lateError(id: string, lastFailure?: Error): Error {
@@ -54,14 +62,11 @@ function lateError(id: string, lastFailure?: Error): Error {
 }
 
 /** A second caller waits for the first one's attempt, but within its own limits. */
-function joining<Group>(result: Promise<Group>, { id, timeout, signal }: Opening<unknown, Group>): Promise<Group> {
-  let release!: () => void;
+function joining<Group>(result: Promise<Group>, plan: GroupPlan<unknown, Group>): Promise<Group> {
   return new Promise<Group>((resolve, reject) => {
-    const timer = setTimeout(() => reject(lateError(id)), timeout);
-    const stopListening = onAbort(signal, () => reject(abortError(signal as AbortSignal)));
-    release = () => (clearTimeout(timer), stopListening());
-    result.then(resolve, reject);
-  }).finally(release);
+    const deadline = new Deadline(plan, () => lateError(plan.id), reject);
+    result.then(resolve, reject).finally(() => deadline.cancel());
+  });
 }
 
 /**
@@ -70,7 +75,7 @@ function joining<Group>(result: Promise<Group>, { id, timeout, signal }: Opening
  */
 export class Coordinator<Member extends Channel, Group> {
   private sequence = 0n;
-  private readonly standing = new Map<string, Standing<Member, Group>>();
+  private readonly openGroups = new Map<string, OpenGroup<Member, Group>>();
   private readonly attempts = new Map<string, Attempt<Member, Group>>();
   /** The offers of dials that are not whole yet. Their handshakes' time limit brings them down. */
   private readonly waiting = new Set<Offer<Member>>();
@@ -84,38 +89,39 @@ export class Coordinator<Member extends Channel, Group> {
   ) {}
 
   /** Resolves with the one group of this ID, whichever side's dial made it. */
-  open(opening: Opening<Member, Group>): Promise<Group> {
-    const { id, count, signal } = opening;
+  open(plan: GroupPlan<Member, Group>): Promise<Group> {
+    const { id, count, signal } = plan;
     if (signal?.aborted) return Promise.reject(abortError(signal));
-    const standing = this.standing.get(id);
-    const intact = standing?.channels.every((channel) => channel.isOpen) ? standing : undefined;
+    const open = this.openGroups.get(id);
+    const intact = open?.channels.every((channel) => channel.link.isOpen) ? open : undefined;
     const attempt = this.attempts.get(id);
-    const known = attempt?.opening.count ?? intact?.channels.length ?? count;
+    const known = attempt?.plan.count ?? intact?.channels.length ?? count;
     if (known !== count) return Promise.reject(stateError(`The group ${quote(id)} has ${known} channels already.`));
-    if (attempt !== undefined) return joining(attempt.result, opening);
-    return intact?.group ?? this.attempt(opening);
+    if (attempt !== undefined) return joining(attempt.result, plan);
+    return intact?.group ?? this.attempt(plan);
   }
 
   offer(offer: Offer<Member>): void {
     const { request } = offer;
-    const { peer } = this.standing.get(request.group) ?? {};
+    const { peer } = this.openGroups.get(request.group) ?? {};
     if (peer?.instance === request.instance && request.sequence <= peer.sequence) {
-      return offer.refuse(Refusal.Retry, 'The request is stale.');
+      return offer.refuse(RefusalCode.Retry, 'The request is stale.');
     }
     const dial = this.waitingFor(request.group).filter(
       (other) => other.request.instance === request.instance && other.request.sequence === request.sequence,
     );
     if (dial.some((other) => other.request.count !== request.count)) {
-      return offer.refuse(Refusal.Protocol, 'The channels disagree on the size of their group.');
+      return offer.refuse(RefusalCode.Protocol, 'The channels disagree on the size of their group.');
     }
     if (dial.some((other) => other.request.channel === request.channel)) {
-      return offer.refuse(Refusal.Retry, 'The request is a duplicate.');
+      return offer.refuse(RefusalCode.Retry, 'The request is a duplicate.');
     }
     if (dial.push(offer) === request.count) return this.judge(dial);
-    if (this.held.size >= MAX_WAITING_CHANNELS) return offer.refuse(Refusal.Busy, 'Too many groups are incomplete.');
+    if (this.held.size >= MAX_WAITING_CHANNELS)
+      return offer.refuse(RefusalCode.Busy, 'Too many groups are incomplete.');
     this.waiting.add(offer);
     this.held.add(offer);
-    void offer.channel.down.then(() => [this.waiting, this.held].forEach((offers) => offers.delete(offer)));
+    void offer.channel.link.down.then(() => [this.waiting, this.held].forEach((offers) => offers.delete(offer)));
   }
 
   /** Gives up on the groups that are being opened. */
@@ -124,7 +130,7 @@ export class Coordinator<Member extends Channel, Group> {
   }
 
   private waitingFor(id: string): Offer<Member>[] {
-    return [...this.waiting].filter(({ request, channel }) => request.group === id && channel.isOpen);
+    return [...this.waiting].filter(({ request, channel }) => request.group === id && channel.link.isOpen);
   }
 
   private refuse(offers: Offer<Member>[], code: number, reason: string): void {
@@ -137,12 +143,13 @@ export class Coordinator<Member extends Channel, Group> {
   private judge(dial: Offer<Member>[]): void {
     const { request } = dial[0];
     const attempt = this.attempts.get(request.group);
-    if (request.instance === this.instance) return this.refuse(dial, Refusal.Application, 'A server dialed itself.');
-    if (attempt !== undefined && attempt.opening.count !== request.count) {
-      return this.refuse(dial, Refusal.Application, `This side wants ${attempt.opening.count} channels.`);
+    if (request.instance === this.instance)
+      return this.refuse(dial, RefusalCode.Application, 'A server dialed itself.');
+    if (attempt !== undefined && attempt.plan.count !== request.count) {
+      return this.refuse(dial, RefusalCode.Application, `This side wants ${attempt.plan.count} channels.`);
     }
     if (attempt !== undefined && this.instance > request.instance) {
-      return this.refuse(dial, Refusal.Retry, "The dials crossed, and the other side's goes first.");
+      return this.refuse(dial, RefusalCode.Retry, "The dials crossed, and the other side's goes first.");
     }
 
     for (const offer of dial) this.waiting.delete(offer);
@@ -150,70 +157,67 @@ export class Coordinator<Member extends Channel, Group> {
     const stamp = { instance: this.instance, sequence: this.sequence };
     const accepting = dial.map((offer) => offer.accept(stamp).then(() => this.held.delete(offer)));
     const group = Promise.all(accepting).then(() =>
-      attempt === undefined ? this.welcome(request.group, channels) : attempt.opening.build(channels),
+      attempt === undefined ? this.welcome(request.group, channels) : attempt.plan.build(channels),
     );
-    group.catch((error: Error) => channels.forEach((channel) => channel.abort(error)));
+    group.catch((error: Error) => channels.forEach((channel) => channel.link.abort(error)));
     this.establish(request.group, { channels, peer: request, group });
   }
 
-  private establish(id: string, standing: Standing<Member, Group>): void {
+  private establish(id: string, open: OpenGroup<Member, Group>): void {
     const replaced = socketError('ECONNRESET', `The group ${quote(id)} was opened anew. The peer may have restarted.`);
-    for (const channel of this.standing.get(id)?.channels ?? []) channel.abort(replaced);
-    this.standing.set(id, standing);
-    this.refuse(this.waitingFor(id), Refusal.Retry, 'Another dial has opened the group.');
-    this.attempts.get(id)?.finish(standing.group);
-    void Promise.all(standing.channels.map(({ down }) => down)).then(
-      () => this.standing.get(id) === standing && this.standing.delete(id),
+    for (const channel of this.openGroups.get(id)?.channels ?? []) channel.link.abort(replaced);
+    this.openGroups.set(id, open);
+    this.refuse(this.waitingFor(id), RefusalCode.Retry, 'Another dial has opened the group.');
+    this.attempts.get(id)?.finish(open.group);
+    void Promise.all(open.channels.map(({ link }) => link.down)).then(
+      () => this.openGroups.get(id) === open && this.openGroups.delete(id),
     );
   }
 
-  private attempt(opening: Opening<Member, Group>): Promise<Group> {
-    const { id, signal } = opening;
-    let dialing: AbortController;
-    let retry: NodeJS.Timeout | undefined;
+  private attempt(plan: GroupPlan<Member, Group>): Promise<Group> {
+    const { id } = plan;
+    const result = new Deferred<Promise<Group> | Group>();
+    const finished = new AbortController();
     let lastFailure: Error | undefined;
-    let settle!: (outcome: Promise<Group>) => void;
-    const result = new Promise<Group>((resolve) => (settle = resolve));
-
     const finish = (outcome: Promise<Group>): void => {
       this.attempts.delete(id);
-      clearTimeout(timer);
-      clearTimeout(retry);
-      stopListening();
-      dialing.abort();
-      settle(outcome);
+      deadline.cancel();
+      finished.abort();
+      result.resolve(outcome);
     };
-    const timer = setTimeout(() => finish(Promise.reject(lateError(id, lastFailure))), opening.timeout);
-    const stopListening = onAbort(signal, () => finish(Promise.reject(abortError(signal as AbortSignal))));
-
-    const tryOnce = (delay: number): void => {
-      const current = (dialing = new AbortController());
-      this.dial(opening, current.signal).catch((error: RdmaError) => {
-        if (current.signal.aborted) return;
-        current.abort();
-        lastFailure = error;
-        const passing = error.code === 'EAGAIN' || (opening.patient && PASSING_FAILURES.includes(error.code));
-        if (passing) retry = setTimeout(tryOnce, delay, Math.min(delay * 2, MAX_RETRY_DELAY));
-        else finish(Promise.reject(error));
-      });
+    const fail = (error: Error): void => {
+      if (!finished.signal.aborted) finish(Promise.reject(error));
     };
-    this.attempts.set(id, { opening, result, finish });
-    tryOnce(FIRST_RETRY_DELAY);
-    return result;
+    const mayRetry = (error: Error): boolean => {
+      const { code } = error as RdmaError;
+      lastFailure = error;
+      return code === 'EAGAIN' || (plan.waitsForListener && PASSING_FAILURES.includes(code));
+    };
+    const deadline = new Deadline(plan, () => lateError(id, lastFailure), fail);
+    const attempt = { plan, result: result.promise as Promise<Group>, finish };
+    this.attempts.set(id, attempt);
+    retrying(FIRST_PAUSE, finished.signal, () => this.dial(plan, finished.signal), mayRetry).catch(fail);
+    return attempt.result;
   }
 
-  private async dial(opening: Opening<Member, Group>, signal: AbortSignal): Promise<void> {
-    const { id, count } = opening;
+  private async dial(plan: GroupPlan<Member, Group>, finished: AbortSignal): Promise<void> {
+    const { id, count } = plan;
+    const dialing = new AbortController();
+    const { signal } = dialing;
+    const stopListening = onAbort(finished, () => dialing.abort());
     const shared = { instance: this.instance, sequence: ++this.sequence, group: id, count };
-    const dials = Array.from({ length: count }, (_, channel) => opening.dial({ ...shared, channel }, signal));
+    const dials = Array.from({ length: count }, (_, channel) => plan.dial({ ...shared, channel }, signal));
     try {
       const answers = await Promise.all(dials);
       if (signal.aborted) throw abortError(signal);
       const channels = answers.map(({ channel }) => channel);
-      this.establish(id, { channels, peer: answers[0].stamp, group: Promise.resolve(opening.build(channels)) });
+      this.establish(id, { channels, peer: answers[0].stamp, group: Promise.resolve(plan.build(channels)) });
     } catch (error) {
-      for (const each of dials) each.then(({ channel }) => channel.abort(error as Error)).catch(() => {});
+      dialing.abort();
+      for (const each of dials) each.then(({ channel }) => channel.link.abort(error as Error), ignore);
       throw error;
+    } finally {
+      stopListening();
     }
   }
 }

@@ -1,2 +1,3 @@
 export * from './channel-group';
 export * from './coordinator';
+export * from './channel-header';

@@ -6,10 +6,9 @@ import {
 } from 'node:http';
 import { Agent as NodeHttpsAgent, type AgentOptions as NodeHttpsAgentOptions, type RequestOptions } from 'node:https';
 import type { TLSSocket } from 'node:tls';
-import { inspectAs, object, typeError } from '../../support';
-import { handshakeFrom, pick, settingsFrom } from '../handshake';
-import { connect, type ConnectOptions, LOOKUP_OPTIONS, PoolGuard, type Socket } from '../socket';
-import { choiceFrom, requireRdma } from '../transport';
+import { inspectAs, object, pick, typeError } from '../../support';
+import { choiceFrom, handshakeFrom, requireRdma } from '../../transport';
+import { connect, type ConnectOptions, LOOKUP_OPTIONS, PoolGuard, settingsFrom, type Socket } from '../socket';
 import { secure } from './tls';
 
 const OWN_OPTIONS = [

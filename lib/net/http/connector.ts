@@ -1,9 +1,7 @@
 import { isIP, type Socket as TcpSocket } from 'node:net';
 import { hostFrom } from '../../cm';
-import { clampedDuration, clearTimeout, object, RdmaError, setTimeout } from '../../support';
-import { settingsFrom } from '../handshake';
-import { socketError } from '../protocol';
-import { connect, connectOptionsFrom } from '../socket';
+import { clampedDuration, Deadline, object, RdmaError } from '../../support';
+import { connect, connectOptionsFrom, settingsFrom } from '../socket';
 import { refuseSocketPath, socketOptionsFrom } from './agent';
 import { connectTls, type TlsConnectOptions } from './tls';
 import { callerOffersHttp2 } from './undici';
@@ -66,14 +64,12 @@ function reportOutcome(
   timeLimit: number,
   callback: Parameters<Connector>[1],
 ): TcpSocket {
-  const expire = (): unknown =>
-    socket.destroy(socketError('ETIMEDOUT', `Connecting did not finish in ${timeLimit} ms.`));
-  const timer = setTimeout(expire, timeLimit);
+  const deadline = new Deadline({ timeout: timeLimit }, 'Connecting', (error) => socket.destroy(error));
   let answered = false;
   const answer: typeof callback = (...outcome) => {
     if (answered) return;
     answered = true;
-    clearTimeout(timer);
+    deadline.cancel();
     socket.off('close', onClose);
     callback(...outcome);
   };

@@ -1,8 +1,17 @@
 import { once } from 'node:events';
 import { type BlockList, Server as NodeServer, type Socket as TcpSocket } from 'node:net';
 import { Server as TlsServer } from 'node:tls';
-import { abortError, diagnostics, knownOptions, onAbort, optionalSignal, RdmaError, typeError } from '../../support';
-import { pick, type Settings, settingsFrom } from '../handshake';
+import {
+  abortError,
+  diagnostics,
+  knownOptions,
+  onAbort,
+  optionalSignal,
+  pick,
+  RdmaError,
+  typeError,
+} from '../../support';
+import { endsOf, NO_STATS } from '../../transport';
 import {
   blockListOf,
   connectionLimitOf,
@@ -13,9 +22,8 @@ import {
   reportAddress,
   socketOptionsOf,
 } from '../internals';
-import { NO_STATS, tcpAddress } from '../link';
 import { LISTEN_OPTIONS, type ListenOptions, Server, SERVER_OPTIONS, type ServerOptions } from '../server';
-import { blockListFrom, Socket, type SocketStats } from '../socket';
+import { blockListFrom, type Settings, settingsFrom, Socket, type SocketStats } from '../socket';
 
 /** Options of `serve`: those of `createServer` and of `listen`. */
 export interface ServeOptions extends ServerOptions, ListenOptions {}
@@ -64,8 +72,7 @@ class Front extends Server {
       const { bytesRead, bytesWritten } = socket;
       return { transport: 'tcp', device: undefined, bytesRead, bytesWritten, ...NO_STATS };
     };
-    const local = tcpAddress(socket.localAddress, socket.localFamily, socket.localPort);
-    const remote = tcpAddress(socket.remoteAddress, socket.remoteFamily, socket.remotePort);
+    const { local, remote } = endsOf(socket);
     if (local.family !== socket.localFamily) replaceAddresses(socket, local, remote);
     socket.setNoDelay(noDelay).setKeepAlive(keepAlive, keepAliveInitialDelay);
     Object.assign(socket, { allowHalfOpen, transport: 'tcp', stats });

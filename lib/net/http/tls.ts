@@ -1,7 +1,6 @@
 import { connect as tlsConnect, type ConnectionOptions, type TLSSocket } from 'node:tls';
 import { hostFrom } from '../../cm';
-import { clampedDuration, inspectAs, object } from '../../support';
-import { optionalListener } from '../handshake';
+import { clampedDuration, inspectAs, object, optionalListener } from '../../support';
 import { connectWith } from '../internals';
 import { connect, type ConnectOptions, type Socket, summaryOf } from '../socket';
 

@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { type Duplex, PassThrough } from 'node:stream';
 import { createSecureContext, TLSSocket } from 'node:tls';
+import { ignore } from '../../support';
 import { HANDLE, type Handle } from './handle';
 
 const FORWARDED = ['getsockname', 'getpeername', 'ref', 'unref', 'setNoDelay', 'setKeepAlive'] as const;
@@ -80,7 +81,7 @@ export function adaptWrappers(): void {
   const handle = (sample as { _handle?: { _parent?: WrapperHandle } })._handle?._parent;
   const owner = symbolOf(handle, 'owner_symbol');
   const wrapper = owner && handle?.[owner];
-  sample.on('error', () => {}).destroy();
+  sample.on('error', ignore).destroy();
   // Bun and Deno wrap streams in other ways.
   if (owner === undefined) return;
   forwardCalls(Object.getPrototypeOf(handle), owner);

@@ -1,4 +1,3 @@
-export type { ServerStats } from './census';
-export * from './gate';
+export type { ServerStats } from './socket-counter';
 export * from './server-options';
 export * from './server';

@@ -1,23 +1,14 @@
 import type { BlockList } from 'node:net';
 import type { AddressOptions } from '../../cm';
 import { knownOptions } from '../../support';
-import { type Handshake, SOCKET_OPTIONS, type SocketOptions } from '../handshake';
-import type { SharingOptions } from '../listening';
-import { TRANSPORT_OPTIONS, type TransportOptions } from '../transport';
-
-/** What a server's `handshake` function gets. */
-export interface HandshakeRequest {
-  /** What the client sent. */
-  readonly peerHandshake: Buffer;
-  /** The client's address. */
-  readonly remoteAddress: string;
-  /** The client's port. */
-  readonly remotePort: number;
-  /** For a channel of a group: the group's ID. */
-  readonly groupId: string | undefined;
-  /** Turns the client away. Its error has the first 1,024 bytes of `reason`. */
-  refuse(reason: string): void;
-}
+import {
+  type Handshake,
+  type HandshakeRequest,
+  type SharingOptions,
+  TRANSPORT_OPTIONS,
+  type TransportOptions,
+} from '../../transport';
+import { SOCKET_OPTIONS, type SocketOptions } from '../socket';
 
 /** Options of `createServer`. */
 export interface ServerOptions extends SocketOptions, TransportOptions {

@@ -1,39 +1,48 @@
 import { EventEmitter } from 'node:events';
 import type { Socket as TcpSocket } from 'node:net';
-import type { Address, ConnectionRequest } from '../../cm';
+import type { Address } from '../../cm';
 import {
   closedError,
   Deferred,
   flag,
+  ignore,
   inspectAs,
   integer,
   knownOptions,
   nextTick,
+  NO_BYTES,
   onAbort,
+  optionalListener,
   optionalSignal,
   Origin,
   parseUnsigned,
+  pick,
   RdmaError,
 } from '../../support';
-import { ChannelGroup, Coordinator, type GroupOptions, type Member, memberOf, openingFrom } from '../groups';
 import {
-  admit,
-  Handshakes,
-  NOTHING,
-  optionalListener,
+  Acceptor,
+  type Applicant,
+  type Choice,
+  choiceFrom,
+  type Established,
+  type Gate,
+  gateFrom,
   type PendingHandshake,
-  pick,
-  type Settings,
-  settingsFrom,
-  turnDown,
-} from '../handshake';
-import { tcpAddress, TcpLink } from '../link';
-import { Port, type Reception } from '../listening';
-import { decodeChannelRequest, encodeStamp, Refusal } from '../protocol';
-import { blockListFrom, Socket } from '../socket';
-import { type Choice, choiceFrom, requireRdma } from '../transport';
-import { Census, type ServerStats } from './census';
-import { ask, type Gate, gateFrom, refusingFailure } from './gate';
+  type Refusal,
+  RefusalCode,
+  requireRdma,
+  TcpLink,
+} from '../../transport';
+import {
+  ChannelGroup,
+  type ChannelRequest,
+  Coordinator,
+  decodeChannelRequest,
+  encodeStamp,
+  type GroupOptions,
+  planFrom,
+} from '../groups';
+import { blockListFrom, type Settings, settingsFrom, Socket } from '../socket';
 import {
   type ListenArguments,
   type ListenOptions,
@@ -41,8 +50,23 @@ import {
   SERVER_OPTIONS,
   type ServerOptions,
 } from './server-options';
+import { type ServerStats, SocketCounter } from './socket-counter';
 
-function ignore(): void {}
+const TOO_MANY = 'The server has too many connections.';
+
+/** If the step fails, the client is refused without the details, which are for the server's own log. */
+async function refusingFailure<Result>(
+  applicant: Applicant,
+  code: number,
+  step: () => Result,
+): Promise<Awaited<Result>> {
+  try {
+    return await step();
+  } catch (error) {
+    await applicant.refuse(code, 'The server could not process the handshake.');
+    throw error;
+  }
+}
 
 /** The events of a {@link Server}. */
 export interface ServerEvents {
@@ -77,11 +101,12 @@ export class Server extends EventEmitter<ServerEvents> {
   private readonly isBlocked: (address: string) => boolean;
   private readonly maxHandshakes: number;
   private readonly pauseOnConnect: boolean;
-  private readonly groups = new Coordinator<Member, ChannelGroup>((id, members) => this.welcome(id, members));
-  private readonly census = new Census(() => this.closeIfDrained());
-  private port: Port | undefined = undefined;
+  private readonly groups = new Coordinator<Established, ChannelGroup>((id, members) => this.welcome(id, members));
+  private readonly sockets = new SocketCounter(() => this.closeIfDrained());
   /** Present from `listen` until `close`. */
-  private running: AbortController | undefined = undefined;
+  private acceptor: Acceptor | undefined = undefined;
+  /** Stops listening to the signal that `listen` was given. */
+  private releaseSignal: () => void = ignore;
   /** The async context of `listen`, or before that of the constructor. */
   private origin = new Origin();
   private closing = false;
@@ -89,9 +114,9 @@ export class Server extends EventEmitter<ServerEvents> {
 
   static {
     inspectAs(this, (server) => ({
-      address: server.port?.address,
+      address: server.address() ?? undefined,
       listening: server.listening,
-      connections: server.census.count,
+      connections: server.sockets.count,
     }));
   }
 
@@ -113,47 +138,46 @@ export class Server extends EventEmitter<ServerEvents> {
 
   /** Whether it is listening. */
   get listening(): boolean {
-    return this.port !== undefined;
+    return this.acceptor?.port !== undefined;
   }
 
   /** Where it listens, from the `listening` event on. With TCP, that is TCP's address. */
   address(): Address | null {
-    return this.port?.address ?? null;
+    return this.acceptor?.port?.address ?? null;
   }
 
   /** Where it listens by RDMA, if it does. */
   rdmaAddress(): Address | null {
-    return this.port?.rdmaAddress ?? null;
+    return this.acceptor?.port?.rdmaAddress ?? null;
   }
 
   /** Its sockets' devices, and what they have moved and hold. */
   stats(): ServerStats {
-    return this.census.stats();
+    return this.sockets.stats();
   }
 
   /** Starts to listen. */
   listen(...parameters: ListenArguments): this {
-    if (this.running !== undefined)
+    if (this.acceptor !== undefined) {
       throw new RdmaError('ERR_SERVER_ALREADY_LISTEN', 'The server is listening already.');
+    }
     const { signal, ...options } = listenOptionsFrom(parameters);
     parseUnsigned('port', options.port ?? 0, 0xffff);
     const choice = choiceFrom({ ...this.choice, ...pick(options, ['rdmaPort']) });
     const aborted = optionalSignal(signal)?.aborted;
     const callback = parameters.at(-1);
     if (typeof callback === 'function') this.once('listening', callback);
-    const running = (this.running = new AbortController());
-    const stopListening = onAbort(signal, () => this.close());
-    onAbort(running.signal, stopListening);
+    this.releaseSignal = onAbort(signal, () => this.close());
     this.closing = false;
     this.origin = new Origin();
-    void this.open(choice, options, running.signal);
+    void this.open(choice, options);
     return aborted ? this.close() : this;
   }
 
   /** Stops listening, and ends the handshakes under way. Open sockets stay open, and `close` waits for them. */
   close(callback?: (error?: Error) => void): this {
     optionalListener(callback);
-    const error = this.running ? undefined : new RdmaError('ERR_SERVER_NOT_RUNNING', 'The server is not running.');
+    const error = this.acceptor ? undefined : new RdmaError('ERR_SERVER_NOT_RUNNING', 'The server is not running.');
     if (callback !== undefined) this.once('close', () => callback(error));
     this.stop();
     this.closing = true;
@@ -163,26 +187,26 @@ export class Server extends EventEmitter<ServerEvents> {
 
   /** Closes it and waits for that, for `await using`. */
   async [Symbol.asyncDispose](): Promise<void> {
-    if (this.running !== undefined) await new Promise((resolve) => this.close(resolve));
+    if (this.acceptor !== undefined) await new Promise((resolve) => this.close(resolve));
   }
 
   /** Counts the open sockets, channels included. */
   getConnections(callback: (error: Error | null, count: number) => void): this {
-    nextTick(callback, null, this.census.count);
+    nextTick(callback, null, this.sockets.count);
     return this;
   }
 
   /** Lets it keep the process alive, as it does by default. */
   ref(): this {
     this.referenced = true;
-    this.port?.setReferenced(true);
+    this.acceptor?.port?.setReferenced(true);
     return this;
   }
 
   /** Lets the process end although it is listening. */
   unref(): this {
     this.referenced = false;
-    this.port?.setReferenced(false);
+    this.acceptor?.port?.setReferenced(false);
     return this;
   }
 
@@ -192,9 +216,9 @@ export class Server extends EventEmitter<ServerEvents> {
    */
   async connectGroup(options: GroupOptions): Promise<ChannelGroup> {
     requireRdma(this.choice.transport, { 'a group': true });
-    const opening = openingFrom(options, this.settings);
-    if (this.running === undefined) throw new RdmaError('ERR_SERVER_NOT_RUNNING', 'Call listen before connectGroup.');
-    return this.groups.open({ ...opening, build: (members) => this.countGroup(opening.build(members)) });
+    const plan = planFrom(options, this.settings);
+    if (this.acceptor === undefined) throw new RdmaError('ERR_SERVER_NOT_RUNNING', 'Call listen before connectGroup.');
+    return this.groups.open({ ...plan, build: (members) => this.countGroup(plan.build(members)) });
   }
 
   /**
@@ -202,21 +226,20 @@ export class Server extends EventEmitter<ServerEvents> {
    * @internal
    */
   protected wrapTcp(socket: TcpSocket): Socket {
-    const established = { link: new TcpLink(socket), peerHandshake: NOTHING, channelHeader: NOTHING };
+    const established = { link: new TcpLink(socket), peerHandshake: NO_BYTES, channelHeader: NO_BYTES };
     return new Socket(this.settings).adopt(established, 'server', this.pauseOnConnect);
   }
 
-  private fail(error: Error, running: AbortSignal): void {
-    if (running.aborted) return;
+  private fail(error: Error): void {
     if (this.listening) this.close();
     else this.stop();
-    this.emitInTick('error', error);
+    this.emitSoon('error', error);
   }
 
   private stop(): void {
-    this.running?.abort();
-    const handingOver = this.port?.close();
-    this.running = this.port = undefined;
+    const handingOver = this.acceptor?.close();
+    this.acceptor = undefined;
+    this.releaseSignal();
     this.groups.cancel(closedError('server'));
     if (handingOver === undefined) return;
     const passing = Promise.all([handingOver, this.portPassing]).then(() => {
@@ -227,111 +250,110 @@ export class Server extends EventEmitter<ServerEvents> {
   }
 
   private closeIfDrained(): void {
-    if (!this.closing || this.census.count > 0 || this.portPassing !== undefined) return;
+    if (!this.closing || this.sockets.count > 0 || this.portPassing !== undefined) return;
     this.closing = false;
-    this.emitInTick('close');
+    this.emitSoon('close');
   }
 
-  /** Outside the promises, so that a listener's exception is not taken for a failed handshake. */
-  private emitInTick<Name extends keyof ServerEvents>(name: Name, ...values: ServerEvents[Name]): void {
-    nextTick(() => this.origin.run(() => (this as EventEmitter).emit(name, ...values)));
+  private emitSoon<Name extends keyof ServerEvents>(name: Name, ...values: ServerEvents[Name]): void {
+    this.origin.emitSoon(this as EventEmitter, name, values);
   }
 
-  private async open(choice: Choice, options: ListenOptions, signal: AbortSignal): Promise<void> {
-    const { typeOfService, handshakeTimeout: requestTimeout, highWaterMark } = this.settings;
-    const tcp = { allowHalfOpen: true, pauseOnConnect: this.pauseOnConnect, highWaterMark };
-    const handshakes = new Handshakes(this.maxHandshakes, this.origin, signal);
-    // No client comes before the `listening` event.
-    const opened = new Deferred();
-    const reception: Reception = {
-      serve: async (listener, isShared) => {
-        await opened.promise;
-        await handshakes.serve(
-          listener,
-          (request, handshake) => this.handle(request, handshake, isShared),
-          (error, request) => this.emitInTick('handshakeError', error, request.remoteAddress),
-        );
+  private async open(choice: Choice, options: ListenOptions): Promise<void> {
+    const { origin, maxHandshakes, pauseOnConnect } = this;
+    const { typeOfService, handshakeTimeout, windowBytes, highWaterMark } = this.settings;
+    const acceptor = new Acceptor(
+      { origin, maxHandshakes, handshakeTimeout, windowBytes },
+      {
+        screen: (client) => this.screen(client),
+        onApplicant: (applicant, handshake) => this.judge(applicant, handshake),
+        tcp: { onSocket: (socket) => this.handOver(this.wrapTcp(socket)) },
+        onHandshakeError: (error, client) => this.emitSoon('handshakeError', error, client),
+        onStop: (error) => (error === undefined ? this.close() : this.fail(error)),
       },
-      onTcp: (socket) => {
-        socket.on('error', ignore);
-        void opened.promise.then(() => this.origin.run(() => this.acceptTcp(socket, signal)));
-      },
-      onTcpError: (error) => this.emitInTick('handshakeError', error, tcpAddress()),
-      onFailure: (error) => this.fail(error, signal),
-      onDismissed: () => this.close(),
-    };
+    );
+    this.acceptor = acceptor;
     try {
-      const portOptions = { ...options, typeOfService, requestTimeout, protocol: 'net', tcp, signal };
-      const port = await Port.open(choice, portOptions, reception);
-      if (signal.aborted) return void port.close();
-      this.port = port;
-      port.setReferenced(this.referenced);
-      nextTick(() => {
-        if (!signal.aborted) this.emit('listening');
-      });
+      const tcp = { allowHalfOpen: true, pauseOnConnect, highWaterMark };
+      await acceptor.listen(choice, { ...options, typeOfService, protocol: 'net', tcp });
     } catch (error) {
-      this.fail(error as Error, signal);
-    } finally {
-      nextTick(opened.resolve);
+      if (this.acceptor === acceptor) this.fail(error as Error);
+      return;
     }
+    acceptor.port.setReferenced(this.referenced);
+    // In a tick, so that a listener's exception is not taken for a rejection. No client comes before the event.
+    nextTick(() => {
+      acceptor.start();
+      if (!acceptor.closed) this.emit('listening');
+    });
   }
 
-  private drops(peer: Address, sockets = 1): boolean {
-    if (this.census.count + sockets <= (this.maxConnections ?? Infinity)) return false;
-    this.emitInTick('drop', { remoteAddress: peer.address, remotePort: peer.port, remoteFamily: peer.family });
+  private screen(client: Address): Refusal | undefined {
+    if (this.isBlocked(client.address)) return { code: RefusalCode.Application, reason: 'This address is blocked.' };
+    return this.drops(client) ? { code: RefusalCode.Busy, reason: TOO_MANY } : undefined;
+  }
+
+  /** Whether so many more sockets would be too many, in which case it emits `drop`. */
+  private drops(client: Address, count = 1): boolean {
+    if (this.sockets.count + count <= (this.maxConnections ?? Infinity)) return false;
+    this.emitSoon('drop', { remoteAddress: client.address, remotePort: client.port, remoteFamily: client.family });
     return true;
   }
 
-  private acceptTcp(socket: TcpSocket, signal: AbortSignal): void {
-    const peer = tcpAddress(socket.remoteAddress, socket.remoteFamily, socket.remotePort);
-    if (signal.aborted || socket.destroyed || this.isBlocked(peer.address) || this.drops(peer)) socket.destroy();
-    else this.handOver(this.wrapTcp(socket.off('error', ignore)));
-  }
-
-  private async handle(request: ConnectionRequest, handshake: PendingHandshake, isShared: boolean): Promise<void> {
-    const { remoteAddress: remote } = request;
-    const full = 'The server has too many connections.';
-    if (this.isBlocked(remote.address)) return turnDown(request, Refusal.Application, 'This address is blocked.');
-    if (this.drops(remote)) return turnDown(request, Refusal.Busy, full);
-    const ends = { local: this.port?.asAdvertised(request.localAddress) ?? request.localAddress, remote };
-    const applicant = { ...(await admit(request, this.settings, handshake, isShared)), ends };
-    const channel = await refusingFailure(applicant, Refusal.Protocol, () =>
-      applicant.channelHeader.length > 0 ? decodeChannelRequest(applicant.channelHeader) : undefined,
+  private async judge(applicant: Applicant, handshake: PendingHandshake): Promise<void> {
+    const { link, channelHeader, peerHandshake } = applicant;
+    const channel = await refusingFailure(applicant, RefusalCode.Protocol, () =>
+      channelHeader.length > 0 ? decodeChannelRequest(channelHeader) : undefined,
     );
-    const reply = await refusingFailure(applicant, Refusal.Application, () =>
-      handshake.ask(() => ask(this.gate, applicant, channel?.group)),
+    const reply = await refusingFailure(applicant, RefusalCode.Application, () =>
+      handshake.ask(this.gate, peerHandshake, channel?.group),
     );
-    if (typeof reply === 'string') return applicant.refuse(Refusal.Application, reply);
-    if (this.drops(remote, channel?.count)) return applicant.refuse(Refusal.Busy, full);
-    if (channel !== undefined) {
-      // A verdict that is given at once keeps this handshake's place. The coordinator limits the others.
-      let verdict: Promise<void> | undefined;
-      this.groups.offer({
-        request: channel,
-        channel: memberOf(applicant),
-        accept: (stamp) => (verdict = applicant.accept(reply, encodeStamp(stamp))),
-        refuse: (code, reason) => void (verdict = applicant.refuse(code, reason)),
-      });
-      return verdict;
-    }
-    await this.census.expect(applicant.accept(reply), () =>
+    if (typeof reply === 'string') return applicant.refuse(RefusalCode.Application, reply);
+    if (this.drops(link.remoteAddress, channel?.count)) return applicant.refuse(RefusalCode.Busy, TOO_MANY);
+    if (channel !== undefined) return this.offerChannel(applicant, channel, reply, handshake);
+    await this.sockets.expect(applicant.accept(reply), () =>
       this.handOver(new Socket(this.settings).adopt(applicant, 'server', this.pauseOnConnect)),
     );
   }
 
-  private handOver(socket: Socket): void {
-    this.census.add(socket);
-    this.emitInTick('connection', socket);
+  /** Resolves once the channel has had its verdict, which waits for the rest of its group. */
+  private offerChannel(
+    applicant: Applicant,
+    request: ChannelRequest,
+    reply: Buffer,
+    handshake: PendingHandshake,
+  ): Promise<void> {
+    const answered = new Deferred<Promise<void> | void>();
+    let hasVerdict = false;
+    const answer = (verdict: Promise<void>): Promise<void> => {
+      hasVerdict = true;
+      answered.resolve(verdict);
+      return verdict;
+    };
+    this.groups.offer({
+      request,
+      channel: applicant,
+      accept: (stamp) => answer(applicant.accept(reply, encodeStamp(stamp))),
+      refuse: (code, reason) => void answer(applicant.refuse(code, reason)),
+    });
+    // The coordinator limits the channels that wait, so they need not hold up the ones that they wait for.
+    if (!hasVerdict) handshake.becomeIdle();
+    return Promise.race([answered.promise, applicant.link.down]);
   }
 
-  private welcome(id: string, members: Member[]): ChannelGroup {
+  private handOver(socket: Socket): void {
+    this.sockets.add(socket);
+    this.emitSoon('connection', socket);
+  }
+
+  private welcome(id: string, members: Established[]): ChannelGroup {
     const group = this.countGroup(ChannelGroup.of(id, members, this.settings, 'server'));
-    this.emitInTick('group', group);
+    this.emitSoon('group', group);
     return group;
   }
 
   private countGroup(group: ChannelGroup): ChannelGroup {
-    for (const channel of group.channels) this.census.add(channel);
+    for (const channel of group.channels) this.sockets.add(channel);
     return group;
   }
 }

@@ -1,20 +1,14 @@
-import { types } from 'node:util';
 import type { DestinationOptions } from '../../cm';
-import { object, optionsAmong, parseUnsigned, typeError } from '../../support';
-import { DESTINATION_OPTIONS, type Handshake, SOCKET_OPTIONS, type SocketOptions } from '../handshake';
-import { FALLBACK_OPTIONS, type FallbackOptions } from '../transport';
+import { optionsAmong, parseUnsigned } from '../../support';
+import {
+  DESTINATION_OPTIONS,
+  FALLBACK_OPTIONS,
+  type FallbackOptions,
+  type Handshake,
+  type OnReadOptions,
+} from '../../transport';
 import { LOOKUP_OPTIONS, type LookupOptions } from './lookup';
-
-/** Reading into memory of the caller's, as in `node:net`. The socket then emits no `data`. */
-export interface OnReadOptions {
-  /**
-   * Where the bytes go, or a function that gives the place for each read. Without it nothing is copied: the callback
-   * gets the memory that the peer wrote to, until it returns.
-   */
-  buffer?: Uint8Array | (() => Uint8Array);
-  /** Gets each read. Returning false pauses the socket until `resume`. */
-  callback(length: number, buffer: Uint8Array): boolean | void;
-}
+import { SOCKET_OPTIONS, type SocketOptions } from './socket-options';
 
 /** Options of `connect`. It ignores others, unless they differ from one of these by case or by one letter. */
 export interface ConnectOptions extends SocketOptions, DestinationOptions, FallbackOptions, LookupOptions {
@@ -54,16 +48,4 @@ export function connectOptionsFrom([first, second]: ConnectArguments): ConnectOp
       : { port: first, host: typeof second === 'function' ? undefined : second };
   if (!('serviceId' in options)) parseUnsigned('port', options.port, 0xffff);
   return options;
-}
-
-export function onreadFrom(given: OnReadOptions | undefined): OnReadOptions | undefined {
-  if (given === undefined) return undefined;
-  const { buffer, callback } = object('onread', given);
-  if (typeof callback !== 'function') throw typeError('onread.callback', 'a function', callback);
-  return { buffer: buffer === undefined || typeof buffer === 'function' ? buffer : readBufferFrom(buffer), callback };
-}
-
-export function readBufferFrom(value: unknown): Uint8Array {
-  if (types.isUint8Array(value) && value.length > 0) return value;
-  throw typeError('onread.buffer', 'a Buffer or Uint8Array that is not empty, or a function that gives one', value);
 }

@@ -1,11 +1,20 @@
 import { portFrom } from '../../cm';
-import { integer, located, MAX_DURATION } from '../../support';
-import { DESTINATION_OPTIONS, dial, type Established, handshakeFrom, NOTHING, pick, type Settings } from '../handshake';
-import { TcpLink } from '../link';
-import { ANY_WORKER } from '../protocol';
-import { choiceFrom, dialBy, dialTcp, requireRdma, type Ways } from '../transport';
+import { integer, located, MAX_DURATION, pick } from '../../support';
+import {
+  ANY_WORKER,
+  choiceFrom,
+  chooseTransport,
+  DESTINATION_OPTIONS,
+  dial,
+  type Established,
+  handshakeFrom,
+  portFor,
+  requireRdma,
+  type Ways,
+} from '../../transport';
 import type { ConnectOptions } from './connect-options';
 import { resolverFrom } from './lookup';
+import type { Settings } from './socket-options';
 
 /** `node:net` raises a shorter one to this. */
 const MIN_ATTEMPT_TIMEOUT = 10;
@@ -23,20 +32,20 @@ export function dialerFrom(options: ConnectOptions, settings: Settings): (signal
   requireRdma(choice.transport, pick(options, ['handshake', 'gid', 'serviceId', 'pkey']));
   const { host, localAddress, family } = options;
   const port = portFrom('port', options.port ?? 0);
-  const destination = pick({ ...options, port: choice.rdmaPort ?? options.port }, DESTINATION_OPTIONS);
-
+  const { handshakeTimeout: timeout, windowBytes, typeOfService } = settings;
+  const dialing = { search, timeout, handshake, windowBytes, typeOfService, affinity: ANY_WORKER, allowHalfOpen: true };
   const ways: Ways<Established> = {
-    rdma: (signal, progress) =>
-      dial({ destination, settings, handshake, signal, search, progress, affinity: ANY_WORKER }),
-    async tcp(signal) {
-      const dialing = { ...search, timeout: settings.handshakeTimeout, signal, allowHalfOpen: true };
-      const socket = await dialTcp({ ...destination, port }, dialing);
-      return { link: new TcpLink(socket), peerHandshake: NOTHING, channelHeader: NOTHING };
+    connect(transport, signal, progress) {
+      const destination = pick({ ...options, port: portFor(transport, choice, options.port) }, DESTINATION_OPTIONS);
+      return dial(transport, { ...dialing, destination, signal, progress });
     },
     discard: ({ link }) => link.close(),
   };
-  return (signal) =>
-    dialBy(choice, { host, port, localAddress, family }, ways, signal).catch((error: Error) =>
-      Promise.reject(located(error, { address: host ?? options.gid ?? 'localhost', port })),
-    );
+  return async (signal) => {
+    try {
+      return await chooseTransport(choice, { host, port, localAddress, family }, ways, signal);
+    } catch (error) {
+      throw located(error, { address: host ?? options.gid ?? 'localhost', port });
+    }
+  };
 }

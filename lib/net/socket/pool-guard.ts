@@ -1,9 +1,8 @@
 import type { Duplex } from 'node:stream';
-import type { Flow } from './flow';
+import { ignore } from '../../support';
+import type { StreamAdapter } from '../../transport';
 
 const guards = new WeakMap<Duplex, PoolGuard>();
-
-function ignore(): void {}
 
 /**
  * Looks after a stream while an HTTP agent keeps it between two requests. Node's agent does that through a native
@@ -15,15 +14,15 @@ function ignore(): void {}
 export class PoolGuard {
   private constructor(
     private readonly stream: Duplex,
-    private readonly flow: Flow,
+    private readonly adapter: StreamAdapter,
   ) {}
 
   /** Every agent hears of a stream that it can reuse by the `free` event. This listener comes before the agent's. */
-  static watch(stream: Duplex, flow: Flow): void {
+  static watch(stream: Duplex, adapter: StreamAdapter): void {
     stream.on('free', () => {
       let guard = guards.get(stream);
       if (guard === undefined) {
-        guard = new PoolGuard(stream, flow);
+        guard = new PoolGuard(stream, adapter);
         guards.set(stream, guard);
       }
       guard.start();
@@ -35,7 +34,7 @@ export class PoolGuard {
     let polledDevice;
     for (const stream of streams) {
       const guard = guards.get(stream);
-      const link = guard?.flow.link;
+      const link = guard?.adapter.link;
       if (guard === undefined || link === undefined) continue;
       if (link.deviceName !== polledDevice) link.catchUp?.();
       polledDevice = link.deviceName;
@@ -45,8 +44,8 @@ export class PoolGuard {
   }
 
   private start(): void {
-    if (this.flow.onUnexpected === undefined) this.stream.on('newListener', this.stopForReader);
-    this.flow.onUnexpected = this.close;
+    if (this.adapter.onUnexpected === undefined) this.stream.on('newListener', this.stopForReader);
+    this.adapter.onUnexpected = this.close;
     // The agent may hand it straight to a request that waits.
     PoolGuard.closeUnfit([this.stream]);
   }
@@ -55,14 +54,14 @@ export class PoolGuard {
   private readonly stopForReader = (event: string | symbol): void => {
     if (event !== 'data') return;
     this.stream.off('newListener', this.stopForReader);
-    this.flow.onUnexpected = undefined;
-    this.flow.renewContext();
+    this.adapter.onUnexpected = undefined;
+    this.adapter.renewContext();
   };
 
   private readonly close = (): void => {
-    const { link } = this.flow;
+    const { link } = this.adapter;
     // To leave the bytes unread would give the server a reset, where Node's agent gives it an end.
-    link?.skip(link.available);
+    link?.read(Infinity);
     // No request is there to hear of an error.
     this.stream.on('error', ignore).destroy();
     // Until `close`, the agent could still hand it out.

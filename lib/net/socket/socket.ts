@@ -2,34 +2,30 @@ import { addAbortSignal, Duplex } from 'node:stream';
 import type { Address } from '../../cm';
 import {
   clampedDuration,
-  clearTimeout,
   diagnostics,
   inspectAs,
   keepAliveDelay,
   knownOptions,
   nextTick,
   optionalSignal,
-  setTimeout,
+  pick,
   stateError,
 } from '../../support';
 import {
+  type Callback,
   type Established,
-  optionalListener,
-  pick,
-  type Settings,
-  settingsFrom,
-  SOCKET_OPTIONS,
-  type SocketOptions,
-} from '../handshake';
+  NO_STATS,
+  onreadFrom,
+  type OnReadOptions,
+  StreamAdapter,
+  type Transport,
+} from '../../transport';
 import { adaptWrappers, HANDLE, type Handle, reportAddress } from '../internals';
-import { NO_STATS } from '../link';
-import type { Transport } from '../transport';
-import { type ConnectArguments, connectOptionsFrom, onreadFrom, type OnReadOptions } from './connect-options';
+import { type ConnectArguments, connectOptionsFrom } from './connect-options';
 import { dialerFrom } from './dialer';
-import { type Callback, Flow } from './flow';
 import { PoolGuard } from './pool-guard';
-import type { SocketStats } from './stats';
-import { summaryOf } from './summary';
+import { type Settings, settingsFrom, SOCKET_OPTIONS, type SocketOptions } from './socket-options';
+import { type SocketStats, summaryOf } from './stats';
 
 /** A byte stream over RDMA, or over TCP instead, that behaves as a socket of `node:net` does. */
 export class Socket extends Duplex {
@@ -45,7 +41,7 @@ export class Socket extends Duplex {
   transport: Transport | undefined = undefined;
   private device: string | undefined = undefined;
   private lastStats = NO_STATS;
-  private readonly flow: Flow;
+  private readonly adapter: StreamAdapter;
   private readonly options: SocketOptions;
   private settings: Settings;
   private addresses: { local: Address; remote: Address } | undefined = undefined;
@@ -65,14 +61,14 @@ export class Socket extends Duplex {
     super({ allowHalfOpen, highWaterMark, emitClose: false });
     this.options = given;
     this.settings = settings;
-    this.flow = new Flow(this);
-    this.flow.onread = onreadFrom(onread);
+    this.adapter = new StreamAdapter(this);
+    this.adapter.onread = onreadFrom(onread);
     if (optionalSignal(signal) !== undefined) addAbortSignal(signal as AbortSignal, this);
   }
 
   /** Whether it is not connected yet, or no longer. */
   get pending(): boolean {
-    return this.flow.link === undefined;
+    return this.adapter.link === undefined;
   }
 
   /** The state, in the words of `node:net`. */
@@ -84,7 +80,7 @@ export class Socket extends Duplex {
 
   /** How many bytes have been written, with those that still wait. */
   get bytesWritten(): number {
-    return this.flow.bytesTaken + this.writableLength;
+    return this.adapter.bytesTaken + this.writableLength;
   }
 
   /** This side's address. */
@@ -125,7 +121,7 @@ export class Socket extends Duplex {
   /** Its device, and what it has moved and holds. It still answers once it is closed. */
   stats(): SocketStats {
     const { transport, device, bytesRead, bytesWritten } = this;
-    return { transport, device, bytesRead, bytesWritten, ...(this.flow.link?.stats() ?? this.lastStats) };
+    return { transport, device, bytesRead, bytesWritten, ...(this.adapter.link?.stats() ?? this.lastStats) };
   }
 
   /** Connects it, once. Writes wait until it is connected. */
@@ -143,8 +139,8 @@ export class Socket extends Duplex {
 
     this.settings = settings;
     this.allowHalfOpen = settings.allowHalfOpen;
-    this.flow.onread = onread ?? this.flow.onread;
-    this.flow.renewContext();
+    this.adapter.onread = onread ?? this.adapter.onread;
+    this.adapter.renewContext();
     this.guardInPools(this);
     this.connecting = true;
     this.dialing = new AbortController();
@@ -159,14 +155,8 @@ export class Socket extends Duplex {
 
   /** Emits `timeout` after so many milliseconds of inactivity, and leaves the socket open. 0 turns that off. */
   setTimeout(timeout: number, listener?: () => void): this {
-    optionalListener(listener);
-    const delay = clampedDuration('timeout', timeout);
+    this.adapter.setTimeout(timeout, listener);
     this.timeout = timeout;
-    clearTimeout(this.flow.idleTimer);
-    const active = timeout > 0 && !this.destroyed;
-    const expire = (): boolean => this.flow.context.runInAsyncScope(() => this.emit('timeout'));
-    this.flow.idleTimer = active ? setTimeout(expire, delay).unref() : undefined;
-    if (listener !== undefined) this[active ? 'once' : 'off']('timeout', listener);
     return this;
   }
 
@@ -178,25 +168,27 @@ export class Socket extends Duplex {
     settings.keepAliveInitialDelay = keepAliveDelay(initialDelay) || settings.keepAliveInitialDelay;
     settings.keepAlive = Boolean(enable);
     Object.assign(this.options, pick(settings, ['keepAlive', 'keepAliveInitialDelay']));
-    this.flow.link?.setKeepAlive(settings.keepAlive, settings.keepAliveInitialDelay, settings.keepAliveTimeout);
+    this.adapter.link?.setKeepAlive(settings.keepAlive, settings.keepAliveInitialDelay, settings.keepAliveTimeout);
     return this;
   }
 
   /** For TCP, as in `node:net`. Over RDMA, writes are never delayed. */
   setNoDelay(noDelay = true): this {
     this.options.noDelay = this.settings.noDelay = Boolean(noDelay);
-    this.flow.link?.setNoDelay?.(this.settings.noDelay);
+    this.adapter.link?.setNoDelay?.(this.settings.noDelay);
     return this;
   }
 
   /** Lets it keep the process alive, as it does by default. */
   ref(): this {
-    return this.setReferenced(true);
+    this.adapter.setReferenced(true);
+    return this;
   }
 
   /** Lets the process end although it is open. */
   unref(): this {
-    return this.setReferenced(false);
+    this.adapter.setReferenced(false);
+    return this;
   }
 
   /** Ends it, and destroys it once all is written. */
@@ -208,7 +200,7 @@ export class Socket extends Duplex {
 
   /** Destroys it at once. The peer gets `ECONNRESET`. */
   resetAndDestroy(): this {
-    this.flow.link?.abort();
+    this.adapter.link?.abort();
     return this.destroy();
   }
 
@@ -217,8 +209,8 @@ export class Socket extends Duplex {
    * @internal
    */
   resetWith(error: Error): void {
-    this.flow.link?.abort(error);
-    this.flow.context.runInAsyncScope(() => this.flow.fail(error));
+    this.adapter.link?.abort(error);
+    this.adapter.context.runInAsyncScope(() => this.adapter.fail(error));
   }
 
   /**
@@ -226,7 +218,7 @@ export class Socket extends Duplex {
    * @internal
    */
   guardInPools(stream: Duplex): void {
-    PoolGuard.watch(stream, this.flow);
+    PoolGuard.watch(stream, this.adapter);
   }
 
   /**
@@ -235,7 +227,7 @@ export class Socket extends Duplex {
    * @internal
    */
   carryTls(): void {
-    this.allowHalfOpen = this.flow.forgivesLateBytes = true;
+    this.allowHalfOpen = this.adapter.forgivesLateBytes = true;
   }
 
   /** @internal */
@@ -244,13 +236,13 @@ export class Socket extends Duplex {
     this.device = link.deviceName;
     this.transport = this.device === undefined ? 'tcp' : 'rdma';
     this.peerHandshake = peerHandshake;
-    this.flow.attach(link);
+    this.adapter.attach(link);
     // Reading starts by itself, so that a socket which nobody reads still sees its end.
     if (paused) super.pause();
-    else if (!this.isPaused()) this.flow.wantData();
+    else if (!this.isPaused()) this.adapter.wantData();
     this.setKeepAlive(this.settings.keepAlive).setNoDelay(this.settings.noDelay);
     if (diagnostics.connect.hasSubscribers) {
-      this.flow.context.runInAsyncScope(() => diagnostics.connect.publish({ socket: this, side }));
+      this.adapter.context.runInAsyncScope(() => diagnostics.connect.publish({ socket: this, side }));
     }
     return this;
   }
@@ -279,62 +271,62 @@ export class Socket extends Duplex {
   /** @internal */
   override read(size?: number): unknown {
     const chunk = super.read(size);
-    this.flow.noteRead(size, chunk);
+    this.adapter.noteRead(size, chunk);
     return chunk;
   }
 
   /** @internal */
   override resume(): this {
-    if (this.flow.onread !== undefined) this.flow.wantData();
+    if (this.adapter.onread !== undefined) this.adapter.wantData();
     return super.resume();
   }
 
   /** @internal */
   override write(chunk: unknown, encoding?: BufferEncoding | Callback, callback?: Callback): boolean {
-    const isBytes = this.flow.link?.isDown && (typeof chunk === 'string' || ArrayBuffer.isView(chunk));
-    const loss = isBytes ? this.flow.excuseWrite() : undefined;
+    const isBytes = this.adapter.link?.isDown && (typeof chunk === 'string' || ArrayBuffer.isView(chunk));
+    const loss = isBytes ? this.adapter.errorOfLostWrite() : undefined;
     if (loss === undefined) return super.write(chunk, encoding as BufferEncoding, callback);
     if (typeof encoding === 'function') [encoding, callback] = [undefined, encoding];
-    this.flow.discarding = true;
+    this.adapter.discarding = true;
     try {
       return super.write(chunk, encoding as BufferEncoding, () => typeof callback === 'function' && callback(loss));
     } finally {
-      this.flow.discarding = false;
+      this.adapter.discarding = false;
     }
   }
 
   /** @internal */
   override _read(): void {
-    this.flow.wantData();
+    this.adapter.wantData();
   }
 
   /** @internal */
   override _write(chunk: Buffer, _: BufferEncoding, callback: Callback): void {
-    this.flow.write(chunk, callback);
+    this.adapter.write(chunk, callback);
   }
 
   /** @internal */
   override _writev(entries: { chunk: Buffer }[], callback: Callback): void {
     const chunks = entries.map(({ chunk }) => chunk);
-    this.flow.writeAll(chunks, 0, callback);
+    this.adapter.writeAll(chunks, 0, callback);
   }
 
   /** @internal */
   override _final(callback: Callback): void {
-    this.flow.end(callback);
+    this.adapter.end(callback);
   }
 
   /** @internal */
   override _destroy(given: Error | null, callback: Callback): void {
     // The caller may be serving another connection, whose context must not reach this one's last events.
-    this.flow.context.runInAsyncScope(this.tearDown, this, given, callback);
+    this.adapter.context.runInAsyncScope(this.tearDown, this, given, callback);
   }
 
   private tearDown(given: Error | null, callback: Callback): void {
     this.connecting = false;
     this.dialing?.abort();
-    const { link } = this.flow;
-    const error = this.flow.detach(given);
+    const { link } = this.adapter;
+    const error = this.adapter.detach(given);
     if (link !== undefined) this.lastStats = { ...link.stats(), pinnedBytes: 0 };
     if (link !== undefined && diagnostics.close.hasSubscribers) {
       diagnostics.close.publish({ socket: this, error: error ?? undefined });
@@ -342,12 +334,6 @@ export class Socket extends Duplex {
     callback(error);
     // Streams emit it without the argument that node:net has.
     nextTick(() => this.emit('close', error !== null));
-  }
-
-  private setReferenced(referenced: boolean): this {
-    this.flow.referenced = referenced;
-    this.flow.link?.setReferenced(referenced);
-    return this;
   }
 
   private onConnected(established: Established): void {

@@ -1,5 +1,5 @@
-import type { LinkStats } from '../link';
-import type { Transport } from '../transport';
+import { isIPv6, type Socket as TcpSocket } from 'node:net';
+import type { LinkStats, Transport } from '../../transport';
 
 /** What sockets have moved and hold. */
 export interface Traffic extends LinkStats {
@@ -15,4 +15,21 @@ export interface SocketStats extends Traffic {
   transport: Transport | undefined;
   /** The name of its RDMA device. */
   device: string | undefined;
+}
+
+type Shown =
+  'readyState' | 'localAddress' | 'localPort' | 'remoteAddress' | 'remotePort' | 'bytesRead' | 'bytesWritten';
+
+function endpoint(address: string | undefined, port: number | undefined): string | undefined {
+  if (address === undefined) return undefined;
+  return isIPv6(address) ? `[${address}]:${port}` : `${address}:${port}`;
+}
+
+/** What `console.log` shows of a socket, or of the TLS on it. */
+export function summaryOf(stream: Pick<TcpSocket, Shown>, carrier: { stats(): SocketStats }): object {
+  const { transport, device } = carrier.stats();
+  const { readyState, bytesRead, bytesWritten } = stream;
+  const local = endpoint(stream.localAddress, stream.localPort);
+  const remote = endpoint(stream.remoteAddress, stream.remotePort);
+  return { readyState, transport, device, local, remote, bytesRead, bytesWritten };
 }

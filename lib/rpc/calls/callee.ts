@@ -1,16 +1,21 @@
-import { AsyncResource } from 'node:async_hooks';
-import { abortError, inspectAs, nextTick, type Origin, type RdmaError } from '../../support';
-import * as protocol from '../protocol';
-import { type Allowance, Encoding, Frame, Limit } from '../protocol';
-import { Line, type Standing } from '../waiting';
+import type { AsyncResource } from 'node:async_hooks';
+import {
+  abortError,
+  createContext,
+  inspectAs,
+  nextTick,
+  NO_BYTES,
+  type Origin,
+  Queue,
+  type QueueItem,
+  type RdmaError,
+} from '../../support';
+import { type Allowance, checkRange, Encoding, Frame, Limit, limitError, protocolError } from '../protocol';
 import type { Recipient } from './message-reader';
 import type { MessageWriter } from './message-writer';
 import { callChannel, observe } from './observing';
 import { decode, encode, encodingOf, type Failure, failureOf } from './values';
 
-const { limitError, violation, within } = protocol;
-
-const NO_NAME = Buffer.alloc(0);
 const CANCELLED: Failure = { kind: 'cancelled', message: 'The call was cancelled.' };
 
 export type Handler = (argument: unknown, call: unknown) => unknown;
@@ -33,7 +38,7 @@ const enum Stage {
 class Call {
   #controller: AbortController | undefined = undefined;
   /** The call's own async context, which starts as that of whoever makes this. */
-  readonly #scope = new AsyncResource('RdmaCall');
+  readonly #scope = createContext();
 
   static {
     inspectAs(this, (call) => ({ peer: call.peer, aborted: call.#controller?.signal.aborted ?? false }));
@@ -55,8 +60,8 @@ class Call {
   }
 }
 
-class Incoming implements Standing {
-  line?: object;
+class Incoming implements QueueItem {
+  queue?: object;
   stage = Stage.Arriving;
   cancelled = false;
   context: Call | undefined = undefined;
@@ -81,7 +86,7 @@ export class Callee implements Recipient {
   private unsentBytes = 0;
   private readonly slots: (Incoming | undefined)[] = [];
   /** Calls that have not started, since the peer is slow to take its results. */
-  private readonly waiting = new Line<Incoming>();
+  private readonly waiting = new Queue<Incoming>();
 
   constructor(
     private readonly writer: MessageWriter,
@@ -92,10 +97,11 @@ export class Callee implements Recipient {
 
   expect(slot: number, length: number): void {
     const { maxCalls, maxMessageBytes } = this.settings;
-    within('slot', slot, 0, maxCalls - 1);
-    if (this.slots[slot] !== undefined) throw violation('it used the slot of a call that is under way');
+    checkRange('slot', slot, 0, maxCalls - 1);
+    if (this.slots[slot] !== undefined) throw protocolError('it used the slot of a call that is under way');
     const largeBytes = length > Limit.Piece ? length : 0;
-    within('total of large arguments', (this.largeBytes += largeBytes), 0, maxMessageBytes);
+    this.largeBytes += largeBytes;
+    checkRange('total of large arguments', this.largeBytes, 0, maxMessageBytes);
     this.slots[slot] = new Incoming(slot, largeBytes);
     this.count++;
   }
@@ -123,7 +129,7 @@ export class Callee implements Recipient {
   end(reason: Error): void {
     this.ended = true;
     this.count = 0;
-    while (this.waiting.take());
+    this.waiting.takeAll();
     for (const call of this.slots.splice(0)) {
       call?.onOutcome?.(reason);
       if (call?.stage === Stage.Running) Call.cancel(call.context as Call, reason);
@@ -202,7 +208,7 @@ export class Callee implements Recipient {
     if (this.ended) return;
     call.stage = Stage.Answered;
     call.onOutcome?.();
-    if (this.writer.writeNow(Frame.Result, call.slot, encoding, NO_NAME, body)) this.free(call);
+    if (this.writer.writeNow(Frame.Result, call.slot, encoding, NO_BYTES, body)) this.free(call);
     else this.enqueue(call, encoding, encoding === Encoding.Bytes ? Buffer.from(body) : body);
   }
 
@@ -214,7 +220,7 @@ export class Callee implements Recipient {
       // A handler must not run in the middle of a write.
       if (this.waiting.size > 0) nextTick(this.startWaiting);
     };
-    this.writer.enqueue({ type: Frame.Result, slot: call.slot, encoding, name: NO_NAME, body, written: 0, onWritten });
+    this.writer.enqueue({ type: Frame.Result, slot: call.slot, encoding, name: NO_BYTES, body, written: 0, onWritten });
   }
 
   private free({ slot, largeBytes }: Incoming): void {

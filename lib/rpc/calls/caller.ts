@@ -1,7 +1,14 @@
-import { markHandled, type RdmaError } from '../../support';
-import { type Allowance, Encoding, Frame, Limit, limitError, violation } from '../protocol';
-import type { Outbox } from '../stream';
-import { Line, type Standing, type WaitOptions, whenImpatient } from '../waiting';
+import { Deadline, markHandled, Queue, type QueueItem, type RdmaError } from '../../support';
+import {
+  type Allowance,
+  Encoding,
+  Frame,
+  Limit,
+  limitError,
+  type Outbox,
+  protocolError,
+  type WaitOptions,
+} from '../protocol';
 import type { Recipient } from './message-reader';
 import type { Message, MessageWriter } from './message-writer';
 import { callChannel, observe } from './observing';
@@ -16,8 +23,8 @@ function capture(resolve: typeof resolveNew, reject: typeof rejectNew): void {
   rejectNew = reject;
 }
 
-class Outgoing implements Standing {
-  line: object | undefined = undefined;
+class Outgoing implements QueueItem {
+  queue: object | undefined = undefined;
   ahead: this | undefined = undefined;
   behind: this | undefined = undefined;
   readonly promise = new Promise(capture);
@@ -28,7 +35,7 @@ class Outgoing implements Standing {
   body: Uint8Array | undefined = undefined;
   /** Set while it waits for room in the stream. */
   message: Message | undefined = undefined;
-  stopWaiting: (() => void) | undefined = undefined;
+  deadline: Deadline | undefined = undefined;
 
   constructor(
     readonly name: Buffer,
@@ -45,8 +52,14 @@ class Outgoing implements Standing {
 
   reportTo(onOutcome: (error?: Error) => void): void {
     const { resolve, reject } = this;
-    this.resolve = (value) => (onOutcome(), resolve(value));
-    this.reject = (error) => (onOutcome(error), reject(error));
+    this.resolve = (value) => {
+      onOutcome();
+      resolve(value);
+    };
+    this.reject = (error) => {
+      onOutcome(error);
+      reject(error);
+    };
   }
 }
 
@@ -57,8 +70,8 @@ export class Caller implements Recipient {
   private largeBytes = 0;
   private readonly slots: (Outgoing | undefined)[] = [];
   private readonly freeSlots: number[] = [];
-  private readonly small = new Line<Outgoing>();
-  private readonly large = new Line<Outgoing>();
+  private readonly small = new Queue<Outgoing>();
+  private readonly large = new Queue<Outgoing>();
 
   constructor(
     private readonly outbox: Outbox,
@@ -79,39 +92,38 @@ export class Caller implements Recipient {
     }
     const call = new Outgoing(name, encoding, length > Limit.Piece ? length : 0);
     if (callChannel.hasSubscribers) call.reportTo(observe(this.peer, name.toString(), 'outgoing'));
-    if (options !== undefined) call.stopWaiting = whenImpatient('The call', options, (why) => this.abandon(call, why));
-    const line = call.largeBytes > 0 ? this.large : this.small;
-    if (line.size === 0 && this.fits(call)) {
+    if (options !== undefined) call.deadline = new Deadline(options, 'The call', (why) => this.abandon(call, why));
+    const queue = call.largeBytes > 0 ? this.large : this.small;
+    if (queue.size === 0 && this.fits(call)) {
       this.start(call, body, encoding === Encoding.Bytes);
     } else {
       call.body = encoding === Encoding.Bytes ? Buffer.from(body) : body;
-      line.add(call);
+      queue.add(call);
     }
     return call.promise;
   }
 
   expect(slot: number): void {
     const call = this.slots[slot];
-    if (call === undefined || call.message !== undefined) throw violation('it answered a call that was not made');
+    if (call === undefined || call.message !== undefined) throw protocolError('it answered a call that was not made');
   }
 
   deliver(slot: number, _: string, encoding: Encoding, bytes: Buffer, start: number, end: number): void {
     const call = this.slots[slot];
-    if (call === undefined || call.message !== undefined) throw violation('it answered a call twice');
+    if (call === undefined || call.message !== undefined) throw protocolError('it answered a call twice');
     const value = decode(encoding, bytes, start, end);
     if (encoding === Encoding.Failure) call.rejectWith(errorOf(value, call.name));
     else call.resolve(value);
-    call.stopWaiting?.();
+    call.deadline?.cancel();
     this.free(call);
   }
 
   end(reason: Error): void {
-    const calls = this.slots.splice(0);
-    for (let call; (call = this.small.take() ?? this.large.take());) calls.push(call);
+    const calls = [...this.slots.splice(0), ...this.small.takeAll(), ...this.large.takeAll()];
     this.running = 0;
     for (const call of calls) {
       if (call === undefined) continue;
-      call.stopWaiting?.();
+      call.deadline?.cancel();
       markHandled(call.promise);
       call.reject(reason);
     }
@@ -125,7 +137,8 @@ export class Caller implements Recipient {
   /** A `borrowed` body is the user's, who may change it as soon as `call` has returned. */
   private start(call: Outgoing, body: Uint8Array, borrowed: boolean): void {
     const { name, encoding } = call;
-    const slot = (call.slot = this.freeSlots.pop() ?? this.running);
+    const slot = this.freeSlots.pop() ?? this.running;
+    call.slot = slot;
     this.slots[slot] = call;
     this.running++;
     this.largeBytes += call.largeBytes;
@@ -137,7 +150,8 @@ export class Caller implements Recipient {
   private enqueue(call: Outgoing, body: Uint8Array): void {
     const { slot, name, encoding } = call;
     const onWritten = (): void => (call.message = undefined);
-    this.writer.enqueue((call.message = { type: Frame.Call, slot, encoding, name, body, written: 0, onWritten }));
+    call.message = { type: Frame.Call, slot, encoding, name, body, written: 0, onWritten };
+    this.writer.enqueue(call.message);
   }
 
   private free(call: Outgoing): void {
@@ -149,9 +163,9 @@ export class Caller implements Recipient {
     if (this.small.size > 0) this.startWaiting(this.small);
   }
 
-  private startWaiting(line: Line<Outgoing>): void {
-    for (let call; (call = line.first) !== undefined && this.fits(call);) {
-      line.take();
+  private startWaiting(queue: Queue<Outgoing>): void {
+    while (queue.first !== undefined && this.fits(queue.first)) {
+      const call = queue.take() as Outgoing;
       this.start(call, call.body as Uint8Array, false);
       call.body = undefined;
     }
@@ -159,7 +173,7 @@ export class Caller implements Recipient {
 
   private abandon(call: Outgoing, error: Error): void {
     const { message } = call;
-    call.stopWaiting?.();
+    call.deadline?.cancel();
     call.reject(error);
     if (this.small.remove(call)) return;
     if (this.large.remove(call)) return this.startWaiting(this.large);

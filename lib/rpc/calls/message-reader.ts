@@ -1,7 +1,5 @@
-import * as protocol from '../protocol';
-import { Encoding, Frame, Limit, Size } from '../protocol';
-
-const { violation, within, wordAt } = protocol;
+import { wordAt } from '../../support';
+import { checkRange, Encoding, Frame, Limit, protocolError, Size } from '../protocol';
 
 /** The caller or the callee. Both methods throw if the peer broke a rule. */
 export interface Recipient {
@@ -34,27 +32,28 @@ export class MessageReader {
   begin(type: Frame.Call | Frame.Result, slot: number, bytes: Buffer, start: number, end: number): void {
     const isCall = type === Frame.Call;
     const nameStart = start + Size.MessageHeader;
-    if (nameStart > end || nameStart + bytes[start + 1] > end) throw violation('it sent a frame that is too short');
+    if (nameStart > end || nameStart + bytes[start + 1] > end) throw protocolError('it sent a frame that is too short');
     const first = nameStart + bytes[start + 1];
-    const encoding = within('encoding', bytes[start], 0, isCall ? Encoding.Nothing : Encoding.Failure);
+    const encoding = checkRange('encoding', bytes[start], 0, isCall ? Encoding.Nothing : Encoding.Failure);
     const limit = encoding === Encoding.Failure ? Limit.Piece : this.maxMessageBytes;
-    const length = within('message length', wordAt(bytes, start + 2), end - first, limit);
+    const length = checkRange('message length', wordAt(bytes, start + 2), end - first, limit);
     const name = isCall ? this.nameAt(bytes, nameStart, first) : '';
     const recipient = isCall ? this.callee : this.caller;
     recipient.expect(slot, length);
     if (length === end - first) return recipient.deliver(slot, name, encoding, bytes, first, end);
-    if (length <= Limit.Piece) throw violation('it sent a small message in pieces');
-    if (this.unfinished !== undefined) throw violation('it began a large message within another');
+    if (length <= Limit.Piece) throw protocolError('it sent a small message in pieces');
+    if (this.unfinished !== undefined) throw protocolError('it began a large message within another');
     const body = Buffer.allocUnsafe(length);
     this.unfinished = { recipient, slot, name, encoding, body, filled: bytes.copy(body, 0, first, end) };
   }
 
   continue(bytes: Buffer, start: number, end: number): void {
     const { unfinished } = this;
-    if (unfinished === undefined) throw violation('it continued a message that had not begun');
+    if (unfinished === undefined) throw protocolError('it continued a message that had not begun');
     const { recipient, slot, name, encoding, body, filled } = unfinished;
-    within('piece length', end - start, 1, body.length - filled);
-    if ((unfinished.filled += bytes.copy(body, filled, start, end)) < body.length) return;
+    checkRange('piece length', end - start, 1, body.length - filled);
+    unfinished.filled += bytes.copy(body, filled, start, end);
+    if (unfinished.filled < body.length) return;
     this.unfinished = undefined;
     recipient.deliver(slot, name, encoding, body, 0, body.length);
   }
@@ -75,6 +74,7 @@ export class MessageReader {
     for (let index = 0; same && index < nameBytes.length; index++) same = nameBytes[index] === bytes[start + index];
     if (same) return this.name;
     this.nameBytes = Buffer.from(bytes.subarray(start, end));
-    return (this.name = this.nameBytes.toString());
+    this.name = this.nameBytes.toString();
+    return this.name;
   }
 }

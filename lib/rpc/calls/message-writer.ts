@@ -1,12 +1,8 @@
-import * as protocol from '../protocol';
-import { type Encoding, Frame, Limit, Size } from '../protocol';
-import type { Outbox } from '../stream';
-import { Line, type Standing } from '../waiting';
-
-const { putWord } = protocol;
+import { putWord, Queue, type QueueItem } from '../../support';
+import { type Encoding, Frame, Limit, type Outbox, Size } from '../protocol';
 
 /** A call or a result that could not be written at once. */
-export interface Message extends Standing {
+export interface Message extends QueueItem {
   readonly type: Frame.Call | Frame.Result;
   readonly slot: number;
   readonly encoding: Encoding;
@@ -19,8 +15,8 @@ export interface Message extends Standing {
 
 /** Puts messages in the stream as it has room. Large ones go one at a time, in pieces, with the small ones between. */
 export class MessageWriter {
-  private readonly small = new Line<Message>();
-  private readonly large = new Line<Message>();
+  private readonly small = new Queue<Message>();
+  private readonly large = new Queue<Message>();
 
   constructor(private readonly outbox: Outbox) {}
 
@@ -36,13 +32,13 @@ export class MessageWriter {
   }
 
   enqueue(message: Message): void {
-    this.lineOf(message).add(message);
+    this.queueOf(message).add(message);
     this.outbox.flushSoon();
   }
 
   /** Writes no more of it. */
   withdraw(message: Message): void {
-    this.lineOf(message).remove(message);
+    this.queueOf(message).remove(message);
   }
 
   refill(): boolean {
@@ -56,25 +52,28 @@ export class MessageWriter {
   }
 
   clear(): void {
-    while (this.small.take() ?? this.large.take());
+    this.small.takeAll();
+    this.large.takeAll();
   }
 
-  private lineOf({ body }: Message): Line<Message> {
+  private queueOf({ body }: Message): Queue<Message> {
     return body.length > Limit.Piece ? this.large : this.small;
   }
 
-  private writePiece(line: Line<Message>): void {
-    const message = line.first as Message;
+  private writePiece(queue: Queue<Message>): void {
+    const message = queue.first as Message;
     const { type, slot, encoding, name, body, written } = message;
     const piece = body.subarray(written, written + Limit.Piece);
     if (written === 0) {
       this.writeFirstFrame(type, slot, encoding, name, piece, body.length);
     } else {
-      const at = this.outbox.reserve(Frame.More, 0, piece.length);
-      this.outbox.bytes.set(piece, at);
+      const at = this.outbox.beginFrame(Frame.More, 0, piece.length);
+      this.outbox.target.set(piece, at);
+      this.outbox.endFrame();
     }
-    if ((message.written += piece.length) < body.length) return;
-    line.take();
+    message.written += piece.length;
+    if (message.written < body.length) return;
+    queue.take();
     message.onWritten();
   }
 
@@ -86,13 +85,14 @@ export class MessageWriter {
     piece: Uint8Array,
     length: number,
   ): void {
-    let at = this.outbox.reserve(type, slot, Size.MessageHeader + name.length + piece.length);
-    const { bytes } = this.outbox;
+    let at = this.outbox.beginFrame(type, slot, Size.MessageHeader + name.length + piece.length);
+    const bytes = this.outbox.target;
     bytes[at] = encoding;
     bytes[at + 1] = name.length;
     putWord(bytes, at + 2, length);
     at += Size.MessageHeader;
     for (let index = 0; index < name.length; index++) bytes[at++] = name[index];
     if (length > 0) bytes.set(piece, at);
+    this.outbox.endFrame();
   }
 }

@@ -1,10 +1,8 @@
 // Arguments, results and failures as bytes.
 import { types } from 'node:util';
-import { quote } from '../../net';
-import { bytesOf, RdmaError, rangeError, typeError } from '../../support';
-import { Encoding, Limit, violation } from '../protocol';
+import { bytesOf, NO_BYTES, quote, rangeError, RdmaError, typeError } from '../../support';
+import { Encoding, Limit, protocolError } from '../protocol';
 
-const NOTHING = Buffer.alloc(0);
 /** JSON can take six bytes for a character, and a failure must fit in one frame. */
 const MAX_TEXT_CHARACTERS = 2048;
 const MAX_CODE_CHARACTERS = 128;
@@ -17,7 +15,7 @@ export function encodingOf(value: unknown): Encoding {
 
 /** With `Encoding.Bytes`, the result is the value's own memory. */
 export function encode(encoding: Encoding, value: unknown): Uint8Array {
-  if (encoding === Encoding.Nothing) return NOTHING;
+  if (encoding === Encoding.Nothing) return NO_BYTES;
   if (encoding === Encoding.Bytes) {
     if (value instanceof Uint8Array) return value;
     return ArrayBuffer.isView(value) ? bytesOf('a message', value) : Buffer.from(value as ArrayBuffer);
@@ -33,12 +31,12 @@ export function decode(encoding: Encoding, bytes: Buffer, start: number, end: nu
   try {
     return JSON.parse(bytes.toString('utf8', start, end));
   } catch {
-    throw violation('it sent JSON that cannot be read');
+    throw protocolError('it sent JSON that cannot be read');
   }
 }
 
 let lastName: unknown = Symbol();
-let lastNameBytes: Buffer = NOTHING;
+let lastNameBytes: Buffer = NO_BYTES;
 
 /** Calls of one method tend to follow each other. */
 export function encodeName(name: unknown): Buffer {
@@ -47,7 +45,8 @@ export function encodeName(name: unknown): Buffer {
   const bytes = Buffer.from(name);
   if (bytes.length > Limit.NameBytes) throw rangeError("the method's name", `at most ${Limit.NameBytes} bytes`, name);
   lastName = name;
-  return (lastNameBytes = bytes);
+  lastNameBytes = bytes;
+  return bytes;
 }
 
 export interface Failure {
@@ -71,7 +70,7 @@ export function failureOf(thrown: unknown): Failure {
 
 export function errorOf(failure: unknown, name: Buffer): RdmaError {
   const { kind, message, code, limit } = Object(failure) as Partial<Record<keyof Failure, unknown>>;
-  if (typeof message !== 'string') throw violation('it sent a failure without a message');
+  if (typeof message !== 'string') throw protocolError('it sent a failure without a message');
   if (kind === 'noMethod') return new RdmaError('ERR_RDMA_NO_METHOD', `The peer has no method ${quote(String(name))}.`);
   if (kind === 'closing') return new RdmaError('ERR_RDMA_CLOSED', 'The server is closing, and did not run the call.');
   if (kind === 'limit' && typeof limit === 'number') return new RdmaError('ERR_RDMA_LIMIT', message, { limit });

@@ -13,13 +13,13 @@ export interface Source {
 }
 
 /** A lease or a transfer. */
-export interface User {
+export interface MemoryUser {
   /** Resolves once it has let go of the memory. */
   stop(reason: Error): Promise<void>;
 }
 
 /** A domain that keeps registrations. */
-export interface Keeper {
+export interface RegistrationHolder {
   release(backing: Backing): Promise<void>;
 }
 
@@ -32,8 +32,8 @@ export interface Part {
 
 /** What a Memory and its slices share: the bytes, and who must let go of them before it has closed. */
 export class Backing {
-  readonly users = new Set<User>();
-  readonly keepers = new Set<Keeper>();
+  readonly users = new Set<MemoryUser>();
+  readonly holders = new Set<RegistrationHolder>();
   closing: Promise<void> | undefined = undefined;
 
   constructor(readonly source: Source) {}
@@ -56,7 +56,7 @@ export class Backing {
 
   private async letGo(): Promise<void> {
     await Promise.all([...this.users].map((user) => user.stop(closedError('memory'))));
-    await Promise.all([...this.keepers].map((keeper) => keeper.release(this)));
+    await Promise.all([...this.holders].map((holder) => holder.release(this)));
     await this.source.close?.();
   }
 }

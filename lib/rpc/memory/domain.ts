@@ -1,7 +1,7 @@
-import { markHandled } from '../../support';
+import { ignore, markHandled } from '../../support';
 import { type MemoryRegion, openDevice, type ProtectionDomain, type RemoteMemory } from '../../verbs';
 import { Right } from '../protocol';
-import type { Backing, Keeper, Part } from './backing';
+import type { Backing, Part, RegistrationHolder } from './backing';
 
 /** A registration, from the moment that it is asked for. */
 export class Pin {
@@ -23,7 +23,7 @@ export class Pin {
   close(): Promise<void> {
     const closeRegion = (region: MemoryRegion): Promise<void> =>
       region.closeAsync().finally(() => this.all.delete(this));
-    return (this.closing ??= this.made.then(closeRegion, () => {}));
+    return (this.closing ??= this.made.then(closeRegion, ignore));
   }
 }
 
@@ -36,7 +36,7 @@ export interface Grant {
 const sharedDomains = new Map<string, Domain>();
 
 /** A protection domain with the registrations in it: one peer's, or that of all trusted peers on a device. */
-export class Domain implements Keeper {
+export class Domain implements RegistrationHolder {
   readonly protectionDomain: ProtectionDomain;
   private readonly pins = new Set<Pin>();
   /** Whole backings, by their rights. Only a shared domain has any with rights. */
@@ -73,10 +73,11 @@ export class Domain implements Keeper {
   keep(backing: Backing, rights = 0): Pin {
     const pins = this.kept.get(backing) ?? [];
     if (pins[rights] !== undefined) return pins[rights];
-    const pin = (pins[rights] = this.pin({ backing, offset: 0, length: backing.source.length }, rights));
+    const pin = this.pin({ backing, offset: 0, length: backing.source.length }, rights);
+    pins[rights] = pin;
     pin.made.catch(() => (pins[rights] = undefined));
     this.kept.set(backing, pins);
-    backing.keepers.add(this);
+    backing.holders.add(this);
     return pin;
   }
 
@@ -92,14 +93,14 @@ export class Domain implements Keeper {
   async release(backing: Backing): Promise<void> {
     await Promise.allSettled((this.kept.get(backing) ?? []).map((pin) => pin?.close()));
     this.kept.delete(backing);
-    backing.keepers.delete(this);
+    backing.holders.delete(this);
   }
 
   /** Its peer is done with it. The regions go first, since closing the device would unpin them on the event loop. */
   async leave(): Promise<void> {
     if (this.shared) return;
     await Promise.allSettled([...this.pins].map((pin) => pin.close()));
-    for (const backing of this.kept.keys()) backing.keepers.delete(this);
+    for (const backing of this.kept.keys()) backing.holders.delete(this);
     this.kept.clear();
     this.protectionDomain.device.close();
   }

@@ -1,15 +1,39 @@
 // The server's side of the openings: new peers, and the rails and lanes that join them.
 import { randomBytes } from 'node:crypto';
-import { type Gate, handshakeFrom, type PendingHandshake, type Transport, writeAll } from '../../net';
-import { onAbort, type RdmaError, text } from '../../support';
-import { encodeOpening, Kind, Limit, type Opening, Refusal, SECRET_BYTES, violation } from '../protocol';
+import type { ConnectionRequest } from '../../cm';
+import { ignore, type RdmaError } from '../../support';
+import {
+  type Applicant,
+  type Gate,
+  type Link,
+  type PendingHandshake,
+  RefusalCode,
+  TcpLink,
+  type Transport,
+  writeAll,
+} from '../../transport';
+import { type LaneConnection, type LaneContext, RdmaLane, TcpLane } from '../lanes';
+import {
+  decodeOpening,
+  encodeOpening,
+  hasMagic,
+  Kind,
+  Limit,
+  MAGIC,
+  type Opening,
+  protocolError,
+  readOpening,
+  Refusal,
+  SECRET_BYTES,
+} from '../protocol';
 import { Session, type Settings } from '../session';
-import type { Visitor, Wire } from '../transport';
 import { Peer } from './peer';
 
 const MAX_REASON_CHARACTERS = 1024;
+const CLOSING = 'The server is closing.';
+const NO_SESSION = 'The server has no such session.';
 
-const transportOf = ({ deviceName }: Visitor): Transport => (deviceName === undefined ? 'tcp' : 'rdma');
+const transportOf = (deviceName: string | undefined): Transport => (deviceName === undefined ? 'tcp' : 'rdma');
 
 interface Member {
   readonly peer: Peer;
@@ -29,115 +53,135 @@ export class Admission {
     private readonly onPeer: (peer: Peer) => void,
   ) {}
 
-  async receive(visitor: Visitor, handshake: PendingHandshake): Promise<void> {
-    const { opening, wire, acceptLane } = visitor;
-    if (opening.kind === Kind.Open && wire !== undefined) return this.admit(visitor, wire, handshake);
-    if (opening.kind === Kind.Join && wire !== undefined) return this.join(visitor, wire);
-    if (opening.kind === Kind.Lane && acceptLane !== undefined) return this.addLane(visitor, acceptLane);
-    throw violation('it opened a connection of the wrong kind');
+  /** Takes a request of rdma_cm if it is for a lane. One that is left unanswered is refused. */
+  takeLaneRequest(request: ConnectionRequest): Promise<void> | undefined {
+    if (!hasMagic(request.privateData)) return undefined;
+    const opening = decodeOpening(request.privateData);
+    if (opening.kind !== Kind.Lane) throw protocolError('it opened a connection of the wrong kind');
+    return this.addLane(opening, request.device.name, (context) => RdmaLane.accept(request, context)).then(ignore);
   }
 
-  /** The details of any other failure are for the server's own log. */
-  refusalOf(error: Error): Buffer {
-    if ((error as RdmaError | undefined)?.code === 'ERR_RDMA_PROTOCOL')
-      return this.refusal(Refusal.Protocol, error.message);
-    return this.refusal(Refusal.Unavailable, 'The server could not process the handshake.');
+  async takeApplicant(applicant: Applicant, handshake: PendingHandshake): Promise<void> {
+    if (!MAGIC.equals(applicant.peerHandshake)) {
+      await applicant.refuse(RefusalCode.Protocol, 'This is a server of rdma-verbs/rpc.');
+      throw protocolError('it is a plain socket');
+    }
+    await applicant.accept(MAGIC);
+    await this.takeLink(applicant.link, handshake);
   }
 
-  private refusal(subject: Refusal, reason: string): Buffer {
+  async takeLink(link: Link, handshake: PendingHandshake): Promise<void> {
+    try {
+      const opening = await readOpening(link);
+      if (opening.kind === Kind.Open) await this.admit(opening, link, handshake);
+      else if (opening.kind === Kind.Join) await this.join(opening, link);
+      else if (opening.kind === Kind.Lane && link instanceof TcpLink) await this.addTcpLane(opening, link);
+      else throw protocolError('it opened a connection of the wrong kind');
+    } catch (error) {
+      // The details of any other failure are for the server's own log.
+      if ((error as RdmaError | undefined)?.code === 'ERR_RDMA_PROTOCOL')
+        this.refuse(link, (error as Error).message, Refusal.Protocol);
+      else this.refuse(link, 'The server could not process the handshake.');
+      throw error;
+    }
+  }
+
+  /** A refusal is far shorter than any link's window, so it is taken at once. */
+  private refuse(link: Link, reason: string, subject = Refusal.Unavailable): void {
     const body = Buffer.from(reason.slice(0, MAX_REASON_CHARACTERS));
-    return encodeOpening(Kind.Refusal, this.settings, { subject, body });
+    link.write(encodeOpening(Kind.Refusal, this.settings, { subject, body }), 0);
+    link.close();
   }
 
-  private async admit(visitor: Visitor, wire: Wire, handshake: PendingHandshake): Promise<void> {
-    const { opening } = visitor;
-    const unavailable = (reason: string): void => visitor.refuse(this.refusal(Refusal.Unavailable, reason));
-    if (this.closing) return unavailable('The server is closing.');
-    const body = await handshake.ask(() => this.ask(opening, wire, handshake.signal));
-    if (typeof body === 'string') return visitor.refuse(this.refusal(Refusal.Application, body));
+  private async admit(opening: Opening, link: Link, handshake: PendingHandshake): Promise<void> {
+    if (this.closing) return this.refuse(link, CLOSING);
+    const reply = await handshake.ask(this.gate, opening.body);
+    if (typeof reply === 'string') return this.refuse(link, reply, Refusal.Application);
     // Its lanes close here and now, so none of its writes can land after one of the new session's.
     const replaced = this.members.get(opening.secret)?.peer.session;
     replaced?.close();
     await replaced?.released.promise;
-    if (this.closing) return unavailable('The server is closing.');
-    if (this.members.size >= this.maxPeers) return unavailable('The server has too many peers.');
+    if (this.closing) return this.refuse(link, CLOSING);
+    if (this.members.size >= this.maxPeers) return this.refuse(link, 'The server has too many peers.');
 
+    const peer = this.addMember(opening, link);
+    const { session } = peer;
+    const { secret, rails } = session.terms;
+    try {
+      await writeAll(link, encodeOpening(Kind.Welcome, this.settings, { secret, rails, body: reply }));
+    } catch (error) {
+      session.fail(error as Error);
+      throw error;
+    }
+    if (session.ended) return link.abort();
+    this.onPeer(peer);
+    session.rails.attach(opening.rail, link);
+  }
+
+  private addMember({ maxCalls, maxMessageBytes, rails, body }: Opening, link: Link): Peer {
     const secret = randomBytes(SECRET_BYTES).toString('hex');
-    const { maxCalls, maxMessageBytes, rails } = opening;
     const peer = new Peer(this.settings.origin);
     const terms = {
       isClient: false,
-      transport: transportOf(visitor),
+      transport: transportOf(link.deviceName),
       secret,
       rails,
       peer: { maxCalls, maxMessageBytes },
     };
     const session = new Session(this.settings, terms, peer);
     session.onEnd = (error) => peer.finish(error, session.reason);
-    peer.adopt(session, opening.body, wire.remoteAddress.address);
+    peer.adopt(session, body, link.remoteAddress.address);
     this.members.set(secret, { peer, joins: [] });
     void session.released.promise.then(() => this.members.delete(secret));
-    try {
-      await writeAll(wire, encodeOpening(Kind.Welcome, this.settings, { secret, rails, body }));
-    } catch (error) {
-      session.fail(error as Error);
-      throw error;
-    }
-    if (session.ended) return wire.abort();
-    this.onPeer(peer);
-    session.rails.attach(opening.rail, wire);
+    return peer;
   }
 
-  /** The application's reply, or as a string its reason to refuse. */
-  private async ask({ body: peerHandshake }: Opening, wire: Wire, signal: AbortSignal): Promise<Buffer | string> {
-    const { address: remoteAddress, port: remotePort } = wire.remoteAddress;
-    let refusal: string | undefined;
-    const refuse = (reason: string): void => void (refusal ??= text('reason', reason));
-    signal.throwIfAborted();
-    const givenUp = new Promise<void>((resolve) => onAbort(signal, resolve));
-    const request = { peerHandshake, remoteAddress, remotePort, groupId: undefined, refuse };
-    const reply = await Promise.race([this.gate(request), givenUp]);
-    signal.throwIfAborted();
-    return refusal ?? handshakeFrom(reply ?? undefined);
-  }
-
-  /** The member whose secret a visitor knows. Anybody else is refused. */
-  private memberOf(visitor: Visitor): Member | undefined {
-    const { secret, rails } = visitor.opening;
+  /** The member whose secret an opening has, if it fits that one's session. */
+  private memberOf({ secret, rails }: Opening, deviceName: string | undefined): Member | undefined {
     const member = this.members.get(secret);
     const { ended, terms } = member?.peer.session ?? {};
-    if (!ended && terms?.rails === rails && terms.transport === transportOf(visitor)) return member;
-    visitor.refuse(this.refusal(Refusal.Unavailable, 'The server has no such session.'));
-    return undefined;
+    return !ended && terms?.rails === rails && terms.transport === transportOf(deviceName) ? member : undefined;
   }
 
-  private async join(visitor: Visitor, wire: Wire): Promise<void> {
-    const { secret, rail, rails, subject } = visitor.opening;
-    const member = this.memberOf(visitor);
-    if (member === undefined) return;
-    if (rails === 1) throw violation('it joined a session of one rail');
+  private async join(opening: Opening, link: Link): Promise<void> {
+    const { secret, rail, rails, subject } = opening;
+    const member = this.memberOf(opening, link.deviceName);
+    if (member === undefined) return this.refuse(link, NO_SESSION);
+    if (rails === 1) throw protocolError('it joined a session of one rail');
     // One that was delayed must not replace the link that the client made after giving up on it.
-    if (subject <= (member.joins[rail] ?? 0)) return wire.abort();
+    if (subject <= (member.joins[rail] ?? 0)) return link.abort();
     member.joins[rail] = subject;
-    await writeAll(wire, encodeOpening(Kind.Welcome, this.settings, { secret, rail, rails }));
+    await writeAll(link, encodeOpening(Kind.Welcome, this.settings, { secret, rail, rails }));
     const { session } = member.peer;
-    if (session.ended || member.joins[rail] !== subject) wire.abort();
-    else session.rails.attach(rail, wire);
+    if (session.ended || member.joins[rail] !== subject) link.abort();
+    else session.rails.attach(rail, link);
   }
 
-  private async addLane(visitor: Visitor, acceptLane: NonNullable<Visitor['acceptLane']>): Promise<void> {
-    const { opening, deviceName } = visitor;
-    const session = this.memberOf(visitor)?.peer.session;
-    if (session === undefined) return;
+  private async addTcpLane(opening: Opening, link: TcpLink): Promise<void> {
+    const welcome = encodeOpening(Kind.Welcome, this.settings, {});
+    const refusal = await this.addLane(opening, undefined, (context) => TcpLane.accept(link, welcome, context));
+    if (refusal !== undefined) this.refuse(link, refusal);
+  }
+
+  /** It gives the reason if it does not take the lane. */
+  private async addLane(
+    opening: Opening,
+    deviceName: string | undefined,
+    accept: (context: LaneContext) => Promise<LaneConnection>,
+  ): Promise<string | undefined> {
+    const session = this.memberOf(opening, deviceName)?.peer.session;
+    if (session === undefined) return NO_SESSION;
     const rail = session.rails.at(opening.rail);
     const fits = rail !== undefined && rail.deviceName === deviceName && rail.lanes.size < Limit.LanesOfRail;
-    if (!fits || session.lanes.has(opening.subject)) {
-      return visitor.refuse(this.refusal(Refusal.Unavailable, 'That rail cannot take this lane.'));
-    }
-    const welcome = encodeOpening(Kind.Welcome, this.settings, {});
-    let accepting: Promise<unknown> | undefined;
-    const lane = session.lanes.open(opening.subject, rail, (site) => (accepting = acceptLane(site, welcome)));
-    // It holds its place among the handshakes until it is connected, but not until the peer says that it is ready.
-    await (accepting ?? lane.lost.promise.then((error) => Promise.reject(error)));
+    if (!fits || session.lanes.has(opening.subject)) return 'That rail cannot take this lane.';
+    let accepting: Promise<LaneConnection> | undefined;
+    const lane = session.lanes.open(opening.subject, rail, (context) => {
+      accepting = accept(context);
+      return accepting;
+    });
+    if (accepting === undefined) throw await lane.lost.promise;
+    // It counts as a handshake until it is connected, but not until the peer says that it is ready.
+    await accepting;
+    return undefined;
   }
 }

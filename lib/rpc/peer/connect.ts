@@ -1,10 +1,8 @@
-import { familyFrom, hostFrom, remotePortFrom } from '../../cm';
-import { dialBy, type Handshake, handshakeFrom, type Progress, RETRY_PAUSES } from '../../net';
-import { flag, integer, knownOptions, typeError } from '../../support';
-import { Limit } from '../protocol';
-import { Dialler, type Route, type Settings, type Start } from '../session';
-import { RefusedError, type Target, type Transport, TRANSPORTS } from '../transport';
-import { backOff, patiently, pause, WAIT_OPTIONS, type WaitOptions } from '../waiting';
+import { type IpDestination, ipDestinationFrom } from '../../cm';
+import { backOff, flag, integer, knownOptions, typeError, withDeadline } from '../../support';
+import { chooseTransport, type Handshake, handshakeFrom, onAnyWorker, type Ways } from '../../transport';
+import { checkWaitOptions, Limit, RefusedError, WAIT_OPTIONS, type WaitOptions } from '../protocol';
+import { destinationsOf, type Route, type Session, SessionDialer, type SessionOwner, type Settings } from '../session';
 import { PEER_OPTIONS, type PeerOptions, settingsFrom } from './options';
 import { Peer } from './peer';
 import type { UnknownMethods } from './types';
@@ -35,92 +33,58 @@ export interface ConnectOptions extends PeerOptions, RailAddress, WaitOptions {
   fallbackDelay?: number;
 }
 
+const FIRST_RECONNECT_PAUSE = 50;
+
 const ADDRESS_OPTIONS = ['host', 'port', 'family', 'localAddress'];
-const CONNECT_OPTIONS = [
-  ...PEER_OPTIONS,
-  ...ADDRESS_OPTIONS,
-  ...WAIT_OPTIONS,
-  'hosts',
-  'lanes',
-  'handshake',
-  'reconnect',
-  'fallbackDelay',
-];
+const CLIENT_OPTIONS = ['hosts', 'lanes', 'handshake', 'reconnect', 'fallbackDelay'];
+const CONNECT_OPTIONS = [...PEER_OPTIONS, ...ADDRESS_OPTIONS, ...WAIT_OPTIONS, ...CLIENT_OPTIONS];
 
-function targetFrom({ host, port, family, localAddress }: RailAddress): Target {
-  return {
-    host: hostFrom('host', host ?? 'localhost'),
-    port: remotePortFrom(port),
-    family: familyFrom(family),
-    localAddress: localAddress === undefined ? undefined : hostFrom('localAddress', localAddress),
-  };
-}
-
-function targetsFrom({ hosts, host, port, family, localAddress }: ConnectOptions): Target[] {
-  if (hosts === undefined) return [targetFrom({ host, port, family, localAddress })];
+function targetsFrom({ hosts, host, port, family, localAddress }: ConnectOptions): IpDestination[] {
+  if (hosts === undefined) return [ipDestinationFrom({ host, port, family, localAddress })];
   if (host !== undefined) throw typeError('host', 'left out when there is hosts', host);
   if (!Array.isArray(hosts)) throw typeError('hosts', 'an array', hosts);
   integer('the length of hosts', hosts.length, 1, Limit.Rails);
-  return Array.from(hosts, (rail) =>
-    targetFrom({
-      port,
-      family,
-      localAddress,
-      ...(typeof rail === 'string' ? { host: rail } : knownOptions(rail, ADDRESS_OPTIONS)),
-    }),
-  );
+  return Array.from(hosts, (rail) => {
+    const own = typeof rail === 'string' ? { host: rail } : knownOptions(rail, ADDRESS_OPTIONS);
+    return ipDestinationFrom({ port, family, localAddress, ...own });
+  });
 }
 
 /** Gives a client's peer its sessions. */
-class Client {
-  /** That of the last session, which the server must end before it begins the next. */
-  private secret = '';
+class Client implements SessionOwner {
+  secret = '';
   private connected = false;
 
   constructor(
-    private readonly peer: Peer,
-    private readonly settings: Settings,
-    private readonly route: Route,
+    readonly peer: Peer,
+    readonly settings: Settings,
+    readonly route: Route,
     private readonly reconnects: boolean,
   ) {}
 
   /** A transport has won only once a session runs on it, so whatever fails before that can still lead to the other. */
   async open(signal: AbortSignal): Promise<void> {
     const { peer, settings, route } = this;
-    const ways = {
-      rdma: (signal: AbortSignal, progress?: Progress) => this.openOnAnyWorker(TRANSPORTS.rdma, signal, progress),
-      tcp: (signal: AbortSignal) => this.openOnAnyWorker(TRANSPORTS.tcp, signal),
-      askByTcp: (signal: AbortSignal) => new Dialler(settings, route, TRANSPORTS.tcp).ask(signal),
+    const ways: Ways<void> = {
+      connect: (transport, signal, progress) =>
+        onAnyWorker(destinationsOf(route, transport, settings), signal, () =>
+          new SessionDialer(this, transport).open(signal, progress),
+        ),
+      askByTcp: (signal) => new SessionDialer(this, 'tcp').ask(signal),
     };
-    await dialBy(settings.choice, route.targets[0], ways, signal);
+    await chooseTransport(settings.choice, route.targets[0], ways, signal);
     if (peer.session.ended) throw peer.session.reason;
     this.connected = true;
   }
 
-  private async openOnAnyWorker(transport: Transport, signal: AbortSignal, progress?: Progress): Promise<void> {
-    for (let retries = 0; ; retries++) {
-      const dialler = new Dialler(this.settings, this.route, transport);
-      try {
-        return await dialler.open(this.peer, this.secret, { signal, progress }, (start) => this.adopt(start, dialler));
-      } catch (error) {
-        const mayRetry = retries < RETRY_PAUSES.length && !signal.aborted;
-        if (!mayRetry || !dialler.mayReachAnotherWorker(error as Error)) throw error;
-        await pause(RETRY_PAUSES[retries], signal);
-      }
-    }
+  onSessionStart(session: Session, peerHandshake: Buffer, remoteAddress: string): void {
+    this.secret = session.terms.secret;
+    this.peer.adopt(session, peerHandshake, remoteAddress);
   }
 
-  private adopt({ session, welcome, remoteAddress }: Start, dialler: Dialler): void {
-    this.secret = welcome.secret;
-    session.onEnd = (error) => {
-      dialler.stop();
-      if (this.connected) this.onEnd(error);
-    };
-    this.peer.adopt(session, welcome.body, remoteAddress);
-  }
-
-  private onEnd(error: Error | undefined): void {
+  onSessionEnd(error: Error | undefined): void {
     const { peer } = this;
+    if (!this.connected) return;
     this.connected = false;
     if (this.reconnects && !peer.closed) void this.reconnect();
     else peer.finish(error, peer.session.reason);
@@ -133,7 +97,7 @@ class Client {
       await peer.session.released.promise;
       if (signal.aborted) return;
       if (failures === 0) peer.emitSoon('disconnect', peer.session.reason as Error);
-      await backOff(failures, signal);
+      await backOff(FIRST_RECONNECT_PAUSE, failures, signal);
       if (signal.aborted) return;
       try {
         await this.open(signal);
@@ -154,10 +118,11 @@ export async function connect<Remote = UnknownMethods>(options: ConnectOptions):
     handshake: handshakeFrom(given.handshake),
   };
   const settings = settingsFrom(given);
+  checkWaitOptions(given);
   const peer = new Peer(settings.origin);
   const client = new Client(peer, settings, route, flag('reconnect', given.reconnect));
   try {
-    await patiently('Connecting', given, (signal) => client.open(signal));
+    await withDeadline(given, 'Connecting', (signal) => client.open(signal));
   } catch (error) {
     // A handler may have met the peer already.
     if (peer.session !== undefined) peer.finish(error as Error);

@@ -1,5 +1,5 @@
-import { choiceFrom, type FallbackOptions } from '../../net';
 import { duration, flag, integer, object, Origin, positiveDuration, typeError } from '../../support';
+import { choiceFrom, type FallbackOptions } from '../../transport';
 import type { Handler } from '../calls';
 import { Limit } from '../protocol';
 import type { Settings } from '../session';

@@ -1,29 +1,26 @@
 import { EventEmitter } from 'node:events';
-import type { Transport } from '../../net';
 import {
   closedError,
+  Deadline,
+  Deferred,
   diagnostics,
   flag,
   inspectAs,
   knownOptions,
   markHandled,
-  nextTick,
   now,
   type Origin,
   positiveDuration,
   typeError,
 } from '../../support';
-import * as calls from '../calls';
+import type { Transport } from '../../transport';
+import { encode, encodeName, encodingOf } from '../calls';
 import { MemorySlice, type Part } from '../memory';
-import { type Encoding, leaseEndedError, Right } from '../protocol';
+import { checkWaitOptions, type Encoding, leaseEndedError, Right, WAIT_OPTIONS, type WaitOptions } from '../protocol';
 import type { RailStats, Session } from '../session';
 import { Plan, type Token, TRANSFER_OPTIONS, type TransferOptions } from '../transfers';
-import { checkPatience, Deferred, WAIT_OPTIONS, type WaitOptions, whenImpatient } from '../waiting';
 import { Lease, type LendOptions } from './lease';
 import type { ArgumentOf, ResultOf, UnknownMethods } from './types';
-
-// An index exports through getters, which are too slow for each call.
-const { encode, encodeName, encodingOf } = calls;
 
 /** Whether the peer left just before a call or just after is chance, so neither may end the process. */
 function rejectAsHandled(reason: Error): Promise<never> {
@@ -130,10 +127,11 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
       const nameBytes = encodeName(name);
       const encoding = encodingOf(argument);
       const body = encode(encoding, argument);
-      if (options !== undefined) checkPatience((options = knownOptions(options, WAIT_OPTIONS)));
+      const limit = options === undefined ? undefined : knownOptions(options, WAIT_OPTIONS);
+      if (limit !== undefined) checkWaitOptions(limit);
       const { session } = this;
-      if (!session.ended) return session.caller.call(nameBytes, encoding, body, options);
-      return this.callLater(nameBytes, encoding, Buffer.from(body), options ?? {});
+      if (!session.ended) return session.caller.call(nameBytes, encoding, body, limit);
+      return this.callLater(nameBytes, encoding, Buffer.from(body), limit ?? {});
     } catch (error) {
       return Promise.reject(error);
     }
@@ -211,12 +209,9 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     });
   }
 
-  /**
-   * Outside the promises, so that a listener's exception is not taken for a rejection.
-   * @internal
-   */
+  /** @internal */
   emitSoon<Name extends keyof PeerEvents>(name: Name, ...values: PeerEvents[Name]): void {
-    nextTick(() => this.#origin.run(() => (this as EventEmitter).emit(name, ...values)));
+    this.#origin.emitSoon(this as EventEmitter, name, values);
   }
 
   private check({ backing }: Part, stores: boolean): void {
@@ -246,7 +241,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     try {
       const options = given === undefined ? {} : knownOptions(given, TRANSFER_OPTIONS);
       const plan = new Plan(writes, MemorySlice.partOf('local', local), token, options);
-      checkPatience(options);
+      checkWaitOptions(options);
       this.check(plan.local, !writes);
       const { session } = this;
       if (session.ended) return rejectAsHandled(this.closed ? this.lifetime.reason : leaseEndedError());
@@ -270,16 +265,20 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   private whenConnected<Result>(what: string, options: WaitOptions, action: () => Promise<Result>): Promise<Result> {
     if (this.closed) return rejectAsHandled(this.lifetime.reason);
     const { promise, resolve, reject } = new Deferred<Result>();
-    const stopSleeping = (): void => (this.#sleepers.delete(wake), stopWaiting());
-    const stopWaiting = whenImpatient(what, options, (error) => (stopSleeping(), reject(error)));
-    const onFailure = (error: Error): void => {
-      if (this.session.ended) markHandled(promise);
+    const deadline = new Deadline(options, what, (error) => {
+      this.#sleepers.delete(wake);
       reject(error);
-    };
-    const wake = (): void => {
-      stopSleeping();
-      const run = async (): Promise<Result> => (this.lifetime.throwIfAborted(), action());
-      run().then(resolve, onFailure);
+    });
+    const wake = async (): Promise<void> => {
+      this.#sleepers.delete(wake);
+      deadline.cancel();
+      try {
+        this.lifetime.throwIfAborted();
+        resolve(await action());
+      } catch (error) {
+        if (this.session.ended) markHandled(promise);
+        reject(error as Error);
+      }
     };
     this.#sleepers.add(wake);
     return promise;

@@ -1,20 +1,20 @@
+import cluster from 'node:cluster';
 import { EventEmitter } from 'node:events';
 import { type Address, portFrom } from '../../cm';
-import { gateFrom, type Handshake, type HandshakeRequest, type SharingOptions } from '../../net';
 import {
   clearInterval,
+  Deferred,
+  flag,
   inspectAs,
   integer,
   knownOptions,
-  nextTick,
   onAbort,
   optionalSignal,
   type Origin,
   setInterval,
   text,
 } from '../../support';
-import { type Acceptor, listenBy } from '../transport';
-import { Deferred } from '../waiting';
+import { Acceptor, gateFrom, type Handshake, type HandshakeRequest, type SharingOptions } from '../../transport';
 import { Admission } from './admission';
 import { PEER_OPTIONS, type PeerOptions, settingsFrom } from './options';
 import type { Peer } from './peer';
@@ -22,6 +22,16 @@ import type { UnknownMethods } from './types';
 
 /** How often a closing server looks for peers that are done. Asking spares every call a check. */
 const DRAIN_INTERVAL = 10;
+const MAX_HANDSHAKES = 64;
+const BACKLOG = 1024;
+
+function checkSharing({ exclusive, reusePort }: SharingOptions, transport: string): void {
+  const shares = flag('reusePort', reusePort) || (cluster.isWorker && !flag('exclusive', exclusive));
+  if (!shares || transport === 'rdma') return;
+  throw new TypeError(
+    `Workers cannot share a port with transport '${transport}', since TCP would spread one peer's lanes among them. Use 'rdma', or give each worker its own port and exclusive: true.`,
+  );
+}
 
 /** Options of `listen`. */
 export interface ListenOptions extends PeerOptions, SharingOptions {
@@ -81,26 +91,29 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
     const { host, port = 0, handshake, maxPeers = 4096, exclusive, reusePort } = given;
     const settings = settingsFrom(given);
     const gate = gateFrom(handshake);
-    const where = {
-      host: host === undefined ? undefined : text('host', host),
-      port: portFrom('port', port),
-      exclusive,
-      reusePort,
-    };
-    const server = new Server<Remote>(settings.origin);
+    const { origin, handshakeTimeout, choice } = settings;
+    const where = { host: host === undefined ? undefined : text('host', host), port: portFrom('port', port) };
+    checkSharing(given, choice.transport);
+    const server = new Server<Remote>(origin);
     const onPeer = (peer: Peer): void => server.#emitSoon('peer', peer as Peer<Remote>);
-    const admission = (server.#admission = new Admission(settings, gate, integer('maxPeers', maxPeers, 1), onPeer));
-    server.#acceptor = await listenBy(settings.choice, where, {
-      handshakeTimeout: settings.handshakeTimeout,
-      origin: settings.origin,
-      receive: (visitor, handshake) => admission.receive(visitor, handshake),
-      refusalOf: (error) => admission.refusalOf(error),
-      onHandshakeError: (error, peer) => server.#emitSoon('handshakeError', error, peer),
-      onStop(error) {
-        server.#failure = error;
-        void server.close();
+    const admission = new Admission(settings, gate, integer('maxPeers', maxPeers, 1), onPeer);
+    server.#admission = admission;
+    server.#acceptor = new Acceptor(
+      { origin, handshakeTimeout, maxHandshakes: MAX_HANDSHAKES },
+      {
+        takeRequest: (request) => admission.takeLaneRequest(request),
+        onApplicant: (applicant, handshake) => admission.takeApplicant(applicant, handshake),
+        tcp: { onLink: (link, handshake) => admission.takeLink(link, handshake) },
+        onHandshakeError: (error, client) => server.#emitSoon('handshakeError', error, client),
+        onStop(error) {
+          server.#failure = error;
+          void server.close();
+        },
       },
-    });
+    );
+    const tcp = { noDelay: true };
+    await server.#acceptor.listen(choice, { ...where, exclusive, reusePort, backlog: BACKLOG, protocol: 'rpc', tcp });
+    server.#acceptor.start();
     return server;
   }
 
@@ -111,12 +124,12 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
 
   /** Where it listens, with the port that was picked for 0. */
   address(): Address {
-    return this.#acceptor.address;
+    return this.#acceptor.port.address;
   }
 
   /** Where it listens by RDMA, if it does. */
   rdmaAddress(): Address | null {
-    return this.#acceptor.rdmaAddress ?? null;
+    return this.#acceptor.port.rdmaAddress ?? null;
   }
 
   /**
@@ -128,7 +141,7 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
     const closeAll = (): void => this.peers.forEach((peer) => void peer.close());
     if (!this.#admission.closing) {
       this.#admission.closing = true;
-      this.#acceptor.withdraw();
+      this.#acceptor.port.withdraw();
       for (const { session } of this.peers) session.callee.closing = true;
       this.#draining = setInterval(() => this.#drain(), DRAIN_INTERVAL);
     }
@@ -146,14 +159,14 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
     for (const peer of this.peers) if (!peer.session.hasWork) void peer.close();
     if (this.#admission.members.size > 0) return;
     clearInterval(this.#draining);
-    void this.#acceptor.close().then(() => {
+    void Promise.resolve(this.#acceptor.close()).then(() => {
       this.#closed.resolve();
       this.#emitSoon('close', this.#failure);
     });
   }
 
   #emitSoon<Name extends keyof ServerEvents>(name: Name, ...values: ServerEvents<Remote>[Name]): void {
-    nextTick(() => this.#origin.run(() => (this as EventEmitter).emit(name, ...values)));
+    this.#origin.emitSoon(this as EventEmitter, name, values);
   }
 }
 

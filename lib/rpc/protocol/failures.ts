@@ -1,14 +1,6 @@
-import { RdmaError } from '../../support';
+import { protocolChecks, RdmaError, socketError } from '../../support';
 
-export function violation(problem: string): RdmaError {
-  return new RdmaError('ERR_RDMA_PROTOCOL', `The peer broke the protocol of rdma-verbs/rpc: ${problem}.`);
-}
-
-/** Checks a number from the wire. */
-export function within(what: string, value: number, minimum: number, maximum: number): number {
-  if (value < minimum || value > maximum) throw violation(`its ${what} is ${value}, not ${minimum} to ${maximum}`);
-  return value;
-}
+export const { checkRange, protocolError } = protocolChecks('The peer broke the protocol of rdma-verbs/rpc');
 
 export function leaseEndedError(): RdmaError {
   return new RdmaError(
@@ -22,9 +14,5 @@ export function limitError(what: string, option: string, limit: number): RdmaErr
 }
 
 export function lostError(message: string, cause?: unknown): RdmaError {
-  return new RdmaError('ECONNRESET', message, { cause });
-}
-
-export function lateError(what: string, timeout: number): RdmaError {
-  return new RdmaError('ETIMEDOUT', `${what} did not finish within ${timeout} ms.`);
+  return socketError('ECONNRESET', message, cause);
 }

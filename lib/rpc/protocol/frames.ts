@@ -1,7 +1,8 @@
 // The numbers of docs/rpc-protocol.md. They are enums so that the compiler puts them in place.
 /* eslint-disable @typescript-eslint/no-duplicate-enum-values -- sizes and limits may well be equal */
+import { wordAt } from '../../support';
 import { RemoteMemory } from '../../verbs';
-import { violation, within } from './failures';
+import { checkRange, protocolError } from './failures';
 
 export const enum Frame {
   Call = 1,
@@ -59,18 +60,6 @@ export const enum Limit {
   LaneWindow = 4,
 }
 
-/** Unlike Buffer's own methods, these two check nothing, which makes them several times as fast. */
-export function wordAt(bytes: Uint8Array, at: number): number {
-  return ((bytes[at] << 24) | (bytes[at + 1] << 16) | (bytes[at + 2] << 8) | bytes[at + 3]) >>> 0;
-}
-
-export function putWord(bytes: Uint8Array, at: number, word: number): void {
-  bytes[at + 3] = word;
-  bytes[at + 2] = word >>> 8;
-  bytes[at + 1] = word >>> 16;
-  bytes[at] = word >>> 24;
-}
-
 export function encodeNumbers(...numbers: number[]): Buffer {
   const bytes = Buffer.allocUnsafe(numbers.length * Size.Number);
   numbers.forEach((number, index) => bytes.writeBigUInt64BE(BigInt(number), index * Size.Number));
@@ -92,7 +81,7 @@ export class Fields {
   }
 
   number(): number {
-    return within('number', this.word(), 0, 2 ** 21 - 1) * 2 ** 32 + this.word();
+    return checkRange('number', this.word(), 0, 2 ** 21 - 1) * 2 ** 32 + this.word();
   }
 
   bytes(length: number): Buffer {
@@ -104,12 +93,13 @@ export class Fields {
     try {
       return RemoteMemory.fromBytes(bytes);
     } catch {
-      throw violation('it named memory beyond the address space');
+      throw protocolError('it named memory beyond the address space');
     }
   }
 
   private skip(length: number): number {
-    if (length > this.remaining) throw violation('it sent a frame that is too short');
-    return (this.at += length) - length;
+    if (length > this.remaining) throw protocolError('it sent a frame that is too short');
+    this.at += length;
+    return this.at - length;
   }
 }

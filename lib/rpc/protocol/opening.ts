@@ -1,5 +1,5 @@
 // What each side says first on a link or a lane.
-import { violation, within } from './failures';
+import { checkRange, protocolError } from './failures';
 import { Limit } from './frames';
 
 export const MAGIC = Buffer.from('RDVR', 'latin1');
@@ -62,24 +62,24 @@ export function hasMagic(bytes: Buffer): boolean {
 
 /** The length of the opening that starts with these bytes. */
 export function lengthOfOpening(prefix: Buffer): number {
-  if (prefix.length < PREFIX_BYTES || !hasMagic(prefix)) throw violation('it speaks another protocol');
-  if (prefix[4] !== VERSION) throw violation(`it speaks version ${prefix[4]}, and this side version ${VERSION}`);
-  const header = within('header length', prefix.readUInt16BE(6), HEADER_BYTES, MAX_HEADER_BYTES);
-  return header + within('handshake length', prefix.readUInt32BE(8), 0, MAX_BODY_BYTES);
+  if (prefix.length < PREFIX_BYTES || !hasMagic(prefix)) throw protocolError('it speaks another protocol');
+  if (prefix[4] !== VERSION) throw protocolError(`it speaks version ${prefix[4]}, and this side version ${VERSION}`);
+  const header = checkRange('header length', prefix.readUInt16BE(6), HEADER_BYTES, MAX_HEADER_BYTES);
+  return header + checkRange('handshake length', prefix.readUInt32BE(8), 0, MAX_BODY_BYTES);
 }
 
 /** It ignores the padding of private data. */
 export function decodeOpening(bytes: Buffer): Opening {
-  const length = within('opening length', lengthOfOpening(bytes), 0, bytes.length);
-  const rails = within('count of rails', bytes.readUInt16BE(30), 1, Limit.Rails);
+  const length = checkRange('opening length', lengthOfOpening(bytes), 0, bytes.length);
+  const rails = checkRange('count of rails', bytes.readUInt16BE(30), 1, Limit.Rails);
   return {
-    kind: within('kind of opening', bytes[5], Kind.Open, Kind.Refusal),
+    kind: checkRange('kind of opening', bytes[5], Kind.Open, Kind.Refusal),
     secret: bytes.toString('hex', 12, 12 + SECRET_BYTES),
-    rail: within('rail', bytes.readUInt16BE(28), 0, rails - 1),
+    rail: checkRange('rail', bytes.readUInt16BE(28), 0, rails - 1),
     rails,
     subject: bytes.readUInt32BE(32),
-    maxCalls: within('maxCalls', bytes.readUInt32BE(36), 1, Limit.Calls),
-    maxMessageBytes: within('maxMessageBytes', bytes.readUInt32BE(40), Limit.LeastMessageBytes, Limit.MessageBytes),
+    maxCalls: checkRange('maxCalls', bytes.readUInt32BE(36), 1, Limit.Calls),
+    maxMessageBytes: checkRange('maxMessageBytes', bytes.readUInt32BE(40), Limit.LeastMessageBytes, Limit.MessageBytes),
     body: bytes.subarray(bytes.readUInt16BE(6), length),
   };
 }

@@ -1,3 +1,3 @@
-export * from './dialler';
+export * from './dialer';
 export * from './rails';
 export * from './session';

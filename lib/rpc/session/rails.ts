@@ -1,11 +1,9 @@
 // A session's links: which one the stream is on, and how closely they are watched.
 import type { AsyncResource } from 'node:async_hooks';
-import { clearInterval, setInterval } from '../../support';
-import { lostError } from '../protocol';
-import { Cursor, type Inbox, type Outbox } from '../stream';
-import type { Carrier, Lane, Lanes } from '../transfers';
-import type { Wire } from '../transport';
-import { Deferred } from '../waiting';
+import { clearInterval, Deferred, setInterval } from '../../support';
+import type { Link } from '../../transport';
+import { Cursor, type Inbox, lostError, type Outbox } from '../protocol';
+import type { Lane, LaneRail, Lanes } from '../transfers';
 
 /** How long the links of an idle session may be silent before a probe. */
 const IDLE_PROBE_DELAY = 60_000;
@@ -29,7 +27,7 @@ export interface RailStats {
 }
 
 /** A rail for as long as one link lasts. */
-export class Rail implements Carrier {
+export class Rail implements LaneRail {
   readonly lanes = new Set<Lane>();
   readonly cursor = new Cursor();
   readonly deviceName: string | undefined;
@@ -38,15 +36,15 @@ export class Rail implements Carrier {
 
   constructor(
     readonly index: number,
-    readonly wire: Wire,
+    readonly link: Link,
     readonly counts: RailStats,
   ) {
-    this.deviceName = wire.deviceName;
+    this.deviceName = link.deviceName;
   }
 }
 
 export interface RailsOwner {
-  readonly scope: AsyncResource;
+  readonly context: AsyncResource;
   readonly outbox: Outbox;
   readonly inbox: Inbox;
   readonly lanes: Lanes;
@@ -78,16 +76,17 @@ export class Rails {
     return this.rails[index];
   }
 
-  attach(index: number, wire: Wire): Rail {
+  attach(index: number, link: Link): Rail {
     const { outbox } = this.owner;
     const old = this.rails[index];
-    const rail = (this.rails[index] = new Rail(index, wire, this.stats[index]));
+    const rail = new Rail(index, link, this.stats[index]);
+    this.rails[index] = rail;
     if (old !== undefined) this.drop(old, lostError('The peer has replaced the link of a rail.'));
-    const remoteAddress = wire.remoteAddress.address;
-    Object.assign(rail.counts, { device: wire.deviceName, state: 'up', remoteAddress, error: undefined });
-    if (outbox.wire === undefined) outbox.moveTo(wire);
-    wire.onChange = () => this.owner.scope.runInAsyncScope(this.attend, this, rail);
-    wire.notifySoon();
+    const remoteAddress = link.remoteAddress.address;
+    Object.assign(rail.counts, { device: link.deviceName, state: 'up', remoteAddress, error: undefined });
+    if (outbox.link === undefined) outbox.moveTo(link);
+    link.attach(this.owner.context, () => this.attend(rail));
+    link.notifySoon();
     this.setKeepAlive(rail);
     return rail;
   }
@@ -96,11 +95,11 @@ export class Rails {
     if (!rail.isUp) return;
     const { outbox, lanes } = this.owner;
     this.detach(rail, reason);
-    rail.wire.abort(reason);
+    rail.link.abort(reason);
     for (const lane of rail.lanes) lanes.lose(lane, reason);
     const other = this.rails.find((each) => each !== undefined);
     if (other === undefined) this.owner.fail(lossOf(reason));
-    else if (outbox.wire === rail.wire) outbox.moveTo(other.wire);
+    else if (outbox.link === rail.link) outbox.moveTo(other.link);
   }
 
   noteActivity(): void {
@@ -117,14 +116,14 @@ export class Rails {
     for (const rail of this.rails) {
       if (rail === undefined) continue;
       this.detach(rail, reason);
-      if (inOrder) rail.wire.close();
-      else rail.wire.abort();
+      if (inOrder) rail.link.close();
+      else rail.link.abort();
     }
   }
 
   private detach(rail: Rail, reason: Error): void {
     rail.isUp = false;
-    rail.wire.onChange = () => {};
+    rail.link.detach();
     rail.down.resolve();
     if (this.rails[rail.index] !== rail) return;
     this.rails[rail.index] = undefined;
@@ -133,17 +132,17 @@ export class Rails {
 
   private attend(rail: Rail): void {
     const { outbox, inbox } = this.owner;
-    const { wire } = rail;
+    const { link } = rail;
     outbox.cork();
     try {
-      if (wire.available > 0) {
+      if (link.available > 0) {
         this.noteActivity();
-        inbox.readFrom(wire, rail.cursor);
+        inbox.readFrom(link, rail.cursor);
       }
     } catch (error) {
       this.owner.fail(error as Error);
     }
-    if (wire.isDown) this.drop(rail, wire.failure as Error);
+    if (link.isDown) this.drop(rail, link.failure as Error);
     outbox.flush();
   }
 
@@ -161,7 +160,7 @@ export class Rails {
   /** The peer's device answers a probe, whatever its event loop is doing. */
   private setKeepAlive(rail: Rail | undefined): void {
     const quarter = this.railTimeout / 4;
-    rail?.wire.setKeepAlive(
+    rail?.link.setKeepAlive(
       true,
       this.watch === undefined ? Math.max(IDLE_PROBE_DELAY, quarter) : quarter,
       3 * quarter,

@@ -1,11 +1,19 @@
 import type { AsyncResource } from 'node:async_hooks';
-import type { Choice, Transport } from '../../net';
-import { closedError, diagnostics } from '../../support';
+import { closedError, Deferred, diagnostics, ignore } from '../../support';
+import type { Choice, Transport } from '../../transport';
 import { Callee, type CalleeSettings, Caller, MessageReader, MessageWriter } from '../calls';
-import { type Allowance, Fields, Frame, lostError, violation } from '../protocol';
-import { Barrier, type FrameHandler, Inbox, Outbox } from '../stream';
+import {
+  type Allowance,
+  Barrier,
+  Fields,
+  Frame,
+  type FrameHandler,
+  Inbox,
+  lostError,
+  Outbox,
+  protocolError,
+} from '../protocol';
 import { Borrower, Lanes, Lender, type LenderSettings, Transfers, type TransferSettings } from '../transfers';
-import { Deferred } from '../waiting';
 import { Rails } from './rails';
 
 export interface Settings extends CalleeSettings, LenderSettings, TransferSettings {
@@ -29,11 +37,11 @@ export class Session implements FrameHandler {
   /** Why it has ended. */
   reason: Error | undefined = undefined;
   /** Gets no error if either side closed it. It must not run the user's code. */
-  onEnd: (error: Error | undefined) => void = () => {};
+  onEnd: (error: Error | undefined) => void = ignore;
   /** Resolves once it has ended, and holds no memory or device any more. */
   readonly released = new Deferred();
   /** Links share their ticks, so frames are read in this. Users' code runs only in copies of it. */
-  readonly scope: AsyncResource;
+  readonly context: AsyncResource;
   readonly outbox: Outbox;
   readonly inbox: Inbox;
   readonly barrier: Barrier;
@@ -54,12 +62,13 @@ export class Session implements FrameHandler {
     private readonly peer: unknown,
   ) {
     const { isClient } = terms;
-    this.scope = settings.origin.copy();
+    this.context = settings.origin.copy();
     const severalRails = terms.rails > 1;
     const fail = (error: Error): void => this.fail(error);
-    const rails = (this.rails = new Rails(this, terms.rails, terms.transport, settings.railTimeout));
+    this.rails = new Rails(this, terms.rails, terms.transport, settings.railTimeout);
     const refill = (): boolean => this.writer.refill();
-    const outbox = (this.outbox = new Outbox({ refill, noteActivity: () => rails.noteActivity(), fail }, severalRails));
+    const outbox = new Outbox({ refill, noteActivity: () => this.rails.noteActivity(), fail }, severalRails);
+    this.outbox = outbox;
     this.inbox = new Inbox(this, severalRails ? outbox : undefined);
     this.barrier = new Barrier(outbox);
 
@@ -129,7 +138,7 @@ export class Session implements FrameHandler {
       case Frame.Close:
         return this.end(lostError('The peer has closed.'), true);
       default:
-        throw violation(`it sent a frame of the unknown type ${type}`);
+        throw protocolError(`it sent a frame of the unknown type ${type}`);
     }
   }
 

@@ -1,15 +1,24 @@
 // The peer's leases to this side.
 import type { RemoteMemory } from '../../verbs';
-import type { User } from '../memory';
-import { encodeNumbers, type Fields, Frame, leaseEndedError, Limit, Right, violation, within } from '../protocol';
-import type { Outbox } from '../stream';
+import type { MemoryUser } from '../memory';
+import {
+  checkRange,
+  encodeNumbers,
+  type Fields,
+  Frame,
+  leaseEndedError,
+  Limit,
+  type Outbox,
+  protocolError,
+  Right,
+} from '../protocol';
 
 export interface Borrowed {
   readonly rights: number;
   readonly length: number;
   /** By the number of the lender's domain. */
   readonly keys: (RemoteMemory | undefined)[];
-  readonly transfers: Set<User>;
+  readonly transfers: Set<MemoryUser>;
 }
 
 export class Borrower {
@@ -19,17 +28,17 @@ export class Borrower {
 
   acceptLease(rights: number, fields: Fields): void {
     const [id, length] = [fields.number(), fields.number()];
-    if (this.leases.has(id)) throw violation('it gave a lease twice');
-    within('count of leases', this.leases.size + 1, 1, Limit.Leases);
-    within('set of rights', rights, Right.Read, Right.Read | Right.Write);
+    if (this.leases.has(id)) throw protocolError('it gave a lease twice');
+    checkRange('count of leases', this.leases.size + 1, 1, Limit.Leases);
+    checkRange('set of rights', rights, Right.Read, Right.Read | Right.Write);
     this.leases.set(id, { rights, length, keys: [], transfers: new Set() });
   }
 
   acceptKey(domain: number, fields: Fields): void {
     const lease = this.find(fields.number());
     const key = fields.remoteMemory();
-    within('length of a key', key.length, lease.length, lease.length);
-    lease.keys[within('domain', domain, 0, Limit.Domains - 1)] = key;
+    checkRange('length of a key', key.length, lease.length, lease.length);
+    lease.keys[checkRange('domain', domain, 0, Limit.Domains - 1)] = key;
   }
 
   acceptRevoke(id: number): void {
@@ -42,7 +51,7 @@ export class Borrower {
 
   private find(id: number): Borrowed {
     const lease = this.leases.get(id);
-    if (lease === undefined) throw violation('it named a lease that it had not given');
+    if (lease === undefined) throw protocolError('it named a lease that it had not given');
     return lease;
   }
 }

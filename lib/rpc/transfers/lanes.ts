@@ -1,16 +1,25 @@
 // A session's lanes, from dialling to the fence that follows their loss.
+import { Deadline, Deferred } from '../../support';
 import type { RemoteMemory } from '../../verbs';
-import { type Fields, Frame, Limit, lostError, Size, violation, within } from '../protocol';
-import type { Barrier, Outbox } from '../stream';
-import type { Channel, Site } from '../transport';
-import { Deferred, whenImpatient } from '../waiting';
+import type { LaneConnection, LaneContext } from '../lanes';
+import {
+  type Barrier,
+  checkRange,
+  type Fields,
+  Frame,
+  Limit,
+  lostError,
+  type Outbox,
+  protocolError,
+  Size,
+} from '../protocol';
 import type { Lender } from './lender';
 
 /** So many looks in a row without a finished slice make a lane lost, although its link may be alive. */
 const MAX_STALLS = 3;
 
 /** A rail, as its lanes see it. */
-export interface Carrier {
+export interface LaneRail {
   readonly deviceName: string | undefined;
   readonly lanes: Set<Lane>;
   readonly counts: { bytesRead: number; bytesWritten: number };
@@ -29,7 +38,7 @@ export interface LanesOwner {
 }
 
 export class Lane {
-  channel: Channel | undefined = undefined;
+  connection: LaneConnection | undefined = undefined;
   /** What the peer said in LaneReady. */
   peer: { domain: number; scratch: RemoteMemory | undefined } | undefined = undefined;
   /** Whether this side has sent LaneReady. */
@@ -39,14 +48,15 @@ export class Lane {
   readonly lost = new Deferred<Error>();
   readonly heard = new Deferred();
   readonly attempt = new AbortController();
-  // What is in flight.
+  /** How many slices and confirmations are in flight on it, and their bytes. */
   slices = 0;
   bytes = 0;
+  /** How many looks in a row have found some in flight, and none finished. */
   stalls = 0;
 
   constructor(
     readonly id: number,
-    readonly carrier: Carrier,
+    readonly rail: LaneRail,
   ) {}
 }
 
@@ -69,12 +79,13 @@ export class Lanes {
   }
 
   /** It is known from now on, since frames about it can overtake its connection. */
-  open(id: number, carrier: Carrier, connect: (site: Site) => Promise<Channel>): Lane {
-    const lane = new Lane(id, carrier);
+  open(id: number, rail: LaneRail, connect: (context: LaneContext) => Promise<LaneConnection>): Lane {
+    const lane = new Lane(id, rail);
     this.all.set(id, lane);
-    carrier.lanes.add(lane);
+    rail.lanes.add(lane);
     const timeout = this.settings.handshakeTimeout;
-    void lane.ready.promise.then(whenImpatient('Opening a lane', { timeout }, (error) => this.lose(lane, error)));
+    const deadline = new Deadline({ timeout }, 'Opening a lane', (error) => this.lose(lane, error));
+    void lane.ready.promise.then(() => deadline.cancel());
     this.bringUp(lane, connect).catch((error) => this.lose(lane, error));
     return lane;
   }
@@ -91,11 +102,11 @@ export class Lanes {
   }
 
   acceptReady(id: number, fields: Fields): void {
-    const domain = within('domain', fields.word(), 0, Limit.Domains - 1);
+    const domain = checkRange('domain', fields.word(), 0, Limit.Domains - 1);
     const scratch = fields.remaining >= Size.RemoteMemory ? fields.remoteMemory() : undefined;
     const lane = this.all.get(id);
     if (lane === undefined) return;
-    if (lane.peer !== undefined) throw violation('it made a lane ready twice');
+    if (lane.peer !== undefined) throw protocolError('it made a lane ready twice');
     lane.peer = { domain, scratch };
     lane.heard.resolve();
   }
@@ -107,17 +118,20 @@ export class Lanes {
 
   /** When this returns, nothing more comes in through the lane. */
   lose(lane: Lane, reason: Error, tellPeer = true): void {
-    if (!lane.carrier.lanes.delete(lane)) return;
+    if (!lane.rail.lanes.delete(lane)) return;
     this.all.delete(lane.id);
     this.usable = this.usable.filter((other) => other !== lane);
     lane.attempt.abort(reason);
-    lane.channel?.close();
+    lane.connection?.close();
     if (tellPeer) this.outbox.send(Frame.CloseLane, lane.id);
     lane.ready.resolve(false);
     lane.lost.resolve(reason);
     if (lane.slices > 0) {
       this.fences++;
-      this.barrier.pass(() => (this.fences--, this.owner.onRoom()));
+      this.barrier.pass(() => {
+        this.fences--;
+        this.owner.onRoom();
+      });
     }
     if ((reason as NodeJS.ErrnoException).code === 'ERR_RDMA_PROTOCOL') this.owner.fail(reason);
   }
@@ -139,27 +153,27 @@ export class Lanes {
     }
   }
 
-  private async bringUp(lane: Lane, connect: (site: Site) => Promise<Channel>): Promise<void> {
+  private async bringUp(lane: Lane, connect: (context: LaneContext) => Promise<LaneConnection>): Promise<void> {
     const { isClient } = this.settings;
-    const { deviceName } = lane.carrier;
+    const { deviceName } = lane.rail;
     const { signal } = lane.attempt;
-    const place = deviceName === undefined ? undefined : this.lender.placeOn(deviceName);
-    const findLease: Site['findLease'] = (id, right) => this.lender.find(id, right);
-    const channel = await connect({ domain: place?.domain, findLease, signal });
-    if (signal.aborted) return channel.close();
-    lane.channel = channel;
-    channel.onLost = (error) => this.lose(lane, error ?? lostError('The peer closed a lane.'));
-    await place?.covered;
+    const numbered = deviceName === undefined ? undefined : this.lender.domainOn(deviceName);
+    const findLease: LaneContext['findLease'] = (id, right) => this.lender.find(id, right);
+    const connection = await connect({ domain: numbered?.domain, findLease, signal });
+    if (signal.aborted) return connection.close();
+    lane.connection = connection;
+    connection.onLost = (error) => this.lose(lane, error ?? lostError('The peer closed a lane.'));
+    await numbered?.covered;
 
     const announce = (): void => {
       signal.throwIfAborted();
       lane.announced = true;
-      const scratch = channel.scratch === undefined ? [] : [channel.scratch.toBytes()];
-      this.outbox.send(Frame.LaneReady, lane.id, Uint8Array.of(0, 0, 0, place?.number ?? 0), ...scratch);
+      const scratch = connection.scratch === undefined ? [] : [connection.scratch.toBytes()];
+      this.outbox.send(Frame.LaneReady, lane.id, Uint8Array.of(0, 0, 0, numbered?.number ?? 0), ...scratch);
     };
     if (!isClient) announce();
     await lane.heard.promise;
-    await channel.begin(lane.peer?.scratch, isClient);
+    await connection.begin(lane.peer?.scratch, isClient);
     if (isClient) announce();
     signal.throwIfAborted();
     this.usable.push(lane);

@@ -1,11 +1,9 @@
 // This side's leases. docs/rpc-protocol.md says why nothing gets through one that has ended.
 import { randomInt } from 'node:crypto';
-import { clearTimeout, setTimeout } from '../../support';
+import { clearTimeout, Deferred, setTimeout } from '../../support';
 import type { RemoteMemory } from '../../verbs';
-import { Domain, type Grant, type Part, type User } from '../memory';
-import { encodeNumbers, Frame, leaseEndedError, Limit, limitError } from '../protocol';
-import type { Outbox } from '../stream';
-import { Deferred } from '../waiting';
+import { Domain, type Grant, type MemoryUser, type Part } from '../memory';
+import { encodeNumbers, Frame, leaseEndedError, Limit, limitError, type Outbox } from '../protocol';
 
 export interface LenderSettings {
   maxLeases: number;
@@ -20,8 +18,8 @@ export interface LenderOwner {
   fail(error: Error): void;
 }
 
-/** One of the session's domains. */
-export interface Place {
+/** One of the session's domains, with the number that the peer knows it by. */
+export interface NumberedDomain {
   readonly number: number;
   readonly deviceName: string;
   readonly domain: Domain;
@@ -32,10 +30,10 @@ export interface Place {
 /** A random start keeps a token of another process, or of this one before it restarted, from naming a lease. */
 let nextId = randomInt(2 ** 48 - 1);
 
-export class Loan implements User {
+export class Loan implements MemoryUser {
   readonly id = nextId++;
   state: 'opening' | 'open' | 'draining' | 'closing' = 'opening';
-  readonly grants = new Map<Place, Grant>();
+  readonly grants = new Map<NumberedDomain, Grant>();
   readonly ended = new Deferred();
   /** First for its timeout, and then for the peer to drain. */
   timer: NodeJS.Timeout | undefined = undefined;
@@ -59,7 +57,7 @@ export class Lender {
   draining = 0;
   /** Each counts against the limits until its registrations are closed. */
   readonly loans = new Map<number, Loan>();
-  private readonly places = new Set<Place>();
+  private readonly domains = new Set<NumberedDomain>();
   private readonly leaving = new Set<Promise<void>>();
 
   constructor(
@@ -78,14 +76,13 @@ export class Lender {
     this.loans.set(loan.id, loan);
     this.lentBytes += part.length;
     part.backing.users.add(loan);
-    const keys = new Map<Place, RemoteMemory | undefined>();
+    const keys = new Map<NumberedDomain, RemoteMemory | undefined>();
     try {
       // A rail may join meanwhile. Nothing waits between the last look at the domains and the announcement.
-      for (
-        let missing;
-        loan.state === 'opening' && (missing = this.openPlaces().filter((it) => !keys.has(it))).length;
-      ) {
-        await Promise.all(missing.map(async (place) => keys.set(place, await this.grant(loan, place))));
+      while (loan.state === 'opening') {
+        const missing = this.openDomains().filter((numbered) => !keys.has(numbered));
+        if (missing.length === 0) break;
+        await Promise.all(missing.map(async (numbered) => keys.set(numbered, await this.grant(loan, numbered))));
       }
       if (loan.state !== 'opening') throw loan.reason ?? leaseEndedError();
     } catch (error) {
@@ -94,7 +91,7 @@ export class Lender {
     }
     loan.state = 'open';
     this.outbox.send(Frame.Lease, rights, encodeNumbers(loan.id, part.length));
-    for (const [place, key] of keys) this.sendKey(loan, place, key);
+    for (const [numbered, key] of keys) this.sendKey(loan, numbered, key);
     if (timeout !== undefined) loan.timer = setTimeout(() => this.revoke(loan), timeout).unref();
     return loan;
   }
@@ -124,21 +121,23 @@ export class Lender {
   }
 
   /** The session's domain on a device. */
-  placeOn(deviceName: string): Place {
-    const places = this.openPlaces();
-    const known = places.find((place) => place.deviceName === deviceName);
+  domainOn(deviceName: string): NumberedDomain {
+    const domains = this.openDomains();
+    const known = domains.find((numbered) => numbered.deviceName === deviceName);
     if (known !== undefined) return known;
     let number = 0;
-    while (places.some((place) => place.number === number)) number++;
+    while (domains.some((numbered) => numbered.number === number)) number++;
     if (number >= Limit.Domains) throw limitError('Another device', "the limit on a peer's devices", Limit.Domains);
     const domain = Domain.on(deviceName, this.settings.trustPeers);
-    const place: Place = { number, deviceName, domain, covered: Promise.resolve() };
-    this.places.add(place);
+    const numbered: NumberedDomain = { number, deviceName, domain, covered: Promise.resolve() };
+    this.domains.add(numbered);
     const open = [...this.loans.values()].filter(({ state }) => state === 'open');
-    place.covered = Promise.all(open.map(async (loan) => this.sendKey(loan, place, await this.grant(loan, place))));
+    numbered.covered = Promise.all(
+      open.map(async (loan) => this.sendKey(loan, numbered, await this.grant(loan, numbered))),
+    );
     // No lane has begun in it, and the next attempt starts afresh.
-    place.covered.catch(() => this.leave(place));
-    return place;
+    numbered.covered.catch(() => this.leave(numbered));
+    return numbered;
   }
 
   /** The lanes must be closed. It resolves once nothing of the session is registered. */
@@ -146,38 +145,38 @@ export class Lender {
     const loans = [...this.loans.values()];
     for (const loan of loans) loan.reason ??= reason;
     await Promise.all(loans.map((loan) => this.close(loan)));
-    for (const place of this.places) this.leave(place);
+    for (const numbered of this.domains) this.leave(numbered);
     await Promise.all(this.leaving);
   }
 
   /** A domain closes when its device is removed. */
-  private openPlaces(): Place[] {
-    for (const place of this.places) if (place.domain.protectionDomain.closed) this.leave(place);
-    return [...this.places];
+  private openDomains(): NumberedDomain[] {
+    for (const numbered of this.domains) if (numbered.domain.protectionDomain.closed) this.leave(numbered);
+    return [...this.domains];
   }
 
-  private leave(place: Place): void {
-    if (!this.places.delete(place)) return;
-    const leaving: Promise<void> = place.domain.leave().finally(() => this.leaving.delete(leaving));
+  private leave(numbered: NumberedDomain): void {
+    if (!this.domains.delete(numbered)) return;
+    const leaving: Promise<void> = numbered.domain.leave().finally(() => this.leaving.delete(leaving));
     this.leaving.add(leaving);
   }
 
   /** It gives nothing if the domain has gone meanwhile. */
-  private async grant(loan: Loan, place: Place): Promise<RemoteMemory | undefined> {
-    const grant = place.domain.grant(loan.part, loan.rights);
+  private async grant(loan: Loan, numbered: NumberedDomain): Promise<RemoteMemory | undefined> {
+    const grant = numbered.domain.grant(loan.part, loan.rights);
     for (const old of loan.grants.keys()) if (old.domain.protectionDomain.closed) loan.grants.delete(old);
-    loan.grants.set(place, grant);
+    loan.grants.set(numbered, grant);
     try {
       return await grant.remote;
     } catch (error) {
-      if (loan.state !== 'closing' && !place.domain.protectionDomain.closed) throw error;
+      if (loan.state !== 'closing' && !numbered.domain.protectionDomain.closed) throw error;
       return undefined;
     }
   }
 
-  private sendKey(loan: Loan, place: Place, key: RemoteMemory | undefined): void {
-    if (key === undefined || loan.state !== 'open' || !this.places.has(place)) return;
-    this.outbox.send(Frame.Key, place.number, encodeNumbers(loan.id), key.toBytes());
+  private sendKey(loan: Loan, numbered: NumberedDomain, key: RemoteMemory | undefined): void {
+    if (key === undefined || loan.state !== 'open' || !this.domains.has(numbered)) return;
+    this.outbox.send(Frame.Key, numbered.number, encodeNumbers(loan.id), key.toBytes());
   }
 
   private async close(loan: Loan): Promise<void> {

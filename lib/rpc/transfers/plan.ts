@@ -1,10 +1,9 @@
 // What a transfer was asked to move, checked, and cut into slices as they are wanted.
 import { types } from 'node:util';
 import { integer, MAX_UINT32, object, rangeError, typeError } from '../../support';
+import type { Slice } from '../lanes';
 import type { Part } from '../memory';
-import { Limit } from '../protocol';
-import type { Slice } from '../transport';
-import { WAIT_OPTIONS, type WaitOptions } from '../waiting';
+import { Limit, WAIT_OPTIONS, type WaitOptions } from '../protocol';
 
 /** Names a lease to the peer that it was given to. It is a JSON value, and opens nothing for anybody else. */
 export interface Token {
@@ -42,7 +41,8 @@ function readList(name: string, given: unknown): { indices: Uint32Array; span: n
     const value: unknown = given[at];
     const index = typeof value === 'bigint' ? Number(value) : value;
     if (typeof index !== 'number' || index >>> 0 !== index) integer(`${name}[${at}]`, index, 0, MAX_UINT32);
-    if ((indices[at] = index as number) >= span) span = indices[at] + 1;
+    indices[at] = index as number;
+    if (indices[at] >= span) span = indices[at] + 1;
   }
   return { indices, span };
 }

@@ -1,10 +1,18 @@
 // Spreads the slices of transfers over the lanes, and tries again those that were lost.
-import { clearTimeout, markHandled, RdmaError, setTimeout } from '../../support';
-import type { User } from '../memory';
-import { leaseEndedError, lostError, Right, violation } from '../protocol';
-import type { Barrier } from '../stream';
-import type { Channel, Slice } from '../transport';
-import { Deferred, Line, type Standing, type WaitOptions, whenImpatient } from '../waiting';
+import {
+  clearTimeout,
+  Deadline,
+  Deferred,
+  ignore,
+  markHandled,
+  Queue,
+  type QueueItem,
+  RdmaError,
+  setTimeout,
+} from '../../support';
+import type { LaneConnection, Slice } from '../lanes';
+import type { MemoryUser } from '../memory';
+import { type Barrier, leaseEndedError, lostError, protocolError, Right, type WaitOptions } from '../protocol';
 import type { Borrowed, Borrower } from './borrower';
 import type { Lane, Lanes } from './lanes';
 import type { Plan } from './plan';
@@ -20,8 +28,8 @@ export interface TransferSettings {
 /** What takes a place on a lane: a slice, or a confirmation, which has no bytes. */
 type Flight = Pick<Slice, 'bytes'>;
 
-class Transfer extends Deferred implements User, Standing {
-  line?: object;
+class Transfer extends Deferred implements MemoryUser, QueueItem {
+  queue?: object;
   lease: Borrowed | undefined = undefined;
   /** The bytes that are not known to have arrived. */
   remaining: number;
@@ -35,7 +43,7 @@ class Transfer extends Deferred implements User, Standing {
   awaitedKey = false;
   error: Error | undefined = undefined;
   settled = false;
-  stopWaiting: (() => void) | undefined = undefined;
+  deadline: Deadline | undefined = undefined;
   drainTimer: NodeJS.Timeout | undefined = undefined;
 
   constructor(
@@ -53,14 +61,14 @@ class Transfer extends Deferred implements User, Standing {
   /** Its rejection then only follows from a close or a revoke, and so counts as handled. */
   stop(reason: Error): Promise<void> {
     this.transfers.stop(this, reason);
-    return this.promise.catch(() => {});
+    return this.promise.catch(ignore);
   }
 }
 
 export class Transfers {
   readonly all = new Set<Transfer>();
   /** They take turns, a slice each, so that a long one does not hold up a short one. */
-  private readonly turns = new Line<Transfer>();
+  private readonly turns = new Queue<Transfer>();
 
   constructor(
     private readonly lanes: Lanes,
@@ -75,7 +83,7 @@ export class Transfers {
     this.all.add(transfer);
     plan.local.backing.users.add(transfer);
     if ((options.timeout ?? options.signal) !== undefined) {
-      transfer.stopWaiting = whenImpatient('The transfer', options, (error) => this.stop(transfer, error));
+      transfer.deadline = new Deadline(options, 'The transfer', (error) => this.stop(transfer, error));
     }
     // A token can come by another way, and so before its lease.
     if (this.borrower.leases.has(plan.lease)) this.begin(transfer);
@@ -86,7 +94,9 @@ export class Transfers {
   dispatch(): void {
     const { turns } = this;
     const { sliceBytes } = this.settings;
-    for (let lane; turns.size > 0 && (lane = this.lanes.choose(sliceBytes)) !== undefined;) {
+    while (turns.size > 0) {
+      const lane = this.lanes.choose(sliceBytes);
+      if (lane === undefined) return;
       const transfer = turns.take() as Transfer;
       if (this.post(transfer, lane) && transfer.hasMore) turns.add(transfer);
     }
@@ -133,23 +143,23 @@ export class Transfers {
   }
 
   private post(transfer: Transfer, lane: Lane): boolean {
-    const channel = lane.channel as Channel;
+    const connection = lane.connection as LaneConnection;
     const key = transfer.lease?.keys[lane.peer?.domain as number];
-    if (key === undefined && channel.scratch !== undefined) {
+    if (key === undefined && connection.scratch !== undefined) {
       this.awaitKey(transfer);
       return false;
     }
     const slice = transfer.retries.pop() ?? transfer.plan.cut(this.settings.sliceBytes);
-    transfer.doubtful ||= channel.readsLate && !slice.writes;
+    transfer.doubtful ||= connection.readsLate && !slice.writes;
     this.takeOff(transfer, slice, lane);
-    channel.move(slice, key).then(
+    connection.move(slice, key).then(
       () => this.arrive(transfer, slice, lane),
       (error) => this.miss(transfer, slice, lane, error),
     );
-    if (!slice.writes || !channel.needsConfirming) return true;
+    if (!slice.writes || !connection.needsConfirming) return true;
     transfer.unconfirmed.add(lane);
     // Right behind the last slice, a confirmation costs no round trip of its own.
-    if (!transfer.hasMore && !channel.hasUnposted) this.confirm(transfer, lane);
+    if (!transfer.hasMore && !connection.hasUnposted) this.confirm(transfer, lane);
     return true;
   }
 
@@ -165,10 +175,10 @@ export class Transfers {
    */
   private confirm(transfer: Transfer, lane: Lane): void {
     transfer.unconfirmed.delete(lane);
-    if (!lane.carrier.lanes.has(lane)) return;
+    if (!lane.rail.lanes.has(lane)) return;
     const confirmation = { bytes: 0 };
     this.takeOff(transfer, confirmation, lane);
-    (lane.channel as Channel).confirm().then(
+    (lane.connection as LaneConnection).confirm().then(
       () => this.land(transfer, confirmation, lane),
       (error) => {
         this.lanes.lose(lane, error);
@@ -179,7 +189,7 @@ export class Transfers {
 
   /** A token that came by another way can be used between Lease and its Keys. */
   private awaitKey(transfer: Transfer): void {
-    if (transfer.awaitedKey) return this.fail(violation('it made a lane ready without the key of a lease'));
+    if (transfer.awaitedKey) return this.fail(protocolError('it made a lane ready without the key of a lease'));
     this.barrier.pass(() => {
       transfer.awaitedKey = true;
       if (transfer.error === undefined && transfer.hasMore) this.turns.add(transfer);
@@ -188,7 +198,7 @@ export class Transfers {
   }
 
   private arrive(transfer: Transfer, slice: Slice, lane: Lane): void {
-    const { counts } = lane.carrier;
+    const { counts } = lane.rail;
     if (slice.writes) counts.bytesWritten += slice.bytes;
     else counts.bytesRead += slice.bytes;
     lane.stalls = 0;
@@ -197,7 +207,7 @@ export class Transfers {
   }
 
   private miss(transfer: Transfer, slice: Slice, lane: Lane, error: RdmaError): void {
-    const { broken } = lane.channel as Channel;
+    const { broken } = lane.connection as LaneConnection;
     // While the slice still counts as in flight, so that the loss is fenced.
     if (broken) this.lanes.lose(lane, error);
     // A fault of the local memory would only break the next lane too.
@@ -232,7 +242,7 @@ export class Transfers {
   private settle(transfer: Transfer): void {
     if (transfer.settled) return;
     transfer.settled = true;
-    transfer.stopWaiting?.();
+    transfer.deadline?.cancel();
     clearTimeout(transfer.drainTimer);
     this.all.delete(transfer);
     transfer.lease?.transfers.delete(transfer);

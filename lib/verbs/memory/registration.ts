@@ -1,7 +1,6 @@
 import { addon, type RegionHandle } from '../../binding';
 import { RdmaError, stateError } from '../../support';
-import { Held } from '../resource';
-import { postStaged } from '../scheduler';
+import { Held, postStaged } from '../resource';
 import { ACCESS, REMOTE_RIGHTS } from './access';
 import type { GivenMemory } from './existing-memory';
 import { RemoteMemory } from './remote-memory';

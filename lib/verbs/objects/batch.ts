@@ -16,7 +16,7 @@ import {
   type WorkQueue,
   type WriteOptions,
 } from '../requests';
-import { postStagedReceives } from '../scheduler';
+import { postStagedReceives } from '../resource';
 import type { AddressHandle } from './address-handle';
 import type { LocalMemory, MemoryRegion } from './memory-region';
 import type { MemoryWindow } from './memory-window';

@@ -15,8 +15,7 @@ import {
 import { CompletionRing } from '../completion';
 import { defaultCompletionVector, pinning, QUEUE_ENTRY_BYTES, unsupportedError } from '../device';
 import { Dispatcher, Readiness } from '../promises';
-import { EventResource, Lifetime } from '../resource';
-import { followUp } from '../scheduler';
+import { EventResource, followUp, Lifetime } from '../resource';
 import { Completions } from './completions';
 import type { Device } from './device';
 import { RdmaError } from './error';

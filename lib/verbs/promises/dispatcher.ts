@@ -1,6 +1,6 @@
 import { Completion, CompletionHeader, type CompletionQueueHandle, Wait } from '../../binding';
 import type { CompletionRing } from '../completion';
-import { postStaged, type Reaper, reapNow, scheduleReap } from '../scheduler';
+import { postStaged, type Reaper, reapNow, scheduleReap } from '../resource';
 
 export interface Settler {
   settle(ring: CompletionRing, at: number): void;

@@ -5,4 +5,3 @@ export * from './promise-queue';
 export * from './promised-receives';
 export * from './promised-sends';
 export * from './readiness';
-export * from './waiting-list';

@@ -1,15 +1,23 @@
 import { Completion } from '../../binding';
-import { abortError, abortOf, markHandled, onAbort, queueMicrotask, RdmaError } from '../../support';
+import {
+  abortError,
+  abortOf,
+  markHandled,
+  onAbort,
+  Queue,
+  type QueueItem,
+  queueMicrotask,
+  RdmaError,
+} from '../../support';
 import { type CompletionRing, resetAdvice, type Source, statusOf } from '../completion';
 import { operationOf, Request, type WorkQueue } from '../requests';
-import { noteSettled, schedulePost, scheduleReap, type Stager } from '../scheduler';
+import { noteSettled, schedulePost, scheduleReap, type Stager } from '../resource';
 import type { BlockTransfer } from './block-transfer';
 import { busyQueues, type Dispatcher, type Settler } from './dispatcher';
 import { createEntry, type Entry } from './entry';
-import { type Listed, WaitingList } from './waiting-list';
 
 /** A request that waits outside the ring, for room or so that it can still be aborted. */
-export interface Deferred extends Listed<Deferred> {
+export interface Deferred extends QueueItem {
   entry: Entry;
   request: Request;
   signal: AbortSignal | undefined;
@@ -28,7 +36,7 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
   private pending = 0;
   private referenced = true;
   private scheduled = false;
-  protected readonly waiting = new WaitingList<Deferred>();
+  protected readonly waiting = new Queue<Deferred>();
   /** While set, requests wait although the queue refuses them: a connection is on its way. */
   patient = false;
   /** Called when the last pending promise has settled. */
@@ -200,7 +208,15 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
     const { queue } = this;
     const { window, blocks, row } = request;
     const entry = createEntry(request.control);
-    const deferred: Deferred = { entry, request, signal, stage: 'unlisted', previous: undefined, next: undefined };
+    const deferred: Deferred = {
+      entry,
+      request,
+      signal,
+      stage: 'unlisted',
+      queue: undefined,
+      ahead: undefined,
+      behind: undefined,
+    };
     // A signal can run the user's code, so it comes before any look at the queue.
     const stopListening = signal && onAbort(signal, () => this.abort(deferred, abortError(abortOf(signal)!)));
     try {
@@ -220,7 +236,10 @@ export abstract class PromiseQueue<Queue extends WorkQueue> implements Stager, S
         blocks?.release();
         if (stopListening !== undefined) queueMicrotask(stopListening);
       };
-      entry.resolve = (value) => (finish(), resolve(value));
+      entry.resolve = (value) => {
+        finish();
+        resolve(value);
+      };
       entry.reject = (error) => {
         const abort = signal && abortOf(signal);
         finish();

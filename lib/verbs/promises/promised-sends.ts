@@ -2,7 +2,7 @@ import { Completion, Control, Descriptor, Operation } from '../../binding';
 import type { CompletionRing, Source } from '../completion';
 import { planAllocation, register, type Registration } from '../memory';
 import { ATOMIC_BYTES, operationOf, type Part, type Request, type SendQueue } from '../requests';
-import { bePatient } from '../scheduler';
+import { bePatient } from '../resource';
 import { BlockTransfer } from './block-transfer';
 import { type Deferred, PromiseQueue } from './promise-queue';
 

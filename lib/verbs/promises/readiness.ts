@@ -1,10 +1,9 @@
 import { CompletionHeader, type CompletionQueueHandle, Wait } from '../../binding';
-import { abortError, markHandled, nextTurn, onAbort } from '../../support';
-import { budgetSpent, renewBudget } from '../scheduler';
-import { type Entry, createEntry } from './entry';
-import { type Listed, WaitingList } from './waiting-list';
+import { abortError, markHandled, nextTurn, onAbort, Queue, type QueueItem } from '../../support';
+import { budgetSpent, renewBudget } from '../resource';
+import { createEntry, type Entry } from './entry';
 
-interface Waiter extends Listed<Waiter> {
+interface Waiter extends QueueItem {
   entry: Entry;
   solicitedOnly: boolean;
   stopListening: (() => void) | undefined;
@@ -16,7 +15,7 @@ const awaited = new Set<object>();
 
 /** The callers of a manual completion queue's `ready`. */
 export class Readiness {
-  private readonly waiters = new WaitingList<Waiter>();
+  private readonly waiters = new Queue<Waiter>();
   /** How many of them any completion wakes. */
   private eager = 0;
   private referenced = true;
@@ -35,7 +34,14 @@ export class Readiness {
     }
     awaited.add(this.owner);
     const entry = createEntry(0);
-    const waiter: Waiter = { entry, solicitedOnly, stopListening: undefined, previous: undefined, next: undefined };
+    const waiter: Waiter = {
+      entry,
+      solicitedOnly,
+      stopListening: undefined,
+      queue: undefined,
+      ahead: undefined,
+      behind: undefined,
+    };
     if (signal !== undefined) waiter.stopListening = onAbort(signal, () => this.abort(waiter, abortError(signal)));
     this.waiters.add(waiter);
     if (!solicitedOnly) this.eager++;

@@ -6,8 +6,7 @@ import { completionError, type Source, statusOf } from '../completion';
 import { DeviceEvent, type Domain, type OpenDevice, TRANSPORTS, unsupportedError } from '../device';
 import { PromisedReceives, PromisedSends } from '../promises';
 import { operationOf, SendQueue, WorkQueue } from '../requests';
-import { type EventResource, Lifetime } from '../resource';
-import { postStaged } from '../scheduler';
+import { type EventResource, Lifetime, postStaged } from '../resource';
 import {
   ADDRESS_BIT,
   type Change,

@@ -1,3 +1,4 @@
 export * from './held';
 export * from './lifetime';
 export * from './resource';
+export * from './scheduler';

@@ -1,6 +1,6 @@
 import { addon, type Handle, type Listener, Notice } from '../../binding';
 import { closedError, Origin } from '../../support';
-import { postStaged } from '../scheduler';
+import { postStaged } from './scheduler';
 
 /** What a peer may be using, and so must not be left to the garbage collector. */
 const pinned = new Set<object>();

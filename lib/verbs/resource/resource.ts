@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { nextTick, Origin, queueMicrotask } from '../../support';
+import { Origin, queueMicrotask } from '../../support';
 import type { Lifetime } from './lifetime';
 
 /** Something that holds a kernel object until it is closed. */
@@ -64,7 +64,7 @@ export abstract class EventResource<Events extends Record<keyof Events, unknown[
    * @internal
    */
   emitSoon<Name extends keyof Events & string>(name: Name, ...values: Events[Name]): void {
-    queueMicrotask(() => nextTick(() => this.emitNow(name, ...values)));
+    queueMicrotask(() => this.origin.emitSoon(this as EventEmitter, name, values));
   }
 
   /** @internal */

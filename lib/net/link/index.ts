@@ -1,3 +1,0 @@
-export * from './link';
-export * from './verbs-link';
-export * from './tcp-link';

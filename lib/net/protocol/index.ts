@@ -1,4 +1,0 @@
-export * from './channel-header';
-export * from './failures';
-export * from './frames';
-export * from './hello';

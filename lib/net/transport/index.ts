@@ -1,3 +1,0 @@
-export * from './fallback';
-export * from './options';
-export * from './tcp';

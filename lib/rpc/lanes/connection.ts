@@ -1,0 +1,36 @@
+import type { RemoteMemory } from '../../verbs';
+import type { Domain, Part } from '../memory';
+import type { Slice } from './slice';
+
+/** A connection that carries slices. */
+export interface LaneConnection {
+  /** Called when it has failed, or the peer has closed it. */
+  onLost: (error: Error | undefined) => void;
+  /** Whether it can carry no more. */
+  readonly broken: boolean;
+  /** Whether a read can bring bytes that were stored after its lease ended. */
+  readonly readsLate: boolean;
+  /** Whether a write is done once the peer's card has it, which may be before it is in memory. */
+  readonly needsConfirming: boolean;
+  /** Whether a slice is waiting for its memory to be registered, so that `confirm` would pass it. */
+  readonly hasUnposted: boolean;
+  /** What the peer reads to confirm its writes. */
+  readonly scratch: RemoteMemory | undefined;
+  /** Takes the peer's scratch byte. `first` is for the side that dialled. */
+  begin(peerScratch: RemoteMemory | undefined, first: boolean): Promise<void>;
+  /** Once this has settled, the slice's local memory is left alone. */
+  move(slice: Slice, key: RemoteMemory | undefined): Promise<void>;
+  /** Resolves once every write that was posted before it is in the peer's memory. */
+  confirm(): Promise<void>;
+  /** When this returns, nothing more comes in through it. */
+  close(): void;
+}
+
+/** What a lane needs of its session. */
+export interface LaneContext {
+  /** With RDMA. */
+  readonly domain: Domain | undefined;
+  /** For TCP, where the library does a device's checking: the bytes of a lease that is open and has the right. */
+  findLease(id: number, right: number): Part | undefined;
+  readonly signal: AbortSignal;
+}

@@ -1,3 +1,0 @@
-export * from './barrier';
-export * from './inbox';
-export * from './outbox';

@@ -1,3 +1,0 @@
-export { Deferred } from '../../support';
-export * from './line';
-export * from './patience';

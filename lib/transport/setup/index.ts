@@ -1,0 +1,10 @@
+export * from './acceptor';
+export type { Applicant } from './admission';
+export * from './choice';
+export * from './dial';
+export { DESTINATION_OPTIONS, type Dialing, type Established, type Progress } from './dial-rdma';
+export { chooseTransport, type Fallback, guardOf, type Ways } from './fallback';
+export * from './gate';
+export type { PendingHandshake } from './handshakes';
+export type { PortOptions, SharingOptions } from './port';
+export * from './refusals';

@@ -1,0 +1,2 @@
+export * from './adapter';
+export { onreadFrom, type OnReadOptions } from './onread';
