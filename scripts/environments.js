@@ -53,7 +53,7 @@ function standIn(profile, others = {}) {
 /** The first release, for the tests that talk to it. A guest cannot build it, and finds it in the cache. */
 function release() {
   // If this fails, so do those tests, and they say why.
-  spawnSync(process.execPath, [require.resolve('../test/support/released')], {
+  spawnSync(process.execPath, [require.resolve('../test/transport/released')], {
     stdio: ['ignore', 'ignore', 'inherit'],
   });
   return {};

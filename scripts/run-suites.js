@@ -9,34 +9,22 @@ const { nodeOf } = require('./environments');
 const { OFFLINE, ROOT } = require('./setup');
 const { shareCores } = require('./share-cores');
 const SUITES = require('./suites');
-const { filesOf } = require('./test-files');
 
 const isLight = ({ guest, needs, slowBuild }) => !guest && !needs && !slowBuild;
 /** About what a busy guest or a compiler takes. A core is of no use without it. */
 const BYTES_PER_CORE = 1.5 * 2 ** 30;
 const CORES = Math.max(1, Math.min(availableParallelism(), Math.floor(totalmem() / BYTES_PER_CORE)));
 const SUITE_LIMIT_MINUTES = 60;
-const STAND_IN_TEST_LIMIT = 90_000;
 const REPORTS = join(ROOT, 'build/reports');
-const TOGETHER = 'test/support/together.js';
 
 const stopping = new AbortController();
 
 /** Node's arguments for one suite. */
-function commandOf(suite, files, variables, reportFile, { jestArguments = [], coverage }) {
-  const { guest, except, shard } = suite;
-  // Jest makes a list of an option that comes twice.
-  const isGiven = (...flags) => jestArguments.some((word) => flags.includes(word.split('=')[0]));
+function commandOf({ guest, together }, variables, reportFile, { jestArguments = [], coverage }) {
   const jest = [
     require.resolve('jest/bin/jest'),
-    ...files.map((file) => `--testMatch=**/${file}`),
-    ...(except?.length && !isGiven('-t', '--testNamePattern')
-      ? [`--testNamePattern=^(?!.*(${except.join('|')}))`]
-      : []),
     // A failed test can leave a connection open, which would keep jest running.
-    ...['--runInBand', '--no-watchman', '--verbose=false', '--forceExit', '--json', `--outputFile=${reportFile}`],
-    ...(suite.driver === 'stand-in' && !isGiven('--testTimeout') ? [`--testTimeout=${STAND_IN_TEST_LIMIT}`] : []),
-    ...(shard ? [`--shard=${shard}`] : []),
+    ...['--forceExit', '--json', `--outputFile=${reportFile}`],
     ...(guest ? ['--cacheDirectory=/dev/shm/jest'] : []),
     ...(jestArguments.length > 0 ? ['--passWithNoTests'] : []),
     ...jestArguments,
@@ -46,7 +34,7 @@ function commandOf(suite, files, variables, reportFile, { jestArguments = [], co
   const env = ['env', ...Object.entries(variables).map((entry) => entry.join('='))];
   const writable = [REPORTS, ...(coverage ? [coverage.folder] : [])].flatMap((folder) => ['--writable', folder]);
   // Emulating V8's compilers costs more than they save in a short test. The host's suites and --all keep them.
-  const node = [process.execPath, ...(variables.RDMA_VERBS_FILES ? ['--no-opt', '--no-sparkplug'] : [])];
+  const node = [process.execPath, ...(together && !variables.RDMA_VERBS_WHOLE ? ['--no-opt', '--no-sparkplug'] : [])];
   // One emulated CPU does about twice the work of each of two.
   return ['dist/cli/main.js', 'vm', '--cpus', '1', ...guest, ...writable, '--', ...env, ...node, ...jest];
 }
@@ -58,17 +46,14 @@ async function runJest(name, environment, given, print) {
   const options = { ...given, whole: given.whole && !suite.neverWhole };
   const online = suite.needs === 'registry';
   const measuring = online ? {} : options.coverage?.variablesFor(name);
-  const files = filesOf(suite, options.whole);
-  const together = suite.together && !given.whole;
   const variables = {
     ...measuring,
     ...environment,
     RDMA_VERBS_PROFILE: name,
     ...(options.whole && { RDMA_VERBS_WHOLE: '1' }),
-    ...(together && { RDMA_VERBS_FILES: files.join(',') }),
   };
   const node = suite.node ? nodeOf(suite.node) : process.execPath;
-  const child = spawn(node, commandOf(suite, together ? [TOGETHER] : files, variables, reportFile, options), {
+  const child = spawn(node, commandOf(suite, variables, reportFile, options), {
     cwd: ROOT,
     env: { ...(online ? process.env : OFFLINE), ...(suite.guest ? measuring : variables) },
     stdio: ['ignore', 'pipe', 'pipe'],
@@ -149,7 +134,7 @@ const GROUPS = {
   usual: namesWhere(({ runs }) => runs === 'always'),
   host: namesWhere(({ runs, guest }) => runs === 'always' && !guest),
   quick: namesWhere((suite) => suite.runs === 'always' && isLight(suite)),
-  simulated: namesWhere((_, name) => name.startsWith('simulated-') || name === 'rpc-faults'),
+  simulated: ['simulated', 'rpc-faults'],
   cards: namesWhere((_, name) => name.startsWith('as-')),
   'newer-nodes': namesWhere((_, name) => name.startsWith('newer-nodes-')),
   runtimes: namesWhere((_, name) => name.startsWith('runtimes-')),

@@ -1,4 +1,4 @@
-// `npm run soak [-- [--sanitized] [--device NAME]... [NAME [COUNT [SEED]]]]`: the long runs of test/scenarios/soak.js.
+// `npm run soak [-- [--sanitized] [--device NAME]... [NAME [COUNT [SEED]]]]`: the long runs of test/verbs/soak.js.
 const { spawn } = require('node:child_process');
 const { once } = require('node:events');
 const { parseArgs } = require('node:util');
@@ -10,7 +10,7 @@ const DEVICES = ['rxe', 'siw', 'stand-in'];
 const LIMIT_SECONDS = 3600;
 
 async function passesOn(device, words, variables) {
-  const script = ['test/scenarios/soak.js', ...words];
+  const script = ['test/verbs/soak.js', ...words];
   const guest = ['dist/cli/main.js', 'vm', '--device', device, '--cpus', '1', '--timeout', `${LIMIT_SECONDS}`, '--'];
   // The variables are for the soak, not for QEMU.
   const env = ['env', ...Object.entries(variables).map((entry) => entry.join('='))];

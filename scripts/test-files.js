@@ -1,29 +1,33 @@
-// Which test files a suite has. A file's first line can say which drivers it needs, as in `// Drivers: rxe`.
+// Which test files a suite has. The first line of each file says so, as in `// Runs in: simulated, rxe, siw (--all)`.
 const { readdirSync, readFileSync } = require('node:fs');
 const { join } = require('node:path');
 const { ROOT } = require('./setup');
 
-const WORDS = ['rxe', 'siw', 'stand-in', 'no stand-in'];
+const ONLY_WITH_ALL = ' (--all)';
 
-function filesUnder(path) {
-  if (path.endsWith('.js')) return [path];
-  const names = readdirSync(join(ROOT, path), { recursive: true });
-  return names.filter((name) => name.endsWith('.test.js')).map((name) => join(path, name));
+/** The suites that a file's text names, each as `{ name, onlyWithAll }`. */
+function readFirstLine(file, text) {
+  const [, list] = /^\/\/ Runs in: (\S.*)/.exec(text) ?? [];
+  if (!list) throw new Error(`The first line of ${file} must name its suites, as in: // Runs in: simulated, rxe`);
+  return list.split(',').map((written) => ({
+    name: written.replace(ONLY_WITH_ALL, '').trim(),
+    onlyWithAll: written.includes(ONLY_WITH_ALL),
+  }));
 }
 
-function driversOf(file) {
-  const [, written = 'rxe, siw'] = /^\/\/ Drivers:(.*)/.exec(readFileSync(join(ROOT, file), 'utf8')) ?? [];
-  const words = written.split(',').map((word) => word.trim().toLowerCase());
-  const wrong = words.find((word) => !WORDS.includes(word));
-  if (wrong !== undefined) throw new Error(`${file} names the driver '${wrong}'. Choose from: ${WORDS.join(', ')}.`);
-  return words;
+/** Every test file, as `{ file, suites }`. */
+function readTestFiles() {
+  const names = readdirSync(join(ROOT, 'test'), { recursive: true });
+  const files = names.filter((name) => name.endsWith('.test.js')).map((name) => join('test', name));
+  return files.sort().map((file) => ({ file, suites: readFirstLine(file, readFileSync(join(ROOT, file), 'utf8')) }));
 }
 
-/** With `whole`, a real driver also gets the files that do not need it. The stand-in gets all that it can run. */
-function filesOf({ tests, without, driver }, whole) {
-  const files = tests.flatMap((path) => filesUnder(join('test', path))).filter((file) => file !== `test/${without}`);
-  if (driver === 'stand-in') return files.filter((file) => !driversOf(file).includes('no stand-in'));
-  return driver === undefined || whole ? files : files.filter((file) => driversOf(file).includes(driver));
+/** With `whole`, a suite also gets the files that name it only for `--all`. */
+function filesIn(suite, whole) {
+  const fits = ({ name, onlyWithAll }) => name === suite && (whole || !onlyWithAll);
+  return readTestFiles()
+    .filter(({ suites }) => suites.some(fits))
+    .map(({ file }) => file);
 }
 
-module.exports = { filesOf };
+module.exports = { filesIn, readFirstLine, readTestFiles };

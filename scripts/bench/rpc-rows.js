@@ -107,7 +107,7 @@ async function* byWallTime() {
     1,
   ];
   const plan = JSON.stringify({ driver: 'rxe', length: 8 * MIB, rate: '4mbit' });
-  const scenario = [process.execPath, join(ROOT, 'test/scenarios/rpc-rails.js'), plan];
+  const scenario = [process.execPath, join(ROOT, 'test/rpc/two-rails.js'), plan];
   const [one, two] = JSON.parse(await output([...vm, '--memory', 1024, '--timeout', 400, '--', ...scenario]));
   yield {
     name: 'Two guests: kB/s over two rails of 4 Mbit/s, against one',

@@ -1,3 +1,4 @@
+// Runs in: fabric
 const { LIDS, useSimulator } = require('./simulator');
 
 const subnet = useSimulator();

@@ -6,7 +6,7 @@ const fs = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
 const { setTimeout: delay } = require('node:timers/promises');
-const { CLI, ROOT } = require('../support/processes');
+const { CLI, ROOT } = require('../helpers/processes');
 
 const LIDS = { switch: 1, manager: 2, alpha: 3, beta: 4, gamma: 0x105 };
 const GUIDS = { switch: 0x200000, manager: 0x100011, alpha: 0x100021, beta: 0x100031, gamma: 0x100041 };

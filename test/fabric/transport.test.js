@@ -1,3 +1,4 @@
+// Runs in: fabric
 const fc = require('fast-check');
 const { LIDS, useSimulator } = require('./simulator');
 

@@ -1,10 +1,11 @@
-// Installs the package as users do, in empty folders outside the checkout. test/portable has the tarball for releases.
+// Runs in: package
+// Installs the package as users do, in empty folders outside the checkout. binaries.test.js has the release tarball.
 const { spawnSync } = require('node:child_process');
 const { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
-const { env, install, run, symbolVersions } = require('../support/packing');
-const { ROOT } = require('../support/processes');
+const { env, install, run, symbolVersions } = require('../helpers/packing');
+const { ROOT } = require('../helpers/processes');
 const { advisedCommand, packInto } = require('./packed');
 
 jest.setTimeout(900_000);

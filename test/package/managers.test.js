@@ -1,12 +1,13 @@
+// Runs in: managers
 // Installs the package with each current package manager, on the newest Node, and moves bytes on the stand-in.
 const { cpSync, rmSync, symlinkSync, writeFileSync } = require('node:fs');
 const { delimiter, dirname, join } = require('node:path');
 const { fromNpm } = require('../../scripts/downloads');
 const { NEWER_NODES, nodeOf } = require('../../scripts/environments');
 const { variablesFor } = require('../stand-in/profiles');
-const { run } = require('../support/packing');
-const { ROOT, start } = require('../support/processes');
-const { temporaryFolder } = require('../vm/runner');
+const { run } = require('../helpers/packing');
+const { ROOT, start } = require('../helpers/processes');
+const { temporaryFolder } = require('../helpers/guests');
 const { advisedCommand, packInto } = require('./packed');
 
 const LIMIT = 900_000;

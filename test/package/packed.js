@@ -2,7 +2,7 @@
 const { spawnSync } = require('node:child_process');
 const { readdirSync } = require('node:fs');
 const { join } = require('node:path');
-const { copyWorkingTree, env, lendModules, run } = require('../support/packing');
+const { copyWorkingTree, env, lendModules, run } = require('../helpers/packing');
 
 /** Returns a tarball, what `npm pack` said while it made that, and the URL of a git repository. */
 function packInto(folder) {

@@ -1,9 +1,10 @@
+// Runs in: unit
 // Compiles the manual's snippets, and programs that must not compile, against the declarations that ship.
 const { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } = require('node:fs');
 const { join, relative } = require('node:path');
 const typescript = require('typescript');
-const { GUIDES } = require('../support/manual');
-const { ROOT } = require('../support/processes');
+const { GUIDES } = require('../helpers/manual');
+const { ROOT } = require('../helpers/processes');
 
 const FOLDER = join(ROOT, 'build/snippets');
 /** The programs of these pages are plain JavaScript, which other tests run. */

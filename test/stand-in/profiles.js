@@ -1,4 +1,4 @@
-// What each profile of the stand-in must be able to do, as rows for test/support/drivers.js. How the profile behaves is
+// What each profile of the stand-in must be able to do, as rows for test/helpers/drivers.js. How the profile behaves is
 // in provider/profiles.c.
 const RELIABLE = ['send', 'write', 'read'];
 const IMMEDIATES = ['sendWithImmediate', 'writeWithImmediate'];

@@ -28,7 +28,7 @@ function createLab() {
     },
     /** Two queue pairs connected through rdma_cm. */
     async connected(first = {}, second = first) {
-      const { connections } = require('../support/device');
+      const { connections } = require('../helpers/device');
       const ends = await connections({ protectionDomain: domain, ...first }, { protectionDomain: domain, ...second });
       return ends.map(({ queuePair }) => queuePair);
     },
@@ -49,7 +49,7 @@ function createLab() {
 /** A scenario that is left waiting prints nothing, and so fails. */
 async function onStandIn(scenario, values = {}, variables = {}) {
   const { variablesFor } = require('./profiles');
-  const { startNode } = require('../support/processes');
+  const { startNode } = require('../helpers/processes');
   const lab = `require(${JSON.stringify(__filename)}).createLab()`;
   const report = '(result) => process.stdout.write(JSON.stringify(result), () => process.exit())';
   const script = `(${scenario})(${lab}, ${JSON.stringify(values)}).then(${report})`;

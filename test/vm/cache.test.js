@@ -1,6 +1,7 @@
+// Runs in: vm
 const fs = require('node:fs');
 const { dirname, join } = require('node:path');
-const { BOOT_TIMEOUT, ROOT, runVm, startVm, temporaryFolder } = require('./runner');
+const { BOOT_TIMEOUT, ROOT, runVm, startVm, temporaryFolder } = require('../helpers/guests');
 
 jest.setTimeout(BOOT_TIMEOUT);
 

@@ -1,8 +1,9 @@
+// Runs in: vm
 const { randomBytes } = require('node:crypto');
 const fs = require('node:fs');
 const { join } = require('node:path');
 const { setTimeout: delay } = require('node:timers/promises');
-const { BOOT_TIMEOUT, runVm, startVm, temporaryFolder } = require('./runner');
+const { BOOT_TIMEOUT, runVm, startVm, temporaryFolder } = require('../helpers/guests');
 
 const AWKWARD = ['', 'two words', `it's "quoted"`, '$(id) `id` $HOME \\', 'line\nbreak', '*', '--help', '--', 'é☃'];
 const INPUT = randomBytes(3 * 2 ** 20);

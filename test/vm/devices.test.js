@@ -1,6 +1,7 @@
+// Runs in: vm
 const { join } = require('node:path');
-const { codeOf } = require('../support/manual');
-const { BOOT_TIMEOUT, checksScript, HANG_LIMIT, readChecks, ROOT, runVm } = require('./runner');
+const { codeOf } = require('../helpers/manual');
+const { BOOT_TIMEOUT, checksScript, HANG_LIMIT, readChecks, ROOT, runVm } = require('../helpers/guests');
 
 const ADDRESSES = ['192.0.2.1', '2001:db8::1', '198.51.100.1', '2001:db8:1::1'];
 const UNPRIVILEGED = 'setpriv --reuid 65534 --regid 65534 --clear-groups';

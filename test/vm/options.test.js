@@ -1,8 +1,9 @@
+// Runs in: vm
 const { execFileSync } = require('node:child_process');
 const { mkdirSync, readdirSync, rmSync, writeFileSync } = require('node:fs');
 const { join } = require('node:path');
 const { cacheFolder } = require('../../dist/vm/cache');
-const { BOOT_TIMEOUT, runVm, temporaryFolder, testWithAll } = require('./runner');
+const { BOOT_TIMEOUT, runVm, temporaryFolder, testWithAll } = require('../helpers/guests');
 
 jest.setTimeout(BOOT_TIMEOUT);
 

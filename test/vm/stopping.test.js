@@ -1,5 +1,6 @@
+// Runs in: vm
 const { setTimeout: delay } = require('node:timers/promises');
-const { BOOT_TIMEOUT, HANG_LIMIT, isRunning, qemuOf, ROOT, runVm, startVm, testWithAll } = require('./runner');
+const { BOOT_TIMEOUT, HANG_LIMIT, isRunning, qemuOf, ROOT, runVm, startVm, testWithAll } = require('../helpers/guests');
 
 jest.setTimeout(BOOT_TIMEOUT);
 

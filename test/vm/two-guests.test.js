@@ -1,4 +1,5 @@
-const { BOOT_TIMEOUT, cueFolder, HANG_LIMIT, startVm, temporaryFolder, testWithAll } = require('./runner');
+// Runs in: vm
+const { BOOT_TIMEOUT, cueFolder, HANG_LIMIT, startVm, temporaryFolder, testWithAll } = require('../helpers/guests');
 
 jest.setTimeout(BOOT_TIMEOUT);
 
@@ -19,7 +20,7 @@ test('data crosses a lossy link, and the survivor decides the status', async () 
     ${cues.wait('gone')}
     tc -s qdisc show dev $RDMA_VERBS_INTERFACE`;
   const link = ['--loss', ' 5 %', '--delay', '0.002', '--reorder', '25', '--allow-guest-loss'];
-  const command = ['sh', '-c', script, process.execPath, require.resolve('../scenarios/lossy-link')];
+  const command = ['sh', '-c', script, process.execPath, require.resolve('./lossy-link')];
   const { result, said } = startVm([...PAIR, ...link, '--', ...command]);
   await said('stdout', '0: 50 rounds');
   await said('stdout', '1: 50 rounds');

@@ -12,7 +12,7 @@ add_library(stand-in SHARED ${PROVIDER})
 set_target_properties(stand-in PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
 
 # Each is an addon of the same name.
-file(GLOB ADDONS CONFIGURE_DEPENDS ../../../test/stand-in/provider/addon/*.c ../../../test/support/*.c)
+file(GLOB ADDONS CONFIGURE_DEPENDS ../../../test/stand-in/provider/addon/*.c ../../../test/verbs/*.c)
 foreach(SOURCE ${ADDONS})
   get_filename_component(NAME "${SOURCE}" NAME_WE)
   add_library(${NAME} MODULE "${SOURCE}")

@@ -1,7 +1,7 @@
 // ioredis over RDMA against ioredis over TCP, with one real Valkey. Only the client's process is counted.
 const { join } = require('node:path');
-const { prepareValkey } = require('../../../test/support/valkey');
-const { startValkey } = require('../../../test/support/valkey-server');
+const { prepareValkey } = require('../../../test/valkey/build-server');
+const { startValkey } = require('../../../test/valkey/start-server');
 const { median, NODE, output } = require('../programs');
 
 /** One process does both in turn, so the first warms most of the second's code too. */

@@ -1,7 +1,0 @@
-const { ADDRESS, driver } = require('../support/drivers');
-const describeBehaviour = require('../support/rpc-behaviour');
-
-// Processes are slow to start in a guest, so `npm test` does that on one driver.
-const secondProcess = !driver.standIn && (!driver.iwarp || Boolean(process.env.RDMA_VERBS_WHOLE));
-// A guest on a busy host can stand still for seconds.
-describeBehaviour({ host: ADDRESS, railTimeout: 60_000 }, { secondProcess });
