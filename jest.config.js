@@ -12,6 +12,7 @@ function projectOf(name) {
   return {
     roots: ['<rootDir>/test'],
     testMatch: matched.map((file) => `**/${file}`),
+    testEnvironment: '<rootDir>/test/helpers/environment.js',
     // Tests are plain JavaScript run against dist/, because a transform is too slow inside an emulated guest.
     transform: {},
     // Looking a global up through jest's sandbox costs more than most of what the library does with it.
@@ -29,6 +30,8 @@ module.exports = {
   maxWorkers: workers,
   testTimeout: testLimit,
   ...(except.length > 0 && { testNamePattern: `^(?!.*(${except.join('|')}))` }),
-  verbose: false,
+  reporters: ['<rootDir>/test/helpers/reporter.js', 'summary'],
   watchman: false,
+  // A worker that counts coverage writes its counts as it exits.
+  workerGracefulExitTimeout: 5000,
 };

@@ -1,5 +1,6 @@
 // Runs suites of suites.js, each in a jest of its own, and sums them up.
 const { spawn } = require('node:child_process');
+const { randomInt } = require('node:crypto');
 const { once } = require('node:events');
 const { existsSync, mkdirSync, readFileSync, rmSync } = require('node:fs');
 const { availableParallelism, totalmem } = require('node:os');
@@ -23,8 +24,7 @@ const stopping = new AbortController();
 function commandOf({ guest, together }, variables, reportFile, { jestArguments = [], coverage }) {
   const jest = [
     require.resolve('jest/bin/jest'),
-    // A failed test can leave a connection open, which would keep jest running.
-    ...['--forceExit', '--json', `--outputFile=${reportFile}`],
+    ...['--json', `--outputFile=${reportFile}`],
     ...(guest ? ['--cacheDirectory=/dev/shm/jest'] : []),
     ...(jestArguments.length > 0 ? ['--passWithNoTests'] : []),
     ...jestArguments,
@@ -46,11 +46,14 @@ async function runJest(name, environment, given, print) {
   const options = { ...given, whole: given.whole && !suite.neverWhole };
   const online = suite.needs === 'registry';
   const measuring = online ? {} : options.coverage?.variablesFor(name);
+  const seed = process.env.RDMA_VERBS_SEED ?? (options.freshSeeds ? randomInt(100, 1_000_000) : undefined);
+  if (seed) print(`To play its seeds again: RDMA_VERBS_SEED=${seed} npm test -- ${name} -- -t seed`);
   const variables = {
     ...measuring,
     ...environment,
     RDMA_VERBS_PROFILE: name,
     ...(options.whole && { RDMA_VERBS_WHOLE: '1' }),
+    ...(seed && { RDMA_VERBS_SEED: seed }),
   };
   const node = suite.node ? nodeOf(suite.node) : process.execPath;
   const child = spawn(node, commandOf(suite, variables, reportFile, options), {
@@ -61,7 +64,7 @@ async function runJest(name, environment, given, print) {
     timeout: SUITE_LIMIT_MINUTES * 60_000,
   });
   for (const stream of [child.stdout, child.stderr]) {
-    createInterface(stream).on('line', (line) => line.startsWith('Force exiting Jest') || print(line));
+    createInterface(stream).on('line', print);
   }
   const [status, signal] = await once(child, 'close');
   if (child.killed) throw new Error(`Stopped after ${SUITE_LIMIT_MINUTES} minutes.`);
@@ -105,7 +108,7 @@ function sumUp(results, width) {
   return total('failed') === 0 && total('passed') > 0;
 }
 
-/** Returns whether tests ran and all passed. The options are `whole` for test-files.js, `jestArguments` and `coverage`. */
+/** Returns whether tests ran and all passed. The options are those of `readChoice`, and `coverage`. */
 async function runSuites(names, options = {}) {
   mkdirSync(REPORTS, { recursive: true });
   require('./bench/build').buildBench();
@@ -153,10 +156,11 @@ function readChoice(words) {
   });
   const names = namesWhere((_, name) => chosen.includes(name));
   const jestArguments = words.slice(divider + 1);
+  const all = words.includes('--all');
   return {
     names,
     packages: names.map((name) => SUITES[name].packages ?? 'test'),
-    options: { jestArguments, whole: jestArguments.length > 0 || words.includes('--all') },
+    options: { jestArguments, whole: jestArguments.length > 0 || all, freshSeeds: all },
   };
 }
 

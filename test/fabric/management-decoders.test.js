@@ -4,8 +4,8 @@ const { byteLengthOf, decode, encode } = require('../../dist/fabric/layout');
 const { decodePathReply, PATH_REPLY_BYTES } = require('../../dist/fabric/path-record');
 const { readAgentCounters } = require('../../dist/fabric/remote-counters');
 const wire = require('../../dist/fabric/wire');
+const { testWithSeeds } = require('../helpers/seeds');
 
-const SEEDED = { seed: 6, numRuns: 500 };
 const bytes = (minLength, maxLength = minLength) =>
   fc.uint8Array({ minLength, maxLength, size: 'max' }).map((array) => Buffer.from(array));
 const LAYOUTS = Object.entries(wire).filter(([, value]) => Array.isArray(Object.values(value)[0]));
@@ -13,7 +13,7 @@ const LAYOUTS = Object.entries(wire).filter(([, value]) => Array.isArray(Object.
 describe.each(LAYOUTS)('%s', (_, layout) => {
   const length = byteLengthOf(layout);
 
-  test('random bytes decode as a string of bits would, and encode back', () => {
+  testWithSeeds('random bytes decode as a string of bits would, and encode back', 6, (seed) => {
     const property = fc.property(bytes(length), bytes(length), (datagram, other) => {
       const bits = [...datagram].map((byte) => byte.toString(2).padStart(8, '0')).join('');
       const slices = Object.entries(layout).map(([name, [at, width]]) => [
@@ -26,16 +26,16 @@ describe.each(LAYOUTS)('%s', (_, layout) => {
       expect(decode(layout, encode(layout, values, other))).toEqual(values);
       expect(encode(layout, values, Buffer.from(datagram)).equals(datagram)).toBe(true);
     });
-    fc.assert(property, { ...SEEDED, numRuns: 100 });
+    fc.assert(property, { seed, numRuns: 100 });
   });
 
-  test('truncated bytes never decode as zeros', () => {
+  testWithSeeds('truncated bytes never decode as zeros', 6, (seed) => {
     const refused = (datagram) => expect(() => decode(layout, datagram)).toThrow(/out of range|outside buffer bounds/);
-    fc.assert(fc.property(bytes(0, length - 1), refused), { ...SEEDED, numRuns: 100 });
+    fc.assert(fc.property(bytes(0, length - 1), refused), { seed, numRuns: 100 });
   });
 });
 
-test('a random path reply gives a usable path or a management error', () => {
+testWithSeeds('a random path reply gives a usable path or a management error', 6, (seed) => {
   const property = fc.property(bytes(PATH_REPLY_BYTES, 256), fc.nat(7), (reply, mtuCode) => {
     reply[110] = 0x80 | mtuCode;
     if (mtuCode < 1 || mtuCode > 5) return void expect(() => decodePathReply(reply)).toThrow(`MTU code ${mtuCode}`);
@@ -54,10 +54,10 @@ test('a random path reply gives a usable path or a management error', () => {
     });
     expect(JSON.parse(JSON.stringify(path))).toStrictEqual({ ...path });
   });
-  fc.assert(property, SEEDED);
+  fc.assert(property, { seed, numRuns: 500 });
 });
 
-test('whatever an agent replies, only the counters that it claims are reported', async () => {
+testWithSeeds('whatever an agent replies, only the counters that it claims are reported', 6, async (seed) => {
   const property = fc.asyncProperty(bytes(192), async (data) => {
     const raw = await readAgentCounters(async (_, layout) => decode(layout, data));
     const claims = (bit) => (data.readUInt16BE(2) & (1 << bit)) !== 0;
@@ -70,5 +70,5 @@ test('whatever an agent replies, only the counters that it claims are reported',
     expect(raw['PortCountersExtended.PortRcvData']).toBe(extended ? data.readBigUInt64BE(16) : undefined);
     expect(raw['PortCountersExtended.VL15Dropped']).toBe(wideErrors ? data.readBigUInt64BE(160) : undefined);
   });
-  await fc.assert(property, SEEDED);
+  await fc.assert(property, { seed, numRuns: 500 });
 });

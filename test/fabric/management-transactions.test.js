@@ -9,6 +9,7 @@ jest.mock('../../dist/support/timers', () => ({
   now: () => performance.now(),
 }));
 const { Transactions } = require('../../dist/fabric/transactions');
+const { testWithSeeds } = require('../helpers/seeds');
 
 const TIMED_OUT = 110;
 
@@ -62,7 +63,7 @@ function replyTo(request, status = 0) {
   return reply;
 }
 
-test('replies find their requests in any order, among duplicate, short and random ones', async () => {
+testWithSeeds('replies find their requests in any order, among duplicate, short and random ones', 6, async (seed) => {
   const tags = Array.from({ length: 20 }, (_, tag) => tag);
   const order = fc.shuffledSubarray(tags, { minLength: tags.length });
   const noise = fc.uint8Array({ maxLength: 256, size: 'max' });
@@ -82,7 +83,7 @@ test('replies find their requests in any order, among duplicate, short and rando
     expect(await answers).toEqual(tags);
     expect([port.open, jest.getTimerCount()]).toEqual([false, 0]);
   });
-  await fc.assert(property, { seed: 6, numRuns: 300 });
+  await fc.assert(property, { seed, numRuns: 300 });
 });
 
 test('at most 64 requests are in flight, and the rest go in order', async () => {

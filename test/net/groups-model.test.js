@@ -5,6 +5,7 @@ jest.mock('../../dist/support/timers', () => require('./fakeable-timers'));
 const fc = require('fast-check');
 const { Coordinator, MAX_WAITING_CHANNELS } = require('../../dist/net/groups/coordinator');
 const { RefusalCode } = require('../../dist/transport/protocol/hello');
+const { testWithSeeds } = require('../helpers/seeds');
 
 const HANDSHAKE_TIMEOUT = 3000;
 const OPEN_TIMEOUT = 60_000;
@@ -128,22 +129,26 @@ function expectAgreement({ peers }, count) {
   return ours;
 }
 
-test('whatever is reordered, lost, repeated or crossed, both sides end with the same connections', async () => {
-  const property = fc.asyncProperty(scenarios(['sound', 'sound', 'sound', 'lost', 'repeated']), async (scenario) => {
-    expect(expectAgreement(await play(scenario), scenario.count)).toHaveLength(scenario.count);
-  });
-  await fc.assert(property, { seed: 5, numRuns: 500 });
-});
+testWithSeeds(
+  'whatever is reordered, lost, repeated or crossed, both sides end with the same connections',
+  5,
+  async (seed) => {
+    const property = fc.asyncProperty(scenarios(['sound', 'sound', 'sound', 'lost', 'repeated']), async (scenario) => {
+      expect(expectAgreement(await play(scenario), scenario.count)).toHaveLength(scenario.count);
+    });
+    await fc.assert(property, { seed, numRuns: 500 });
+  },
+);
 
-test('on a network that only reorders, each side is given exactly one group', async () => {
+testWithSeeds('on a network that only reorders, each side is given exactly one group', 6, async (seed) => {
   const property = fc.asyncProperty(scenarios(['sound']), async (scenario) => {
     const { peers } = await play(scenario);
     expect(peers.map(({ groups }) => groups.length)).toEqual([1, 1]);
   });
-  await fc.assert(property, { seed: 6, numRuns: 300 });
+  await fc.assert(property, { seed, numRuns: 300 });
 });
 
-test('a peer that restarts unseen gets a new group, and the old one is closed', async () => {
+testWithSeeds('a peer that restarts unseen gets a new group, and the old one is closed', 7, async (seed) => {
   const property = fc.asyncProperty(scenarios(['sound', 'sound', 'lost']), fc.nat(1), async (scenario, side) => {
     const world = await play(scenario);
     const before = expectAgreement(world, scenario.count);
@@ -153,7 +158,7 @@ test('a peer that restarts unseen gets a new group, and the old one is closed', 
     const after = expectAgreement(world, scenario.count);
     expect(after.filter((connection) => !before.includes(connection))).toHaveLength(scenario.count);
   });
-  await fc.assert(property, { seed: 7, numRuns: 100 });
+  await fc.assert(property, { seed, numRuns: 100 });
 });
 
 describe('offers', () => {

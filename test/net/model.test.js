@@ -1,11 +1,12 @@
 // Runs in: simulated, rxe (--all), siw (--all)
 // Random lives of a pair of sockets. `node:net` plays each too, and says which bytes must arrive and who must hear of
-// a loss. RDMA_VERBS_SEED=n plays one again.
+// a loss.
 const { randomBytes } = require('node:crypto');
 const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promises');
 const fc = require('fast-check');
 const { driver } = require('../helpers/drivers');
 const { next, useSockets } = require('../helpers/sockets');
+const { testWithSeeds } = require('../helpers/seeds');
 
 const ours = useSockets(require('rdma-verbs/net'));
 const model = useSockets(require('node:net'));
@@ -14,7 +15,6 @@ const model = useSockets(require('node:net'));
 jest.setTimeout(600_000);
 
 const STREAM = randomBytes(8 * 1024 * 1024);
-const seed = Number(process.env.RDMA_VERBS_SEED ?? 1);
 const runs = (count) => (process.env.RDMA_VERBS_WHOLE ? 10 * count : count);
 const WEIGHTS = { write: 8, burst: 2, cork: 1, uncork: 1, pause: 3, resume: 1, end: 2, destroy: 2, reset: 1, unref: 1 };
 
@@ -133,7 +133,7 @@ function expectTheRules(ends) {
   expect([brokenRules(ends[0], ends[1]), brokenRules(ends[1], ends[0])]).toEqual([[], []]);
 }
 
-function check(sizes, numRuns, predicate) {
+function check(seed, sizes, numRuns, predicate) {
   return fc.assert(fc.asyncProperty(lives(sizes), predicate), { seed, numRuns, endOnFailure: !driver.standIn });
 }
 
@@ -149,18 +149,20 @@ function unwarned(actual, expected) {
 
 // Only where steps can be kept apart is there one right answer. The writes fit either side's buffers.
 if (driver.name === 'stand-in-roce') {
-  test('no byte that node:net delivers is lost, and no loss that it reports goes unheard', () =>
-    check([1, 100, 249, 3000, 10_000], runs(200), async (life) => {
+  testWithSeeds('no byte that node:net delivers is lost, and no loss that it reports goes unheard', 1, (seed) =>
+    check(seed, [1, 100, 249, 3000, 10_000], runs(200), async (life) => {
       const [expected, actual] = [await play(model, life), await play(ours, life)];
       expectTheRules(actual);
       for (const side of [0, 1]) {
         expect(actual[side].received.length).toBeGreaterThanOrEqual(expected[side].received.length);
       }
       expect(unwarned(actual, expected)).toEqual([]);
-    }));
+    }),
+  );
 }
 
-test('the rules hold with writes larger than the window too', () =>
-  check([1, 249, 20_000, 70_000, 200_000], runs(driver.standIn ? 130 : 10), async (life) =>
+testWithSeeds('the rules hold with writes larger than the window too', 1, (seed) =>
+  check(seed, [1, 249, 20_000, 70_000, 200_000], runs(driver.standIn ? 130 : 10), async (life) =>
     expectTheRules(await play(ours, life)),
-  ));
+  ),
+);

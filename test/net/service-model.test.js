@@ -1,7 +1,7 @@
 // Runs in: simulated, rxe, siw (--all)
 // Random lives of an HTTP server and its client, with random settings, aborts and stray bytes. Each is played on
 // node:net and on ours, and both must tell the same story. Every step waits for an event, so a life has one right
-// story. RDMA_VERBS_SEED=n plays others.
+// story.
 const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
 const http = require('node:http');
@@ -16,8 +16,8 @@ const rdma = require('rdma-verbs/net');
 const { makeCertificate } = require('./certificate');
 const { ADDRESS: host, driver } = require('../helpers/drivers');
 const { next } = require('../helpers/sockets');
+const { testWithSeeds } = require('../helpers/seeds');
 
-const seed = Number(process.env.RDMA_VERBS_SEED ?? 1);
 const numRuns = (driver.software ? 2 : 25) * (process.env.RDMA_VERBS_WHOLE ? 5 : 1);
 const standIn = driver.standIn ? require('../stand-in/control').standIn : undefined;
 const identity = makeCertificate();
@@ -254,20 +254,19 @@ async function tell(story, net, protocol, life) {
   return story;
 }
 
-test.each([
+describe.each([
   ['HTTP/1.1', { version: 1, secure: false }],
   ['HTTPS', { version: 1, secure: true }],
   ['HTTP/2', { version: 2, secure: false }],
   ['HTTP/2 with TLS', { version: 2, secure: true }],
-])(
-  '%s does what it does on node:net',
-  (_, protocol) => {
+])('%s', (_, protocol) => {
+  const playBoth = (seed) => {
     const property = fc.asyncProperty(lives(protocol.version), async (life) => {
       const expected = await play(MODEL, protocol, life);
       standIn?.delay(0, life.latency, seed);
       expect(await play(OURS, protocol, life)).toEqual(expected);
     });
     return fc.assert(property, { seed, numRuns, endOnFailure: true, includeErrorInReport: true });
-  },
-  600_000,
-);
+  };
+  testWithSeeds('does what it does on node:net', 1, playBoth, 600_000);
+});

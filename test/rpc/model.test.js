@@ -4,11 +4,12 @@ const { setTimeout: delay } = require('node:timers/promises');
 const { standIn } = require('../stand-in/control');
 const { ADDRESS } = require('../helpers/drivers');
 const { breakRail, codeOf, lanesOf, until, useRpc } = require('./peers');
+const { seedsWith } = require('../helpers/seeds');
 
 const lab = useRpc({ host: ADDRESS, sliceBytes: 4096, revokeTimeout: 10, railTimeout: 100, maxCalls: 3 });
 afterEach(() => standIn.restore());
 
-const SEEDS = Array.from({ length: Number(process.env.RDMA_VERBS_SEEDS ?? 6) }, (_, index) => index + 1);
+const SEEDS = seedsWith(1, 2, 3, 4, 5, 6);
 const [BLOCK, BLOCKS, POISON] = [1024, 48, 255];
 const LOSSES = ['ABORT_ERR', 'ETIMEDOUT', 'ECONNRESET', 'ERR_RDMA_CLOSED', 'ERR_RDMA_LEASE_ENDED'];
 

@@ -6,6 +6,7 @@ const { setTimeout: delay } = require('node:timers/promises');
 const fc = require('fast-check');
 const rpc = require('rdma-verbs/rpc');
 const { codeOf, until, useRpc } = require('./peers');
+const { testWithSeeds } = require('../helpers/seeds');
 
 const host = '127.0.0.1';
 const lab = useRpc({ host, transport: 'tcp' });
@@ -178,7 +179,7 @@ describe('a peer that breaks the protocol', () => {
     expect(server.peers).toEqual([]);
   });
 
-  test('cannot harm the server with seeded garbage, on a link or a lane', async () => {
+  testWithSeeds('cannot harm the server with seeded garbage, on a link or a lane', 17, async (seed) => {
     const { server, client } = await lab.pair({ maxMessageBytes: 50_000 });
     const body = fc.array(fc.oneof({ weight: 3, arbitrary: fc.constant(0) }, fc.nat(3), fc.nat(255)), {
       maxLength: 40,
@@ -197,7 +198,7 @@ describe('a peer that breaks the protocol', () => {
       link.socket.resume().end(Buffer.concat(frames));
       expect([undefined, 'ERR_RDMA_PROTOCOL', 'ECONNRESET']).toContain((await closed)[0]?.code);
     });
-    await fc.assert(property, { seed: 17, numRuns: 200 });
+    await fc.assert(property, { seed, numRuns: 200 });
     expect(await client.call('echo', 1)).toBe(1);
   });
 });

@@ -2,6 +2,7 @@
 const { setImmediate: turn } = require('node:timers/promises');
 const fc = require('fast-check');
 const { shareCores } = require('../../scripts/share-cores');
+const { testWithSeeds } = require('../helpers/seeds');
 
 /** Runs jobs that last for some turns of the event loop, and gives what was running as each one started. */
 async function startsOf(plans, cores) {
@@ -21,7 +22,7 @@ async function startsOf(plans, cores) {
   return starts;
 }
 
-test('every job runs once, and shares the host only if there are cores for all', async () => {
+testWithSeeds('every job runs once, and shares the host only if there are cores for all', 1, async (seed) => {
   const plan = fc.record({ cores: fc.integer({ min: 1, max: 3 }), turns: fc.nat(5) });
   const property = fc.asyncProperty(fc.array(plan), fc.integer({ min: 1, max: 6 }), async (plans, cores) => {
     const starts = await startsOf(plans, cores);
@@ -29,7 +30,7 @@ test('every job runs once, and shares the host only if there are cores for all',
     const busyCores = (running) => running.reduce((sum, index) => sum + plans[index].cores, 0);
     expect(starts.filter((running) => running.length > 1 && busyCores(running) > cores)).toEqual([]);
   });
-  await fc.assert(property, { seed: 1 });
+  await fc.assert(property, { seed });
 });
 
 test('a core that the next job cannot use goes to a later one', async () => {

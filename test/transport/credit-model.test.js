@@ -2,6 +2,7 @@
 // Two ends of the credit protocol with no I/O between them, driven by chance: frames are late, and readers stall.
 const fc = require('fast-check');
 const { FRAME_SLOTS, FrameType, Receiver, Sender } = require('../../dist/transport/protocol');
+const { testWithSeeds } = require('../helpers/seeds');
 
 class End {
   /** The frames that are on their way to it, oldest first. */
@@ -131,10 +132,10 @@ function play({ windows, steps }) {
   return ends;
 }
 
-const check = (property) => fc.assert(fc.property(scenarios, property), { seed: 24, numRuns: 500 });
+const check = (seed, property) => fc.assert(fc.property(scenarios, property), { seed, numRuns: 500 });
 
-test('no frame breaks a rule, and readers that go on get every byte and the end', () => {
-  check((scenario) => {
+testWithSeeds('no frame breaks a rule, and readers that go on get every byte and the end', 24, (seed) => {
+  check(seed, (scenario) => {
     const ends = play(scenario);
     settle(ends, { reading: true });
     for (const end of ends) end.end();
@@ -145,8 +146,8 @@ test('no frame breaks a rule, and readers that go on get every byte and the end'
   });
 });
 
-test("the end can follow the staged bytes although the peer's program has stopped", () => {
-  check((scenario) => {
+testWithSeeds("the end can follow the staged bytes although the peer's program has stopped", 24, (seed) => {
+  check(seed, (scenario) => {
     const [end, stopped] = play(scenario);
     end.wantsToWrite = 0;
     end.end();
@@ -159,8 +160,8 @@ test("the end can follow the staged bytes although the peer's program has stoppe
   });
 });
 
-test('readers that have stalled leave no frames going to and fro', () => {
-  check((scenario) => {
+testWithSeeds('readers that have stalled leave no frames going to and fro', 24, (seed) => {
+  check(seed, (scenario) => {
     const ends = play(scenario);
     settle(ends, { reading: false });
     expect(ends.map(({ incoming }) => incoming)).toEqual([[], []]);

@@ -13,6 +13,7 @@ const { eventually, nextRequest } = require('../helpers/device');
 const { ADDRESS } = require('../helpers/drivers');
 const { exchangeRandom } = require('../helpers/random-stream');
 const { next, outcomeOf, readAll, useSockets } = require('../helpers/sockets');
+const { seedsWith } = require('../helpers/seeds');
 
 const lab = useSockets(net);
 const usualLimits = { ...timeLimits };
@@ -118,13 +119,11 @@ test('a failed completion queue fails its sockets, and the next gets a new one',
   expect(String(await readAll(itsPeer, another.end('fine')))).toBe('fine');
 });
 
-test.each([1, 2, 3])('random chunks arrive both ways under delays, with seed %i', async (seed) => {
-  const ends = (await lab.pair({ ...HALF_OPEN, windowBytes: [undefined, 5000, 400_000][seed - 1] }, HALF_OPEN)).slice(
-    0,
-    2,
-  );
+test.each(seedsWith(1, 2, 3))('random chunks arrive both ways under delays, with seed %i', async (seed) => {
+  const windowBytes = [400_000, undefined, 5000][seed % 3];
+  const ends = (await lab.pair({ ...HALF_OPEN, windowBytes }, HALF_OPEN)).slice(0, 2);
   standIn.delay(0, 0.3, seed);
-  const length = seed === 2 ? 500_000 : 12_000_000;
+  const length = windowBytes === 5000 ? 500_000 : 12_000_000;
   const [ours, theirs] = await Promise.all(ends.map((socket) => exchangeRandom(socket, length)));
   expect(ours).toEqual({ sent: theirs.received, received: theirs.sent, bytesRead: length });
 });

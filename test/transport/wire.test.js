@@ -14,6 +14,7 @@ const {
   encodeRefusal,
   RefusalCode,
 } = require('../../dist/transport/protocol/hello');
+const { testWithSeeds } = require('../helpers/seeds');
 
 const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex');
 const PROTOCOL_ERROR = expect.objectContaining({ code: 'ERR_RDMA_PROTOCOL' });
@@ -123,23 +124,25 @@ test.each([
   expect(() => channelHeader.decodeChannelRequest(patched(CHANNEL, at, bytes))).toThrow(message);
 });
 
-test.each([
+describe.each([
   ['hello', HELLO, decodeHello],
   ['channel header', CHANNEL, channelHeader.decodeChannelRequest],
-])('a damaged %s is read, or is a protocol error', (_, sound, decode) => {
-  const place = fc.nat(sound.length);
-  const property = fc.property(fc.array(fc.tuple(place, fc.nat(255))), place, (changes, cut) => {
-    const bytes = Buffer.from(sound);
-    for (const [at, value] of changes) bytes[at] = value;
-    for (const damaged of [bytes, bytes.subarray(0, cut)]) {
-      try {
-        decode(damaged);
-      } catch (error) {
-        expect(error).toEqual(PROTOCOL_ERROR);
+])('a damaged %s', (_, sound, decode) => {
+  testWithSeeds('is read, or is a protocol error', 1, (seed) => {
+    const place = fc.nat(sound.length);
+    const property = fc.property(fc.array(fc.tuple(place, fc.nat(255))), place, (changes, cut) => {
+      const bytes = Buffer.from(sound);
+      for (const [at, value] of changes) bytes[at] = value;
+      for (const damaged of [bytes, bytes.subarray(0, cut)]) {
+        try {
+          decode(damaged);
+        } catch (error) {
+          expect(error).toEqual(PROTOCOL_ERROR);
+        }
       }
-    }
+    });
+    fc.assert(property, { seed, numRuns: 1000 });
   });
-  fc.assert(property, { seed: 1, numRuns: 1000 });
 });
 
 test("a peer's text cannot steer a terminal", () => {

@@ -14,6 +14,7 @@ const {
 const { decodeAddress, encodeAddress, infinibandAddress, ipAddress } = require('../../dist/cm/socket-address');
 const { readEndpoint } = require('../../dist/verbs/address/endpoint');
 const { HEADER_PATH, layoutHeader } = require('../../scripts/generate-layout');
+const { testWithSeeds } = require('../helpers/seeds');
 
 const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex');
 
@@ -69,13 +70,13 @@ describe('a feature set', () => {
     expect(() => packFeatures('send')).toThrow('array of names');
   });
 
-  test('can be any subset, and two share their intersection', () => {
+  testWithSeeds('can be any subset, and two share their intersection', 1, (seed) => {
     const subset = fc.subarray([...featureNames]);
     const property = fc.property(subset, subset, (ours, theirs) => {
       expect(unpackFeatures(packFeatures(ours))).toEqual(ours);
       expect(sharedFeatures(ours, packFeatures(theirs))).toEqual(ours.filter((name) => theirs.includes(name)));
     });
-    fc.assert(property, { seed: 1 });
+    fc.assert(property, { seed });
   });
 });
 

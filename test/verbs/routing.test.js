@@ -3,6 +3,7 @@ const fc = require('fast-check');
 const { connectError } = require('../../dist/cm/failures');
 const { routeTo } = require('../../dist/verbs/address/routing');
 const units = require('../../dist/verbs/address/units');
+const { testWithSeeds } = require('../helpers/seeds');
 
 const portWith = (gids, more) => ({
   number: 1,
@@ -28,7 +29,7 @@ test('RoCE v2 over IPv4 on the nearest subnet is preferred', () => {
   expect(routeTo(port, { lid: 0, gids }, { gidIndex: 6 })).toMatchObject({ gidIndex: 6, gid: '2001:db8::2' });
 });
 
-test('two peers always pick the same pair of GIDs, or both find none', () => {
+testWithSeeds('two peers always pick the same pair of GIDs, or both find none', 2, (seed) => {
   const gid = fc.tuple(
     fc.constantFrom('fe80::', '2001:db8::', '2001:db8:1::', '::ffff:192.0.2.', '::ffff:198.51.100.'),
     fc.integer({ min: 1, max: 9 }),
@@ -50,7 +51,7 @@ test('two peers always pick the same pair of GIDs, or both find none', () => {
     const others = second.filter(({ gid }) => !first.some((entry) => entry.gid === gid));
     expect(pick(first, others)).toEqual(pick(others, first).reverse());
   });
-  fc.assert(property, { seed: 2, numRuns: 300 });
+  fc.assert(property, { seed, numRuns: 300 });
 });
 
 test('InfiniBand goes by LID within a subnet, and by GID beyond it', () => {
