@@ -32,7 +32,7 @@ const SERVICES = [
   ...['net/service-connector', 'net/service-http', 'net/service-model', 'net/service-protections', 'net/frameworks'],
   ...['transport/rollout', 'transport/shared-port', 'transport/fallback'],
 ];
-/** These start the C peers and the examples, which choose their own device and ports. */
+/** These run the C peers and the examples, which only the usual guests are set up for. */
 const WITH_OTHER_PROGRAMS = ['cm/c-peers', 'docs/examples'];
 const SIW = ['--device', 'siw'];
 
@@ -112,11 +112,12 @@ module.exports = {
     runs: 'with --all',
   }),
   'sanitized-stand-in': { files: () => filesIn('stand-in'), runs: 'with --all', environment: prepare.sanitizers },
-  // Its tests wait for about as long as they compute, so two of them keep one core busy.
-  simulated: onStandIn('roce', { workers: 2 }),
-  unit: { packages: 'check' },
-  'stand-in': { packages: 'check' },
+  // Its files wait for longer than they compute, so it takes several to keep a core busy.
+  simulated: onStandIn('roce', { workers: 3 }),
+  // These two wait much as well, and so leave the files above some of their core.
   fabric: { packages: 'check' },
+  'stand-in': { packages: 'check' },
+  unit: { packages: 'check' },
   // A region that its driver refuses to close stays for good, which would spoil the counts of later files.
   'rpc-faults': onStandIn('roce'),
   ...Object.fromEntries(cards),

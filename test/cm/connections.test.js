@@ -218,10 +218,12 @@ test('a given domain and completion queue outlive the connection, and its last c
 
 test('a listener bounds its unanswered requests in number and time, and survives clients that vanish', async () => {
   expect((await failure(listen({ requestTimeout: 0 }))).message).toMatch('more than 0 milliseconds');
-  const { listener, to } = await listening({ host: ADDRESS, backlog: 2, requestTimeout: 3000 });
+  // The first two requests must still be held when the third comes, and a guest is slow.
+  const requestTimeout = driver.standIn ? 1500 : 3000;
+  const { listener, to } = await listening({ host: ADDRESS, backlog: 2, requestTimeout });
   const held = [failure(connect(to)), failure(connect(to))];
   const requests = [await nextRequest(listener), await nextRequest(listener)];
-  expect((await failure(connect({ ...to, timeout: 2500 }))).code).toBe('ERR_RDMA_REJECTED');
+  expect((await failure(connect({ ...to, timeout: requestTimeout - 500 }))).code).toBe('ERR_RDMA_REJECTED');
   expect((await Promise.all(held)).map(({ code }) => code)).toEqual(['ERR_RDMA_REJECTED', 'ERR_RDMA_REJECTED']);
   expect((await failure(requests[0].accept())).code).toBe('ETIMEDOUT');
 

@@ -5,6 +5,7 @@ const { once } = require('node:events');
 const { buffer, text } = require('node:stream/consumers');
 const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promises');
 const { connect, Connector } = require('rdma-verbs/valkey');
+const { timeLimits } = require('../../dist/transport/link');
 const { standIn } = require('../stand-in/control');
 const { onCard } = require('../stand-in/scenario');
 const { eventually, failure } = require('../helpers/device');
@@ -209,6 +210,10 @@ describe('the end', () => {
 
 describe('a server that breaks the protocol loses the connection', () => {
   const broken = (words) => ({ code: 'ERR_RDMA_PROTOCOL', message: expect.stringContaining(words) });
+  const usualLimits = { ...timeLimits };
+  // Nobody reads these sockets, and an error waits for the reader of the bytes that came before it.
+  beforeAll(() => Object.assign(timeLimits, { idleReader: 100 }));
+  afterAll(() => Object.assign(timeLimits, usualLimits));
 
   test.each([
     ['a message of 31 bytes', (peer) => peer.send(Buffer.alloc(31))],
