@@ -270,3 +270,16 @@ describe.each([
   };
   testWithSeeds('does what it does on node:net', 1, playBoth, 600_000);
 });
+
+test('an HTTPS server takes a long request that closely follows its long response', async () => {
+  const protocol = { version: 1, secure: true };
+  const requests = [
+    { fate: 'completes', upload: 1, download: 300_000 },
+    { fate: 'completes', upload: 70_000, download: 0 },
+  ];
+  const life = { server: { highWaterMark: 1 << 20 }, limits: {}, client: { keepAlive: true, maxSockets: 1 }, requests };
+  const expected = await play(MODEL, protocol, life);
+  for (let round = 0; round < (driver.software ? 1 : 15); round++) {
+    expect(await play(OURS, protocol, life)).toEqual(expected);
+  }
+});

@@ -10,6 +10,8 @@ export interface Handle {
   unref(): void;
   setNoDelay(noDelay: boolean): void;
   setKeepAlive(enable: boolean, seconds: number): void;
+  /** Gives the socket a way to ask whether the wrapper has yet to hear that its last write is done. */
+  watchWrites(isWriting: () => boolean): void;
 }
 
 /** The method by which a socket gives its `Handle`. It is registered, so that two copies of the package agree. */

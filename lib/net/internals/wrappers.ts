@@ -62,12 +62,18 @@ export function connectWith(wrapper: Socket, stream: Duplex): void {
   });
 }
 
-/** A wrapper counts as connected at once, and so would an HTTP/2 session. It starts to read before anyone asks. */
-function waitForConnection(prototype: Wrapper): void {
+/**
+ * A wrapper counts as connected at once, and so would an HTTP/2 session. It also hears of a finished write only in the
+ * next turn of the event loop. It starts to read before anyone asks, which is the time to see to both.
+ */
+function joinStreamOnStart(prototype: Wrapper, write: symbol): void {
   const { readStart } = prototype;
   prototype.readStart = function (this: Wrapper) {
     const { stream } = this;
-    if (stream?.[HANDLE] !== undefined && stream.connecting && !this.connecting) connectWith(this, stream);
+    if (stream?.[HANDLE] !== undefined) {
+      if (stream.connecting && !this.connecting) connectWith(this, stream);
+      stream[HANDLE]().watchWrites(() => Reflect.get(this, write) !== null);
+    }
     return readStart.call(this);
   };
 }
@@ -86,7 +92,8 @@ export function adaptWrappers(): void {
   if (owner === undefined) return;
   forwardCalls(Object.getPrototypeOf(handle), owner);
   const shutdown = symbolOf(wrapper, 'kCurrentShutdownRequest');
-  if (shutdown === undefined) return;
+  const write = symbolOf(wrapper, 'kCurrentWriteRequest');
+  if (shutdown === undefined || write === undefined) return;
   refuseWritesAfterEnd(Object.getPrototypeOf(wrapper), shutdown);
-  waitForConnection(Object.getPrototypeOf(wrapper));
+  joinStreamOnStart(Object.getPrototypeOf(wrapper), write);
 }

@@ -256,6 +256,7 @@ export class Socket extends Duplex {
       unref: () => void this.unref(),
       setNoDelay: (noDelay) => void this.setNoDelay(noDelay),
       setKeepAlive: (enable, seconds) => void this.setKeepAlive(enable, seconds * 1000),
+      watchWrites: (isWriting) => void (this.adapter.isWrapperWriting = isWriting),
     };
   }
 

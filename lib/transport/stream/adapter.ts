@@ -53,6 +53,8 @@ export class StreamAdapter {
   forgivesLateBytes = false;
   /** While this is set, it is called in place of handing out what arrives. */
   onUnexpected: (() => void) | undefined = undefined;
+  /** Whether TLS or HTTP/2 over the stream has yet to hear that its last write is done. */
+  isWrapperWriting: (() => boolean) | undefined = undefined;
   private referenced = true;
   /** Emits `timeout`. */
   private idleTimer: NodeJS.Timeout | undefined = undefined;
@@ -65,8 +67,10 @@ export class StreamAdapter {
   /** The reader asked for more than there is. */
   private isStarved = false;
   private endPushed = false;
-  /** The reader is having a turn of the event loop for the last bytes, before it hears what came after them. */
+  /** The reader is having a turn of the event loop, before it hears what comes next. */
   private isResting = false;
+  /** Nothing has been handed out since that turn. */
+  private hasRested = false;
 
   private pendingWrite: PendingWrite | undefined = undefined;
   /** Present from the stream's `end` until that has arrived. There is no pending write then. */
@@ -217,8 +221,13 @@ export class StreamAdapter {
     if (this.isResting) return;
     if (link.available > 0) {
       if (this.onUnexpected !== undefined) return this.onUnexpected();
+      // A request that overtook the end of the last response would break the parser of an HTTPS server.
+      if (!this.hasRested && this.pendingWrite === undefined && this.isWrapperWriting?.()) return this.rest(link);
+      this.hasRested = false;
       const { bytesRead } = this.stream;
       this.deliver(link);
+      // In `node:net` an end or an error comes from a later read than the bytes before it, and HTTP counts on that. Its
+      // server drops an answer that is not written by then, and its client has no listener for errors in between.
       const isLast = link.available === 0 && (link.peerEnded || link.isDown);
       if (isLast && this.stream.bytesRead > bytesRead) return this.rest(link);
     }
@@ -230,14 +239,11 @@ export class StreamAdapter {
     else if (this.error !== undefined && !this.hasUnread(link)) this.stream.destroy(this.error);
   }
 
-  /**
-   * In `node:net` an end or an error comes from a later read than the bytes before it, and HTTP counts on that. Its
-   * server drops an answer that is not written by then, and its client has no listener for errors in between.
-   */
   private rest(link: Link): void {
     this.isResting = true;
     void nextTurn().then(() => {
       this.isResting = false;
+      this.hasRested = true;
       link.notifySoon();
     });
   }
