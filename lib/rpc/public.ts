@@ -3,13 +3,18 @@
  * @packageDocumentation
  */
 
+export type { CallOptions } from './calls';
 export { allocate, mapFile, type Memory, type MemorySlice, register, registerDmabuf } from './memory';
 export {
   type ArgumentOf,
-  type Arrived,
   type Call,
+  type CallArguments,
+  type CallName,
   connect,
   type ConnectOptions,
+  connectPool,
+  type ItemOf,
+  type ItemStream,
   type Lease,
   type LendOptions,
   listen,
@@ -18,13 +23,22 @@ export {
   type Peer,
   type PeerEvents,
   type PeerOptions,
+  type PeerRequest,
   type PeerStats,
+  type Pool,
+  type PoolCallOptions,
+  type PoolEvents,
+  type PoolOptions,
+  type PoolServer,
   type RailAddress,
   type ResultOf,
+  type ReturnOf,
   type Server,
   type ServerEvents,
+  type StreamName,
   type UnknownMethods,
 } from './peer';
 export type { RailStats } from './session';
 export type { BlockList, Token, TransferOptions } from './transfers';
 export type { WaitOptions } from './protocol';
+export type { AnyFunction, Arrived, FieldOf, NonValue, PlainValue, Sendable, Travelling } from './values';

@@ -39,6 +39,7 @@ export class RdmaError extends Error {
   declare readonly privateData?: Buffer;
   declare readonly address?: string;
   declare readonly port?: number;
+  declare readonly notRun?: boolean;
 
   constructor(code: RdmaErrorCode, message: string, details: { cause?: unknown; [name: string]: unknown } = {}) {
     const { cause, queuePair, privateData, ...properties } = details;

@@ -9,7 +9,7 @@ export interface QueueItem {
 export class Queue<Item extends QueueItem> {
   size = 0;
   first: Item | undefined = undefined;
-  private last: Item | undefined = undefined;
+  last: Item | undefined = undefined;
 
   /** An item that waits in it already keeps its place. */
   add(item: Item): void {

@@ -33,7 +33,18 @@ async function* calls() {
 
   const many = { work: 'call', depth: 32, warmUp: 128_000, operations: 128_000 };
   const tcp = await costOf({ ...many, transport: 'tcp' });
-  yield* userSpace("32 calls in flight, against transport 'tcp'", await costOf(many), tcp.total, 0.7);
+  const bytes = await costOf(many);
+  yield* userSpace("32 calls in flight, against transport 'tcp'", bytes, tcp.total, 0.7);
+  const record = await costOf({ ...many, work: 'record' });
+  const extra = { value: record.total, baseline: bytes.total, by: 'difference', atMost: 28_000 };
+  yield { name: 'Of those, a record of four fields, against 64 bytes', ...extra };
+  const item = await costOf({ ...many, work: 'item', depth: 1 });
+  yield {
+    name: "A stream's item of 64 bytes, against such a call",
+    value: item.total,
+    baseline: bytes.total,
+    atMost: 0.5,
+  };
 
   // The first few hundred of full size include compiling, which the median leaves out.
   const grpc = await costOf({ work: 'fetchByGrpc', size: 65_536, warmUp: 3000, operations: 1000 });

@@ -13,14 +13,22 @@ const { transport, size, sliceBytes } = settings;
 const host = transport === 'tcp' ? '127.0.0.1' : process.env.RDMA_VERBS_ADDRESS;
 
 const MESSAGE = Buffer.alloc(64, 1);
+const RECORD = { id: 12_345, name: 'block-7', ready: true, score: 0.5 };
 const STORED_BLOCKS = 64;
 const LISTED_BLOCKS = 4096;
 const AT_ONCE = 20;
 /** What stands for `size` during the warm-up, since the compiler counts calls and not bytes. */
 const WARM_UP_BYTES = 128;
 
+const methods = {
+  echo: (value) => value,
+  async *repeat(value) {
+    for (;;) yield value;
+  },
+};
+
 async function open(count = 1) {
-  const server = await listen({ host, transport, methods: { echo: (bytes) => bytes } });
+  const server = await listen({ host, transport, methods });
   const clients = [];
   while (clients.length < count) {
     const length = Math.min(AT_ONCE, count - clients.length);
@@ -45,6 +53,16 @@ const WORK = {
   async call() {
     const { clients } = await open(settings.peers);
     return { operate: (index) => clients[index % clients.length].call('echo', MESSAGE) };
+  },
+
+  async record() {
+    const [client] = (await open()).clients;
+    return { operate: () => client.call('echo', RECORD) };
+  },
+
+  async item() {
+    const items = (await open()).clients[0].stream('repeat', MESSAGE);
+    return { operate: () => items.next() };
   },
 
   async write() {

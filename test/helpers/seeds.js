@@ -16,4 +16,10 @@ function testWithSeeds(name, fixedSeed, body, timeLimit) {
   for (const seed of FURTHER_SEEDS) test(`${name}, with seed ${seed}`, () => body(seed), timeLimit);
 }
 
-module.exports = { seedsWith, testWithSeeds };
+/** Gives a function that returns whole numbers below its argument. */
+function randomFrom(seed) {
+  let state = seed * 0x9e37_79b9;
+  return (below) => Math.floor(((state = (Math.imul(state, 1_664_525) + 1_013_904_223) >>> 0) / 2 ** 32) * below);
+}
+
+module.exports = { randomFrom, seedsWith, testWithSeeds };

@@ -11,8 +11,8 @@ const peer = await connect<typeof methods>({ port: 1, methods: callbacks });
 const memory = await allocate(8);
 const { token } = await peer.lend(memory, { read: true });
 
-export const echoed: Buffer = await peer.call('echo', new Uint16Array(2), { timeout: 1 });
-export const floats: Buffer = await peer.call('floats');
+export const echoed: Buffer = await peer.call('echo', new Uint8Array(2), { timeout: 1 });
+export const floats: Float32Array = await peer.call('floats');
 export const size: number = await peer.call('size', { of: token });
 export const twice: number = await server.peers[0].call('twice', 1);
 await peer.read(memory.slice(4), token, { blockBytes: 1, localBlocks: [0], remoteBlocks: new BigInt64Array(1) });
@@ -29,8 +29,6 @@ await peer.call('size', {});
 await peer.call('floats', 1);
 // @ts-expect-error the result is of another type
 export const text: string = await peer.call('size', { of: token });
-// @ts-expect-error bytes arrive as a Buffer, whatever they left as
-export const asSent: Float32Array = await peer.call('floats');
 // @ts-expect-error calls back are typed too
 await server.peers[0].call('twice', 'one');
 // @ts-expect-error a method is a function

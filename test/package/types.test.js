@@ -11,7 +11,13 @@ const FOLDER = join(ROOT, 'build/snippets');
 const PAGES = GUIDES.filter((page) => !['README.md', 'docs/tutorial.md', 'docs/services.md'].includes(page));
 /** Parameters without a type, which JavaScript cannot give. */
 const UNTYPED_PARAMETER = [7006, 7031];
-const PROGRAMS = ['snippet-context.d.ts', 'refusals.mts', 'rpc-refusals.mts', '../../examples/block-store/client.mts'];
+const PROGRAMS = [
+  'snippet-context.d.ts',
+  'refusals.mts',
+  'rpc-refusals.mts',
+  'rpc-values.mts',
+  '../../examples/block-store/client.mts',
+];
 const read = (path) => readFileSync(join(ROOT, path), 'utf8');
 
 test('every snippet compiles, and the types refuse what cannot work', () => {

@@ -4,7 +4,7 @@ const { setTimeout: delay } = require('node:timers/promises');
 const { standIn } = require('../stand-in/control');
 const { ADDRESS } = require('../helpers/drivers');
 const { breakRail, codeOf, lanesOf, until, useRpc } = require('./peers');
-const { seedsWith } = require('../helpers/seeds');
+const { randomFrom, seedsWith } = require('../helpers/seeds');
 
 const lab = useRpc({ host: ADDRESS, sliceBytes: 4096, revokeTimeout: 10, railTimeout: 100, maxCalls: 3 });
 afterEach(() => standIn.restore());
@@ -14,11 +14,6 @@ const [BLOCK, BLOCKS, POISON] = [1024, 48, 255];
 const LOSSES = ['ABORT_ERR', 'ETIMEDOUT', 'ECONNRESET', 'ERR_RDMA_CLOSED', 'ERR_RDMA_LEASE_ENDED'];
 
 const tally = {};
-
-function randomFrom(seed) {
-  let state = seed * 0x9e37_79b9;
-  return (below) => Math.floor(((state = (Math.imul(state, 1_664_525) + 1_013_904_223) >>> 0) / 2 ** 32) * below);
-}
 
 const blockOf = ({ buffer }, index) => buffer.subarray(index * BLOCK, (index + 1) * BLOCK);
 const valuesIn = (bytes) => (bytes.subarray(1).equals(bytes.subarray(0, -1)) ? [bytes[0]] : [...new Set(bytes)]);

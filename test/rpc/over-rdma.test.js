@@ -5,4 +5,4 @@ const describeBehaviour = require('./behaviour');
 // Processes are slow to start in a guest, so `npm test` does that on one driver.
 const secondProcess = !driver.standIn && (!driver.iwarp || Boolean(process.env.RDMA_VERBS_WHOLE));
 // A guest on a busy host can stand still for seconds.
-describeBehaviour({ host: ADDRESS, railTimeout: 60_000 }, { secondProcess });
+describeBehaviour({ host: ADDRESS, railTimeout: 60_000 }, { secondProcess, slow: driver.software });

@@ -1,6 +1,11 @@
 // Servers and peers of rdma-verbs/rpc that close when the test ends.
+const { execFileSync } = require('node:child_process');
 const { createHash, randomFillSync } = require('node:crypto');
 const { once } = require('node:events');
+const { closeSync, mkdtempSync, openSync, rmSync } = require('node:fs');
+const { open } = require('node:fs/promises');
+const { tmpdir } = require('node:os');
+const { join } = require('node:path');
 const { setTimeout: delay } = require('node:timers/promises');
 const rpc = require('rdma-verbs/rpc');
 
@@ -22,6 +27,9 @@ async function until(condition) {
 const BASICS = {
   echo: (value) => value,
   hang: (_, { signal }) => once(signal, 'abort'),
+  async *each(items) {
+    yield* items;
+  },
 };
 
 /** `common` goes to each `listen` and `connect`, and has the `host`. */
@@ -40,6 +48,10 @@ function useRpc({ host, ...common }) {
     async connect(server, { rails, ...options } = {}) {
       const where = rails === undefined ? { host } : { hosts: Array(rails).fill(host) };
       return keep(await rpc.connect({ ...where, port: server.address().port, ...common, ...options }));
+    },
+    pool(servers, options) {
+      const addresses = servers.map((server) => ({ host, port: server.address().port }));
+      return keep(rpc.connectPool({ servers: addresses, ...common, ...options }));
     },
     /** `client` calls the server, and `served` is the server's view of that client. */
     async pair(serverOptions, clientOptions) {
@@ -63,6 +75,61 @@ const lanesOf = (peer) => [...peer.session.lanes.all.values()];
 /** Ends a rail's link, as a network would. */
 const breakRail = (peer, index) => peer.session.rails.at(index)?.link.abort();
 
+/** Has a peer take nothing in, as if its process stood still, until the function that this returns is called. */
+function pause({ session: { inbox, rails } }) {
+  inbox.readFrom = () => {};
+  return () => {
+    delete inbox.readFrom;
+    for (const link of rails.links) link.notifySoon();
+  };
+}
+
+/** Has each of Node's four threads wait for a pipe, until the function that this returns is called. */
+function occupyThreadPool() {
+  const folder = mkdtempSync(join(tmpdir(), 'pool-'));
+  const pipe = join(folder, 'pipe');
+  execFileSync('mkfifo', [pipe]);
+  const readers = range(4).map(async () => (await open(pipe)).close());
+  return async () => {
+    const writer = openSync(pipe, 'r+');
+    await Promise.all(readers);
+    closeSync(writer);
+    rmSync(folder, { recursive: true });
+  };
+}
+
+/** A promise that the test resolves. */
+function latch() {
+  const gate = {};
+  gate.opened = new Promise((resolve) => (gate.open = resolve));
+  return gate;
+}
+
+/** All the items of a stream, and then the code or name of its error, or 'ended'. */
+async function readAll(stream) {
+  const items = [];
+  const reading = (async () => {
+    for await (const item of stream) items.push(item);
+  })();
+  const outcome = await codeOf(reading);
+  return [items, outcome === 'resolved' ? 'ended' : outcome];
+}
+
+const range = (length) => Array.from({ length }, (_, index) => index);
+
 const railStates = (peer) => peer.stats().rails.map(({ state }) => state);
 
-module.exports = { breakRail, codeOf, hashOf, lanesOf, railStates, until, useRpc };
+module.exports = {
+  breakRail,
+  codeOf,
+  hashOf,
+  lanesOf,
+  latch,
+  occupyThreadPool,
+  pause,
+  railStates,
+  range,
+  readAll,
+  until,
+  useRpc,
+};

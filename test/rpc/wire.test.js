@@ -2,6 +2,7 @@
 // Speaks docs/rpc-protocol.md by hand, over TCP, and breaks it.
 const { once } = require('node:events');
 const net = require('node:net');
+const { Readable } = require('node:stream');
 const { setTimeout: delay } = require('node:timers/promises');
 const fc = require('fast-check');
 const rpc = require('rdma-verbs/rpc');
@@ -14,20 +15,22 @@ const lab = useRpc({ host, transport: 'tcp' });
 const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex');
 const digits = (number, bytes) => number.toString(16).padStart(2 * bytes, '0');
 const ZEROS = '00'.repeat(16);
-const opening = (kind, { secret = ZEROS, rail = 0, rails = 1, subject = 0, version = '01' } = {}) =>
+const opening = (kind, { secret = ZEROS, rail = 0, rails = 1, subject = 0, version = '02', features = 0 } = {}) =>
   hex(
-    `52445652 ${version} 0${kind} 002c 00000000 ${secret} 000${rail} 000${rails} ${digits(subject, 4)} 00000400 04000000`,
+    `52445652 ${version} 0${kind} 0030 00000000 ${secret} 000${rail} 000${rails} ${digits(subject, 4)} 00000400 04000000 0000000${features}`,
   );
 const frame = (type, subject, body = '') => {
   const bytes = typeof body === 'string' ? hex(body) : body;
   return Buffer.concat([hex(digits(type, 1) + digits(bytes.length, 3) + digits(subject, 4)), bytes]);
 };
-const call = (slot, name, payload = Buffer.alloc(0), { encoding = 0, length = payload.length } = {}) =>
-  frame(
-    1,
-    slot,
-    Buffer.concat([hex(digits(encoding, 1) + digits(name.length, 1) + digits(length, 4)), Buffer.from(name), payload]),
-  );
+/** The first frame of a message. A payload without a `structure` is plain bytes. */
+const message = (type, slot, prefix, payload = Buffer.alloc(0), { length = payload.length, structure = 0 } = {}) =>
+  frame(type, slot, Buffer.concat([hex(digits(length, 4) + digits(structure, 4) + prefix), payload]));
+function call(slot, name, payload, { flags = 0, depth = 0, metadata = '', ...lengths } = {}) {
+  const header = `00000000 0${flags} ${digits(depth, 1)} ${digits(hex(metadata).length, 2)} ${digits(name.length, 1)}`;
+  return message(1, slot, header + Buffer.from(name).toString('hex') + metadata, payload, lengths);
+}
+const PIECE = Buffer.alloc(16_384, 7);
 
 function speakOn(socket) {
   lab.keep({ close: () => socket.destroy() });
@@ -43,44 +46,89 @@ function speakOn(socket) {
 
 const dial = (server) => speakOn(net.connect({ host, port: server.address().port }));
 
-async function open(server, rails = 1) {
+async function open(server, rails = 1, features = 0) {
   const [link, arrival] = [dial(server), once(server, 'peer')];
-  link.send(opening(1, { rails }), hex('0000000000000000'));
-  const secret = (await link.take(44)).toString('hex', 12, 28);
+  link.send(opening(1, { rails, features }), hex('0000000000000000'));
+  const secret = (await link.take(48)).toString('hex', 12, 28);
   await link.expect('0000000000000000');
   return { ...link, secret, peer: (await arrival)[0] };
 }
 
-describe('version 1', () => {
+describe('version 2', () => {
   test("a client's opening", async () => {
     const server = lab.keep(net.createServer().listen(0, host));
     await once(server, 'listening');
     const connecting = lab.connect(server, { handshake: 'hi', maxCalls: 7 });
     const link = speakOn((await once(server, 'connection'))[0]);
-    await link.expect(`52445652 01 01 002c 00000002 ${ZEROS} 0000 0001 00000000 00000007 04000000 6869`);
+    await link.expect(`52445652 02 01 0030 00000002 ${ZEROS} 0000 0001 00000000 00000007 04000000 00000000 6869`);
     // With a longer header, as a later release may send.
-    link.send(hex(`52445652 01 05 002e 00000002 ${ZEROS} 0000 0001 00000001 00000001 00000400 ffff 6e6f`));
+    link.send(hex(`52445652 02 05 0032 00000002 ${ZEROS} 0000 0001 00000001 00000001 00000400 80000000 ffff 6e6f`));
     await expect(connecting).rejects.toMatchObject({ code: 'ERR_RDMA_REJECTED', reason: 'no' });
   });
 
-  test('calls', async () => {
-    const link = await open(await lab.listen());
-    link.send(hex('80 000002 00000000 abcd'), hex('01 00000c 00000005 00 04 00000002 6563686f 0102'));
-    await link.expect('02 000008 00000005 00 00 00000002 0102');
-    link.send(hex('01 00000a 00000000 02 04 00000000 68616e67'), hex('04 000000 00000000'));
-    const failure = Buffer.from('{"kind":"cancelled","message":"The call was cancelled."}').toString('hex');
-    await link.expect(`02 00003e 00000000 03 00 00000038 ${failure}`);
-    const calling = link.peer.call('f', [1]);
-    await link.expect('01 00000a 00000000 01 01 00000003 66 5b315d');
-    link.send(
-      hex('02 000007 00000000 00 00 00004001 07'),
-      hex('06 000001 00000000 ff'),
-      frame(3, 0, '07'.repeat(16_384)),
+  test("a server of version 1 is named in the client's error", async () => {
+    const server = lab.keep(
+      net.createServer((socket) => speakOn(socket).send(opening(5, { version: '01' }))).listen(0, host),
     );
+    await once(server, 'listening');
+    await expect(lab.connect(server)).rejects.toThrow('it speaks version 1, and this side version 2');
+  });
+
+  test('calls', async () => {
+    const link = await open(
+      await lab.listen({
+        methods: { about: (value, { metadata, remaining }) => [value, metadata, remaining() > 1000] },
+      }),
+    );
+    link.send(
+      hex('80 000002 00000000 abcd'),
+      hex('01 000017 00000005 00000002 00000000 00000000 00 00 0000 04 6563686f 0102'),
+    );
+    await link.expect('02 00000b 00000005 00000002 00000000 00 0102');
+    link.send(hex('01 00001c 00000000 00000001 00000001 000927c0 04 00 0005 05 61626f7574 a161616162 07'));
+    await link.expect('02 000011 00000000 00000008 00000008 00 83 07 a161616162 f5');
+    link.send(call(0, 'hang'), hex('04 000008 00000000 0000000000000000'));
+    const texts = ['kind', 'cancelled', 'message', 'The call was cancelled.'];
+    const failure = texts.map((text) => digits(0x60 + text.length, 1) + Buffer.from(text).toString('hex')).join('');
+    await link.expect(`02 000039 00000000 00000030 00000030 01 a2 ${failure}`);
+    const calling = link.peer.call('f', [1]);
+    await link.expect('01 000014 00000000 00000002 00000002 00000000 00 00 0000 01 66 8101');
+    link.send(message(2, 0, '00', PIECE, { length: 16_385 }), hex('06 000001 00000000 ff'), frame(15, 0, '07'));
     expect((await calling).equals(Buffer.alloc(16_385, 7))).toBe(true);
     await link.expect('07 000000 00000000');
     void link.peer.close();
-    await link.expect('0e 000000 00000000');
+    await link.expect('0e 000008 00000000 0000000000000001');
+  });
+
+  test('large bytes follow the structure that names them', async () => {
+    const link = await open(await lab.listen());
+    const payload = Buffer.concat([hex('81 d81b 82 684174746163686564 194001'), PIECE, hex('07')]);
+    const lengths = { length: payload.length, structure: 16 };
+    const [first, rest] = [payload.subarray(0, 16_384), payload.subarray(16_384)];
+    link.send(call(1, 'echo', first, lengths), frame(3, 1, rest));
+    await link.expect(Buffer.concat([message(2, 1, '00', first, lengths), frame(15, 1, rest)]).toString('hex'));
+  });
+
+  test('a stream with an input, while the server drains', async () => {
+    const server = await lab.listen({ methods: { m: (_, { input }) => input } });
+    const link = await open(server);
+    link.send(hex('01 000012 00000002 00000000 00000000 00000000 03 00 0000 01 6d'));
+    await link.expect('15 000008 00000002 0000000000040000');
+    const closing = server.close();
+    await link.expect('16 000000 00000000');
+    link.send(hex('11 000009 00000002 00000001 00000001 07'), hex('12 000000 00000002'));
+    await link.expect('10 000009 00000002 00000001 00000001 07');
+    await link.expect('02 00000a 00000002 00000001 00000001 00 f7');
+    link.send(hex('17 000000 00000000'));
+    await link.expect('0e 000008 00000001 0000000000000000');
+    link.socket.end();
+    await closing;
+  });
+
+  test('credit comes back for half a window', async () => {
+    const link = await open(await lab.listen());
+    link.send(call(0, 'hang', PIECE, { length: 2 ** 20 }), ...Array(7).fill(frame(3, 0, PIECE)));
+    await link.expect(`13 000008 00000000 ${digits(8 * (16_384 + 64) + 21, 8)}`);
   });
 
   test('leases and lanes', async () => {
@@ -90,7 +138,7 @@ describe('version 1', () => {
     const id = digits(lease.token.id, 8);
     await link.expect(`08 000010 00000003 ${id} 0000000000000008`);
     lane.send(opening(3, { secret: link.secret, subject: 9 }));
-    expect((await lane.take(44))[5]).toBe(4);
+    expect((await lane.take(48))[5]).toBe(4);
     await link.expect('0c 000004 00000009 00000000');
     lane.send(hex(`02 00001a ${id} 00000001 0000000000000003 00000002 aabb`));
     lane.send(hex(`01 000024 ${id} 00000002 0000000000000004 00000002 0000000000000003 00000001`));
@@ -109,40 +157,50 @@ describe('version 1', () => {
     const server = await lab.listen({ methods: { n: ([number]) => void runs.push(number) } });
     const [first, second, stranger] = [await open(server, 2), dial(server), dial(server)];
     stranger.send(opening(2, { secret: '01'.repeat(16), rail: 1, rails: 2, subject: 1 }));
-    expect((await stranger.take(44))[5]).toBe(5);
+    expect((await stranger.take(48))[5]).toBe(5);
     second.send(opening(2, { secret: first.secret, rail: 1, rails: 2, subject: 1 }));
-    await second.take(44);
+    await second.take(48);
     const stream = Buffer.concat([1, 2, 3].map((number) => call(number, 'n', Buffer.of(number))));
-    const results = [1, 2, 3].map((slot) => `02 000006 0000000${slot} 02 00 00000000`);
-    first.send(stream.subarray(0, 20));
+    const results = [1, 2, 3].map((slot) => `02 00000a 0000000${slot} 00000001 00000001 00 f7`);
+    first.send(stream.subarray(0, 30));
     await first.expect(results[0]);
-    second.send(hex('0000000000000000'), stream, frame(5, 0, '000000000000000e'), frame(6, 0));
+    second.send(hex('0000000000000000'), stream, frame(5, 0, '0000000000000012'), frame(6, 0));
     await first.expect(`${results[1]} ${results[2]} 07 000000 00000000`);
     first.socket.destroy();
-    await second.expect(`000000000000000e ${results[1]} ${results[2]}`);
+    await second.expect(`0000000000000012 ${results[1]} ${results[2]}`);
     expect(runs).toEqual([1, 2, 3]);
   });
 });
 
 describe('a peer that breaks the protocol', () => {
-  const large = (slot, length) => call(slot, 'hang', Buffer.alloc(1), { length });
+  const large = (slot, length) => call(slot, 'hang', PIECE, { length });
+  const credit = (type, bytes) => frame(type, 0, digits(bytes, 8));
   const lease = (id) => frame(8, 1, `${digits(id, 8)} 0000000000000001`);
   test.each([
-    ['unknown type 15', [frame(15, 0)]],
+    ['unknown type 24', [frame(24, 0)]],
     ['frame length is 32769', [hex('01 008001 00000000')]],
-    ['too short', [frame(1, 0, '00 09 00000000 61')]],
+    ['too short', [frame(1, 0, '00000000 00000000 00000000 00 00 0000 09 61')]],
     ['too short', [frame(10, 0, '00')]],
-    ['slot is 1024', [call(1024, 'echo')]],
+    ['slot is 1088', [call(1088, 'echo')]],
     ['slot of a call that is under way', [call(0, 'hang'), call(0, 'hang')]],
-    ['encoding is 3', [call(0, 'echo', Buffer.alloc(0), { encoding: 3 })]],
-    ['JSON that cannot be read', [call(0, 'echo', Buffer.from('{'), { encoding: 1 })]],
+    ['depth is 17', [call(0, 'echo', undefined, { depth: 17 })]],
+    ['although it has no methods', [call(0, 'echo', undefined, { depth: 1 })]],
+    ['not a record of strings', [call(0, 'echo', undefined, { metadata: 'a1616101' })]],
+    ['metadata length is 8193', [call(0, 'echo', undefined, { metadata: '00'.repeat(8193) })]],
+    ['cut short', [call(0, 'echo', hex('82 00'), { structure: 2 })]],
+    ["structure's length is 3", [call(0, 'echo', hex('00 00'), { structure: 3 })]],
     ['message length is 50001', [large(0, 50_001)]],
-    ['small message in pieces', [large(0, 2)]],
+    ['piece length is 1', [call(0, 'hang', hex('00'), { length: 2 })]],
     ['within another', [large(0, 20_000), large(1, 20_000)]],
     ['piece length is 20000', [large(0, 20_000), frame(3, 0, Buffer.alloc(20_000))]],
-    ['total of large arguments', [large(0, 30_000), frame(3, 0, Buffer.alloc(29_999)), large(1, 30_000)]],
     ['had not begun', [frame(3, 0, '00')]],
-    ['call that was not made', [frame(2, 0, '00 00 00000000')]],
+    ['had not begun', [call(0, 'hang'), message(17, 0, '')]],
+    ['without credit', [call(0, 'hang', undefined, { flags: 2 }), message(17, 0, '')]],
+    ['credit that was not spent', [credit(19, 1)]],
+    ['credit is 262145', [call(0, 'endless', undefined, { flags: 1 }), credit(20, 2 ** 18 + 1)]],
+    ['drain out of turn', [frame(22, 0)]],
+    ['call that was not made', [message(2, 0, '00')]],
+    ['call that was not made', [message(16, 0, '')]],
     ['acknowledged position', [frame(5, 0, '0000000000000001')]],
     ['Sync that was not sent', [frame(7, 0)]],
     ['lease twice', [lease(1), lease(1)]],
@@ -152,7 +210,8 @@ describe('a peer that breaks the protocol', () => {
     ['domain is 16', [lease(1), frame(9, 16, '0000000000000001 0000000000000000 00000000 0000000000000001')]],
     ['address space', [lease(1), frame(9, 0, '0000000000000001 ffffffffffffffff 00000000 0000000000000002')]],
   ])('is closed alone: %s', async (problem, frames) => {
-    const { server, client } = await lab.pair({ maxMessageBytes: 50_000 });
+    const endless = () => new Readable({ read() {} });
+    const { server, client } = await lab.pair({ maxMessageBytes: 50_000, methods: { endless } });
     const link = await open(server);
     link.send(...frames);
     const [error] = await once(link.peer, 'close');
@@ -163,11 +222,11 @@ describe('a peer that breaks the protocol', () => {
   test('is refused, or timed out, if its opening is wrong', async () => {
     const server = await lab.listen({ handshakeTimeout: 200 });
     const wrong = [
-      [opening(1, { version: '02' }), 'version 2'],
+      [opening(1, { version: '01' }), 'speaks version 1, and this side version 2'],
       [Buffer.from('GET / HTTP/1.1\r\n\r\n'), 'another protocol'],
       [opening(1, { rails: 9 }), 'count of rails'],
       [opening(4), 'wrong kind'],
-      [hex('52445652 01 01 002c 00010001'), 'handshake length'],
+      [hex('52445652 02 01 0030 00010001'), 'handshake length'],
       [hex('5244'), 'within 200 ms'],
     ];
     for (const [bytes, problem] of wrong) {
@@ -186,7 +245,7 @@ describe('a peer that breaks the protocol', () => {
       size: 'max',
     });
     const framed = fc
-      .tuple(fc.nat(15), fc.nat(3), body)
+      .tuple(fc.nat(24), fc.nat(3), body)
       .map(([type, subject, bytes]) => frame(type, subject, Buffer.from(bytes)));
     const sliced = fc.tuple(fc.nat(4), body).map(([type, bytes]) => Buffer.from([type, 0, 0, bytes.length, ...bytes]));
     const garbage = (shaped) => fc.array(fc.oneof({ weight: 9, arbitrary: shaped }, fc.uint8Array()), { maxLength: 4 });
@@ -204,22 +263,44 @@ describe('a peer that breaks the protocol', () => {
 });
 
 describe('a peer that takes nothing', () => {
-  test.each([1, 2])('makes the server hold no more than its share of results, with %i rails', async (rails) => {
+  test.each([1, 2])('has none of its handlers started past maxUnsentBytes, with %i rails', async (rails) => {
     const result = Buffer.alloc(2 ** 20);
-    let runs = 0;
-    const methods = { now: () => (runs++, result), later: () => delay(1, result) };
-    const server = await lab.listen({ methods, maxUnsentBytes: 2 ** 23 });
-    for (const name of ['now', 'later']) {
-      const link = await open(server, rails);
-      // With two rails it reads all, and acknowledges nothing.
-      if (rails === 2) link.socket.resume();
-      link.send(...Array.from({ length: 1000 }, (_, slot) => call(slot, name)));
-      await until(() => link.peer.stats().incomingCalls > 900);
-      await delay(100);
-      expect(link.peer.session.callee.unsentBytes).toBeLessThan(2 ** 23 + 1000 * 200);
-      expect(link.peer.session.outbox.buffer.length).toBeLessThanOrEqual(2 ** 22);
-    }
-    expect(runs).toBeLessThan(50);
+    const now = jest.fn(() => result);
+    const link = await open(await lab.listen({ methods: { now }, maxUnsentBytes: 2 ** 23 }), rails);
+    // With two rails it reads all, and acknowledges nothing.
+    if (rails === 2) link.socket.resume();
+    link.send(...Array.from({ length: 1000 }, (_, slot) => call(slot, 'now')));
+    await until(() => link.peer.stats().incomingCalls > 900);
+    await delay(100);
+    expect(link.peer.session.callee.unsentBytes).toBeLessThan(2 ** 23 + 2 ** 20);
+    expect(link.peer.session.outbox.buffer.length).toBeLessThanOrEqual(2 ** 22);
+    expect(now.mock.calls.length).toBeLessThan(50);
+  });
+
+  test('is closed once the results of handlers that were running have passed maxBufferedBytes', async () => {
+    const result = Buffer.alloc(2 ** 20);
+    const link = await open(
+      await lab.listen({ methods: { later: () => delay(1, result) }, maxBufferedBytes: 2 ** 23 }),
+    );
+    link.send(...Array.from({ length: 100 }, (_, slot) => call(slot, 'later')));
+    expect((await once(link.peer, 'close'))[0]).toMatchObject({ code: 'ERR_RDMA_LIMIT', limit: 2 ** 23 });
+    expect(link.peer.session.settings.budget.used).toBe(0);
+  });
+
+  test('cannot keep others out by announcing arguments that it never sends', async () => {
+    const { server, client } = await lab.pair({ maxBufferedBytes: 2 ** 23 });
+    const link = await open(server);
+    link.send(call(0, 'echo', PIECE, { length: 2 ** 23 }));
+    await until(() => link.peer.stats().incomingCalls === 1);
+    const [closed, answer] = await Promise.all([once(link.peer, 'close'), client.call('echo', 1)]);
+    expect([closed[0].code, answer]).toEqual(['ERR_RDMA_LIMIT', 1]);
+  });
+
+  test('cannot keep a server from closing by its silence', async () => {
+    const server = await lab.listen({ railTimeout: 100 });
+    const link = await open(server);
+    await server.close();
+    expect(link.peer.closed).toBe(true);
   });
 
   test('is dropped if it provokes answers without end', async () => {
@@ -249,8 +330,13 @@ test('wrong arguments reject, and say what was expected', async () => {
     [() => rpc.connect({ port, lane: 2 }), /each option/],
     [() => client.call(1), /name/],
     [() => client.call('x'.repeat(256)), /255 bytes/],
-    [() => client.call('echo', () => {}), /JSON value/],
+    [() => client.call('echo', () => {}), /a value that can travel/],
     [() => client.call('echo', 1, { timeout: -1 }), /timeout/],
+    [() => client.call('echo', 1, { input: [1] }), /async iterable/],
+    [() => client.stream('each', [], { key: 'a' }).next(), /each option/],
+    [async () => rpc.connectPool({ servers: [] }), /length of servers/],
+    [async () => rpc.connectPool({ servers: [host] }), /port/],
+    [() => lab.pool([server]).call('echo', 1, { key: 1 }), /key/],
     [() => client.lend(memory, {}), /read: true/],
     [() => client.lend(memory.buffer, { read: true }), /allocate/],
     [() => client.lend(memory.slice(1, 1), { read: true }), /empty/],

@@ -67,7 +67,7 @@ function summaryOfAgent(agent: HttpAgent, { transport = 'rdma' }: ConnectOptions
 /** The event loop may not have had a turn since an idle socket got bytes that would pass for the next response. */
 function addRequest(agent: HttpAgent, request: ClientRequest, rest: [ClientRequestArgs, ...unknown[]]): void {
   refuseSocketPath(rest[0]?.socketPath);
-  PoolGuard.closeUnfit(Object.values(agent.freeSockets).flatMap((pool) => pool ?? []));
+  PoolGuard.closeUnfit();
   // Node documents this method nowhere, but every agent has it, and the HTTPS one inherits it.
   Reflect.apply(Reflect.get(HttpAgent.prototype, 'addRequest'), agent, [request, ...rest]);
 }

@@ -2,7 +2,8 @@ import type { Duplex } from 'node:stream';
 import { ignore } from '../../support';
 import type { StreamAdapter } from '../../transport';
 
-const guards = new WeakMap<Duplex, PoolGuard>();
+/** The guards whose streams wait in an agent's pool. */
+const idle = new Set<PoolGuard>();
 
 /**
  * Looks after a stream while an HTTP agent keeps it between two requests. Node's agent does that through a native
@@ -15,45 +16,51 @@ export class PoolGuard {
   private constructor(
     private readonly stream: Duplex,
     private readonly adapter: StreamAdapter,
-  ) {}
+  ) {
+    stream.once('close', () => idle.delete(this));
+  }
 
   /** Every agent hears of a stream that it can reuse by the `free` event. This listener comes before the agent's. */
   static watch(stream: Duplex, adapter: StreamAdapter): void {
+    let guard: PoolGuard | undefined;
     stream.on('free', () => {
-      let guard = guards.get(stream);
-      if (guard === undefined) {
-        guard = new PoolGuard(stream, adapter);
-        guards.set(stream, guard);
-      }
+      guard ??= new PoolGuard(stream, adapter);
       guard.start();
     });
   }
 
   /** Closes the idle streams on which anything has arrived, even if the event loop has not come to that yet. */
-  static closeUnfit(streams: Duplex[]): void {
+  static closeUnfit(): void {
     let polledDevice;
-    for (const stream of streams) {
-      const guard = guards.get(stream);
-      const link = guard?.adapter.link;
-      if (guard === undefined || link === undefined) continue;
-      if (link.deviceName !== polledDevice) link.catchUp?.();
-      polledDevice = link.deviceName;
-      const hasNews = link.available > 0 || link.peerEnded || link.isDown || stream.readableLength > 0;
-      if (hasNews) guard.close();
+    for (const guard of idle) {
+      const { link } = guard.adapter;
+      if (link?.device !== polledDevice) link?.catchUp?.();
+      polledDevice = link?.device;
+      guard.closeIfUnfit();
     }
   }
 
   private start(): void {
-    if (this.adapter.onUnexpected === undefined) this.stream.on('newListener', this.stopForReader);
+    if (this.stream.destroyed) return;
+    if (!idle.has(this)) this.stream.on('newListener', this.stopForReader);
+    idle.add(this);
     this.adapter.onUnexpected = this.close;
     // The agent may hand it straight to a request that waits.
-    PoolGuard.closeUnfit([this.stream]);
+    this.adapter.link?.catchUp?.();
+    this.closeIfUnfit();
+  }
+
+  private closeIfUnfit(): void {
+    const { link } = this.adapter;
+    if (link === undefined) return;
+    if (link.available > 0 || link.peerEnded || link.isDown || this.stream.readableLength > 0) this.close();
   }
 
   /** A request takes the stream over by listening for `data`, and does so in its own context. */
   private readonly stopForReader = (event: string | symbol): void => {
     if (event !== 'data') return;
     this.stream.off('newListener', this.stopForReader);
+    idle.delete(this);
     this.adapter.onUnexpected = undefined;
     this.adapter.renewContext();
   };

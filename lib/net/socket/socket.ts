@@ -233,7 +233,7 @@ export class Socket extends Duplex {
   /** @internal */
   adopt({ link, peerHandshake, ends }: Established, side: 'client' | 'server', paused = false): this {
     this.addresses = ends ?? { local: link.localAddress, remote: link.remoteAddress };
-    this.device = link.deviceName;
+    this.device = link.device?.name;
     this.transport = this.device === undefined ? 'tcp' : 'rdma';
     this.peerHandshake = peerHandshake;
     this.adapter.attach(link);

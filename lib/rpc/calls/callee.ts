@@ -1,231 +1,369 @@
-import type { AsyncResource } from 'node:async_hooks';
 import {
   abortError,
   createContext,
-  inspectAs,
-  nextTick,
-  NO_BYTES,
+  isTraced,
   type Origin,
-  Queue,
-  type QueueItem,
-  type RdmaError,
+  socketError,
+  stateError,
+  trace,
+  tracing,
 } from '../../support';
-import { type Allowance, checkRange, Encoding, Frame, Limit, limitError, protocolError } from '../protocol';
-import type { Recipient } from './message-reader';
-import type { MessageWriter } from './message-writer';
+import {
+  type Budget,
+  closeSource,
+  type FirstFrame,
+  Inflow,
+  isAsyncIterable,
+  ItemPump,
+  ItemQueue,
+  type Message,
+  type MessageWriter,
+  Outflow,
+} from '../messages';
+import {
+  type Allowance,
+  type Barrier,
+  CallFlag,
+  CancelReason,
+  checkRange,
+  Feature,
+  Frame,
+  Limit,
+  type Outbox,
+  protocolError,
+  ResultFlag,
+} from '../protocol';
+import { encode, type Payload } from '../values';
+import { Acknowledgements } from './acknowledgements';
+import {
+  CANCELLED,
+  CLOSING,
+  encodeFailure,
+  encodingFailureOf,
+  type Failure,
+  failureOf,
+  NO_METHOD,
+  wrongWay,
+} from './failures';
+import { Call, Incoming, type IncomingOwner, Stage } from './incoming';
+import { Intake, type IntakeOwner } from './intake';
+import { parents } from './nesting';
 import { callChannel, observe } from './observing';
-import { decode, encode, encodingOf, type Failure, failureOf } from './values';
+import { PrefixReader } from './prefix';
 
-const CANCELLED: Failure = { kind: 'cancelled', message: 'The call was cancelled.' };
+/** So many large results take turns at once. With more, each would hold its memory for longer. */
+const LARGE_RESULT_FLOWS = 4;
+const SUCCESS = Uint8Array.of(0);
+const FAILURE = Uint8Array.of(ResultFlag.Failure);
 
 export type Handler = (argument: unknown, call: unknown) => unknown;
 
 export interface CalleeSettings extends Allowance {
   methods: Map<string, Handler>;
   maxUnsentBytes: number;
+  budget: Budget;
   /** The async context of `listen` or `connect`. */
   origin: Origin;
 }
 
-const enum Stage {
-  Arriving,
-  Waiting,
-  Running,
-  Answered,
+/** What a callee needs of its session. */
+export interface CalleeSession {
+  readonly settings: CalleeSettings;
+  readonly terms: { peer: Allowance };
+  /** What handlers get. */
+  readonly peer: unknown;
+  readonly outbox: Outbox;
+  readonly barrier: Barrier;
+  readonly writer: MessageWriter;
+  fail(error: Error): void;
 }
 
-/** What a handler gets. Few use the signal, and it costs more than all the rest of a call. */
-class Call {
-  #controller: AbortController | undefined = undefined;
-  /** The call's own async context, which starts as that of whoever makes this. */
-  readonly #scope = createContext();
-
-  static {
-    inspectAs(this, (call) => ({ peer: call.peer, aborted: call.#controller?.signal.aborted ?? false }));
-  }
-
-  constructor(readonly peer: unknown) {}
-
-  static scopeOf(call: Call): AsyncResource {
-    return call.#scope;
-  }
-
-  static cancel(call: Call, reason: Error): void {
-    const controller = (call.#controller ??= new AbortController());
-    call.#scope.runInAsyncScope(controller.abort, controller, reason);
-  }
-
-  get signal(): AbortSignal {
-    return (this.#controller ??= new AbortController()).signal;
-  }
-}
-
-class Incoming implements QueueItem {
-  queue?: object;
-  stage = Stage.Arriving;
-  cancelled = false;
-  context: Call | undefined = undefined;
-  /** Set while it waits. */
-  start: (() => void) | undefined = undefined;
-  onOutcome: ((error?: Error) => void) | undefined = undefined;
-
-  constructor(
-    readonly slot: number,
-    readonly largeBytes: number,
-  ) {}
-}
-
-/** The peer's calls to this side. */
-export class Callee implements Recipient {
+/** The peer's calls to this side. Its methods that take frames throw if the peer broke a rule. */
+export class Callee implements IncomingOwner, IntakeOwner {
   /** How many have come and have not had all of their results written. */
   count = 0;
-  /** Whether new calls are turned away. */
-  closing = false;
+  /** Whether new calls are turned away. Those that have begun to arrive are not new. */
+  isClosing = false;
+  readonly peer: unknown;
   private ended = false;
-  private largeBytes = 0;
+  /** The payloads of the results that wait to be written. */
   private unsentBytes = 0;
+  private resultsWritten = 0;
+  /** Each slot's latest call, which may be over. */
   private readonly slots: (Incoming | undefined)[] = [];
-  /** Calls that have not started, since the peer is slow to take its results. */
-  private readonly waiting = new Queue<Incoming>();
+  private readonly refused = new WeakSet<Incoming>();
+  private readonly smallResults = new Outflow(Infinity);
+  private largeResults: Outflow[] | undefined = undefined;
+  private readonly prefixes = new PrefixReader();
+  private readonly intake: Intake;
+  private readonly acknowledgements: Acknowledgements;
+  private readonly settings: CalleeSettings;
+  private readonly writer: MessageWriter;
+  private readonly peerAllowance: Allowance;
 
-  constructor(
-    private readonly writer: MessageWriter,
-    private readonly settings: CalleeSettings,
-    private readonly peerAllowance: Allowance,
-    private readonly peer: unknown,
-  ) {}
+  constructor(private readonly session: CalleeSession) {
+    const { settings } = session;
+    this.peer = session.peer;
+    this.settings = settings;
+    this.writer = session.writer;
+    this.peerAllowance = session.terms.peer;
+    this.intake = new Intake(this, session.outbox, settings.budget, settings.origin);
+    this.acknowledgements = new Acknowledgements(session.barrier);
+  }
 
-  expect(slot: number, length: number): void {
-    const { maxCalls, maxMessageBytes } = this.settings;
-    checkRange('slot', slot, 0, maxCalls - 1);
-    if (this.slots[slot] !== undefined) throw protocolError('it used the slot of a call that is under way');
-    const largeBytes = length > Limit.Piece ? length : 0;
-    this.largeBytes += largeBytes;
-    checkRange('total of large arguments', this.largeBytes, 0, maxMessageBytes);
-    this.slots[slot] = new Incoming(slot, largeBytes);
+  get isBackedUp(): boolean {
+    return this.unsentBytes >= this.settings.maxUnsentBytes;
+  }
+
+  /** The bytes that are set aside for what the peer has begun to send. */
+  get arrivingBytes(): number {
+    return this.slots.reduce((sum, call) => sum + (call?.input?.arrivingBytes ?? 0), this.intake.arrivingBytes);
+  }
+
+  acceptCall(slot: number, first: FirstFrame): void {
+    checkRange('slot', slot, 0, this.settings.maxCalls + Limit.Depth * Limit.ReservedSlots - 1);
+    const earlier = this.slots[slot];
+    if (earlier !== undefined && earlier.stage < Stage.Answered)
+      throw protocolError('it used the slot of a call that is under way');
+    if (earlier !== undefined) this.acknowledgements.finish(earlier);
+    const call = new Incoming(this, slot, this.prefixes.read(first));
+    // Only a peer that has methods has handlers to make calls within.
+    if (call.depth > 0 && !this.canCallBack) throw protocolError('it nested a call, although it has no methods');
+    this.slots[slot] = call;
     this.count++;
+    if (callChannel.hasSubscribers) call.onOutcome = observe(this.peer, call.name, 'incoming');
+    if (this.isClosing && call.depth === 0) this.refused.add(call);
+    this.intake.begin(call, first);
   }
 
-  deliver(slot: number, name: string, encoding: Encoding, bytes: Buffer, start: number, end: number): void {
-    const call = this.slots[slot] as Incoming;
-    if (callChannel.hasSubscribers) call.onOutcome = observe(this.peer, name, 'incoming');
-    const handler = this.settings.methods.get(name);
-    if (this.closing) return this.fail(call, { kind: 'closing', message: 'The server is closing.' });
-    if (handler === undefined) return this.fail(call, { kind: 'noMethod', message: 'There is no such method.' });
-    const argument = decode(encoding, bytes, start, end);
-    if (this.waiting.size === 0 && !this.isBackedUp) this.run(call, handler, argument);
-    else this.postpone(call, handler, argument);
-  }
-
-  cancel(slot: number): void {
+  acceptMore(slot: number, bytes: Buffer, start: number, end: number): void {
     const call = this.slots[slot];
-    if (call === undefined || call.cancelled || call.stage === Stage.Answered) return;
-    call.cancelled = true;
-    if (call.context !== undefined) return Call.cancel(call.context, abortError({ reason: CANCELLED.message }));
-    this.waiting.remove(call);
-    this.fail(call, CANCELLED);
+    if (call?.argument !== undefined) this.intake.continue(call, call.argument, bytes, start, end);
+    else this.inputOf(slot).continue(bytes, start, end);
   }
 
-  end(reason: Error): void {
+  acceptInput(slot: number, first: FirstFrame): void {
+    this.inputOf(slot).begin(first);
+  }
+
+  acceptInputEnd(slot: number): void {
+    const input = this.inputOf(slot);
+    if (input.isInItem) throw protocolError('it ended an input within an item');
+    input.end();
+  }
+
+  acceptItemCredit(slot: number, bytes: number): void {
+    const pump = this.slots[slot]?.pump;
+    if (pump !== undefined) this.writer.grant(pump.flow, bytes);
+  }
+
+  acceptCancel(slot: number, why: number): void {
+    const call = this.slots[slot];
+    if (call === undefined || call.reason !== undefined) return;
+    const timedOut = why === CancelReason.TimedOut;
+    const { stage, message } = call;
+    call.abort(
+      timedOut ? socketError('ETIMEDOUT', "The caller's timeout is up.") : abortError({ reason: CANCELLED.message }),
+    );
+    if (this.ended || stage === Stage.Running) return;
+    if (stage >= Stage.Answered) return this.acknowledgements.finish(call);
+    if (message === undefined) this.intake.drop(call);
+    else this.withdraw(message);
+    this.refuse(call, CANCELLED);
+  }
+
+  /** No Sync that is answered from now on acknowledges anything. */
+  stopAcknowledging(): void {
     this.ended = true;
+    this.acknowledgements.end();
+  }
+
+  /** The peer is known to have had the first `resultsTaken` results. The other calls' handlers hear of the loss. */
+  end(reason: Error, resultsTaken: number): void {
+    const calls = this.slots.splice(0).filter((call) => call !== undefined);
     this.count = 0;
-    this.waiting.takeAll();
-    for (const call of this.slots.splice(0)) {
-      call?.onOutcome?.(reason);
-      if (call?.stage === Stage.Running) Call.cancel(call.context as Call, reason);
+    for (const call of calls) {
+      if (call.stage === Stage.Waiting && call.argument !== undefined) this.intake.drop(call);
+      if (call.message !== undefined) this.withdraw(call.message);
+      // What a handler holds after its peer has gone is its own to bound.
+      this.releaseBudget(call);
+    }
+    for (const call of calls) {
+      const wasTaken = call.stage === Stage.Answered && call.resultNumber <= resultsTaken;
+      this.report(call, reason);
+      if (!wasTaken) call.abort(reason);
+      if (call.stage !== Stage.Running) call.finish();
     }
   }
 
-  private get isBackedUp(): boolean {
-    return 4 * this.unsentBytes >= this.settings.maxUnsentBytes;
-  }
-
-  private postpone(call: Incoming, handler: Handler, argument: unknown): void {
-    call.stage = Stage.Waiting;
-    call.start = () => this.run(call, handler, argument);
-    this.waiting.add(call);
-  }
-
-  private readonly startWaiting = (): void =>
-    this.settings.origin.run(() => {
-      while (this.waiting.size > 0 && !this.isBackedUp) this.waiting.take()?.start?.();
-    });
-
-  /** It must be called in an async context that no user's code has run in, since the handler's starts as that. */
-  private run(call: Incoming, handler: Handler, argument: unknown): void {
+  run(call: Incoming, argument: unknown): void {
+    const handler = this.settings.methods.get(call.name);
+    if (this.isClosing && this.refused.has(call)) return this.refuse(call, CLOSING);
+    if (handler === undefined) return this.refuse(call, NO_METHOD);
     call.stage = Stage.Running;
-    call.context = new Call(this.peer);
-    Call.scopeOf(call.context).runInAsyncScope(this.invoke, this, call, handler, argument);
+    call.context = createContext();
+    if (call.flags & CallFlag.HasInput) this.openInput(call);
+    const isPlain = !this.canCallBack && !isTraced(tracing.handle);
+    call.context.runInAsyncScope(isPlain ? this.invoke : this.invokeFollowed, this, call, handler, argument);
+  }
+
+  awaitAcknowledgement(call: Incoming): void {
+    this.acknowledgements.await(call);
+  }
+
+  fail(error: Error): void {
+    this.session.fail(error);
+  }
+
+  private get canCallBack(): boolean {
+    return (this.peerAllowance.features & Feature.HasMethods) !== 0;
+  }
+
+  /** An input's frames can cross its call's result, and its queue then ignores them. */
+  private inputOf(slot: number): ItemQueue {
+    const input = this.slots[slot]?.input;
+    if (input === undefined) throw protocolError('it continued a message that had not begun');
+    return input;
+  }
+
+  /** An input has no credit until its handler reads. */
+  private openInput(call: Incoming): void {
+    const inflow = new Inflow(this.session.outbox, Frame.InputCredit, call.slot);
+    inflow.receive(Limit.Window);
+    call.input = new ItemQueue();
+    call.input.open(inflow, { budget: this.settings.budget, depth: call.depth + 1 });
+    call.input.onFirstRead = () => inflow.release(Limit.Window);
+  }
+
+  /** Lets the calls that it makes know of it, and the tracing channel. */
+  private invokeFollowed(call: Incoming, handler: Handler, argument: unknown): void {
+    const invoke = (): void => {
+      // Its signal and its `finally` then run in what was entered here too.
+      call.context = createContext();
+      this.invoke(call, handler, argument);
+    };
+    const nest = this.canCallBack ? (): void => parents.run(call, invoke) : invoke;
+    if (!isTraced(tracing.handle)) return nest();
+    const { peer, name, wantsStream: stream, metadata, onOutcome: earlier } = call;
+    trace(tracing.handle, { peer, name, stream, metadata }, (onOutcome) => {
+      call.onOutcome = (error, result) => {
+        earlier?.(error, result);
+        onOutcome(error, result);
+      };
+      nest();
+    });
   }
 
   private invoke(call: Incoming, handler: Handler, argument: unknown): void {
+    let result;
     try {
-      const result = handler(argument, call.context);
-      if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') this.await(call, result);
-      else this.succeed(call, result);
+      result = handler(argument, new Call(call));
+      if (typeof (result as PromiseLike<unknown> | undefined)?.then === 'function') return this.await(call, result);
     } catch (error) {
-      this.fail(call, failureOf(error));
+      return this.refuse(call, failureOf(error), error);
     }
+    this.succeed(call, result);
   }
 
   private await(call: Incoming, result: unknown): void {
     Promise.resolve(result).then(
       (value) => this.succeed(call, value),
-      (error) => this.fail(call, failureOf(error)),
+      (error) => this.refuse(call, failureOf(error), error),
     );
   }
 
+  /** It never throws. */
   private succeed(call: Incoming, result: unknown): void {
-    if (call.cancelled) return this.fail(call, CANCELLED);
-    const encoding = encodingOf(result);
-    let body;
     try {
-      body = encode(encoding, result);
+      const source = typeof result === 'object' && isAsyncIterable(result) ? result : undefined;
+      const isUnwanted = call.reason !== undefined || call.wantsStream !== (source !== undefined);
+      if (isUnwanted && source !== undefined) void closeSource(source);
+      if (call.reason !== undefined) return this.refuse(call, CANCELLED);
+      if (isUnwanted) return this.loseResult(call, wrongWay(source !== undefined));
+      if (source !== undefined) return this.sendItems(call, source);
+      this.answer(call, SUCCESS, encode('result', result, this.peerAllowance.maxMessageBytes));
+      this.report(call, undefined, result);
     } catch (error) {
-      return this.fail(call, failureOf(error));
+      this.loseResult(call, encodingFailureOf(error));
     }
-    const excess = this.excessOf(body.length);
-    if (excess === undefined) this.answer(call, encoding, body);
-    else this.fail(call, { kind: 'limit', message: excess.message, limit: excess.limit });
   }
 
-  private excessOf(length: number): RdmaError | undefined {
-    const { maxMessageBytes } = this.peerAllowance;
-    const { maxUnsentBytes } = this.settings;
-    if (length > maxMessageBytes) {
-      return limitError(`The call ran, but its result of ${length} bytes`, 'maxMessageBytes', maxMessageBytes);
-    }
-    if (length <= Limit.Piece || this.unsentBytes + length <= maxUnsentBytes) return undefined;
-    return limitError('The call ran, but its result', "the peer's maxUnsentBytes", maxUnsentBytes);
-  }
-
-  private fail(call: Incoming, failure: Failure): void {
-    call.onOutcome?.(new Error(failure.message));
-    this.answer(call, Encoding.Failure, encode(Encoding.Json, failure));
-  }
-
-  private answer(call: Incoming, encoding: Encoding, body: Uint8Array): void {
-    if (this.ended) return;
-    call.stage = Stage.Answered;
-    call.onOutcome?.();
-    if (this.writer.writeNow(Frame.Result, call.slot, encoding, NO_BYTES, body)) this.free(call);
-    else this.enqueue(call, encoding, encoding === Encoding.Bytes ? Buffer.from(body) : body);
-  }
-
-  private enqueue(call: Incoming, encoding: Encoding, body: Uint8Array): void {
-    this.unsentBytes += body.length;
-    const onWritten = (): void => {
-      this.unsentBytes -= body.length;
-      this.free(call);
-      // A handler must not run in the middle of a write.
-      if (this.waiting.size > 0) nextTick(this.startWaiting);
+  private sendItems(call: Incoming, source: AsyncIterable<unknown>): void {
+    call.pump = new ItemPump(this.writer, source, Frame.Item, call.slot, Limit.Window);
+    const onEnd = (): void => {
+      if (call.reason !== undefined) return this.refuse(call, CANCELLED);
+      this.answer(call, SUCCESS, encode('result', undefined, Limit.Piece));
+      this.report(call, undefined);
     };
-    this.writer.enqueue({ type: Frame.Result, slot: call.slot, encoding, name: NO_BYTES, body, written: 0, onWritten });
+    call.pump
+      .run(this.peerAllowance.maxMessageBytes)
+      .then(onEnd, (error) => this.refuse(call, encodingFailureOf(error), error));
   }
 
-  private free({ slot, largeBytes }: Incoming): void {
-    this.slots[slot] = undefined;
-    this.largeBytes -= largeBytes;
+  /** The handler has returned something that its caller will not get, such as a token, so its signal fires. */
+  private loseResult(call: Incoming, failure: Failure): void {
+    call.abort(new Error(failure.message));
+    this.refuse(call, failure);
+  }
+
+  /** Answers with a failure. `thrown` is what observers get. */
+  private refuse(call: Incoming, failure: Failure, thrown?: unknown): void {
+    this.answer(call, FAILURE, encodeFailure(failure, this.peerAllowance.maxMessageBytes));
+    if (call.onOutcome !== undefined) this.report(call, thrown ?? new Error(failure.message));
+  }
+
+  private report(call: Incoming, error: unknown, result?: unknown): void {
+    const { onOutcome } = call;
+    call.onOutcome = undefined;
+    onOutcome?.(error, result);
+  }
+
+  private answer(call: Incoming, prefix: Uint8Array, payload: Payload): void {
+    const { writer } = this;
+    const { slot } = call;
+    call.pump = undefined;
+    call.input?.end({ thrown: stateError('The call has been answered, so no more of its input comes.') });
+    this.releaseBudget(call);
+    if (this.ended) return call.finish();
+    if (writer.writeNow(this.smallResults, Frame.Result, slot, prefix, payload)) return this.onWritten(call);
+    const { length } = payload;
+    call.stage = Stage.Answering;
+    this.unsentBytes += length;
+    call.message = writer.enqueue(this.flowFor(length), { type: Frame.Result, slot, prefix }, payload, () => {
+      this.countAsSent(length);
+      this.onWritten(call);
+    });
+  }
+
+  private flowFor(length: number): Outflow {
+    if (length <= Limit.Piece) return this.smallResults;
+    this.largeResults ??= Array.from({ length: LARGE_RESULT_FLOWS }, () => new Outflow(Infinity));
+    return this.largeResults.reduce((best, flow) => (flow.bytes < best.bytes ? flow : best));
+  }
+
+  private withdraw(message: Message): void {
+    this.writer.withdraw(message);
+    this.countAsSent(message.payload.length);
+  }
+
+  private countAsSent(length: number): void {
+    if (this.isBackedUp) this.intake.resumeSoon();
+    this.unsentBytes -= length;
+  }
+
+  private onWritten(call: Incoming): void {
     this.count--;
+    this.resultsWritten++;
+    call.stage = Stage.Answered;
+    call.message = undefined;
+    call.resultNumber = this.resultsWritten;
+    if (call.reason !== undefined) call.finish();
+    else if (call.isWatched) this.acknowledgements.await(call);
+    else call.context = undefined;
+  }
+
+  private releaseBudget(call: Incoming): void {
+    if (call.admittedBytes > 0) this.settings.budget.release(call.admittedBytes, call.depth);
+    call.admittedBytes = 0;
   }
 }

@@ -1,77 +1,44 @@
-import { Deadline, markHandled, Queue, type QueueItem, type RdmaError } from '../../support';
+import { nextTick, now, Queue, type RdmaError } from '../../support';
+import { type FirstFrame, Gathering, Inflow, ItemPump, type MessageWriter, Outflow } from '../messages';
 import {
   type Allowance,
-  Encoding,
+  CallFlag,
+  CancelReason,
+  encodeNumbers,
   Frame,
   Limit,
-  limitError,
   type Outbox,
   protocolError,
-  type WaitOptions,
+  ResultFlag,
 } from '../protocol';
-import type { Recipient } from './message-reader';
-import type { Message, MessageWriter } from './message-writer';
+import { type Payload, ValueLimitError } from '../values';
+import { closingError, errorOf, notRunCopyOf } from './failures';
 import { callChannel, observe } from './observing';
-import { decode, errorOf } from './values';
+import type { Input, Outgoing } from './outgoing';
+import { prefixOf } from './prefix';
 
-let resolveNew: (value: unknown) => void;
-let rejectNew: (error: Error) => void;
+/** The calls of one depth. They leave in order, and only one is in the flow at a time. */
+class Line {
+  readonly waiting = new Queue<Outgoing>();
+  readonly flow = new Outflow(Limit.Window);
+  /** How many have a slot. */
+  running = 0;
 
-/** One executor for all promises spares a closure for each. */
-function capture(resolve: typeof resolveNew, reject: typeof rejectNew): void {
-  resolveNew = resolve;
-  rejectNew = reject;
+  constructor(readonly depth: number) {}
 }
 
-class Outgoing implements QueueItem {
-  queue: object | undefined = undefined;
-  ahead: this | undefined = undefined;
-  behind: this | undefined = undefined;
-  readonly promise = new Promise(capture);
-  resolve = resolveNew;
-  reject = rejectNew;
-  slot = -1;
-  /** Kept while it waits for a slot. */
-  body: Uint8Array | undefined = undefined;
-  /** Set while it waits for room in the stream. */
-  message: Message | undefined = undefined;
-  deadline: Deadline | undefined = undefined;
-
-  constructor(
-    readonly name: Buffer,
-    readonly encoding: Encoding,
-    /** Its length if it is large, and otherwise 0. */
-    readonly largeBytes: number,
-  ) {}
-
-  /** A server that is closing ends a call no differently than one that has closed. */
-  rejectWith(failure: RdmaError): void {
-    if (failure.code === 'ERR_RDMA_CLOSED') markHandled(this.promise);
-    this.reject(failure);
-  }
-
-  reportTo(onOutcome: (error?: Error) => void): void {
-    const { resolve, reject } = this;
-    this.resolve = (value) => {
-      onOutcome();
-      resolve(value);
-    };
-    this.reject = (error) => {
-      onOutcome(error);
-      reject(error);
-    };
-  }
-}
-
-/** This side's calls to the peer. */
-export class Caller implements Recipient {
+/** This side's calls to the peer. Its methods that take frames throw if the peer broke a rule. */
+export class Caller {
+  /** The server has said that it takes no new calls. */
+  private isDraining = false;
+  /** How many results have come whole. */
+  resultsTaken = 0;
   /** How many have a slot. An abandoned call keeps its own until the peer has answered. */
   private running = 0;
-  private largeBytes = 0;
   private readonly slots: (Outgoing | undefined)[] = [];
   private readonly freeSlots: number[] = [];
-  private readonly small = new Queue<Outgoing>();
-  private readonly large = new Queue<Outgoing>();
+  /** By depth, up to the deepest so far. */
+  private readonly lines: Line[] = [];
 
   constructor(
     private readonly outbox: Outbox,
@@ -81,105 +48,186 @@ export class Caller implements Recipient {
   ) {}
 
   get count(): number {
-    return this.running + this.small.size + this.large.size;
+    return this.lines.reduce((sum, { waiting }) => sum + waiting.size, this.running);
   }
 
-  call(name: Buffer, encoding: Encoding, body: Uint8Array, options: WaitOptions | undefined): Promise<unknown> {
+  /** The payload is written or kept before this returns. */
+  submit(call: Outgoing, payload: Payload): void {
     const { maxMessageBytes } = this.allowance;
-    const { length } = body;
-    if (length > maxMessageBytes) {
-      throw limitError(`An argument of ${length} bytes`, "the peer's maxMessageBytes", maxMessageBytes);
+    if (callChannel.hasSubscribers) call.reportTo(observe(this.peer, call.name.text, 'outgoing'));
+    if (payload.length > maxMessageBytes)
+      return call.abandon(new ValueLimitError('argument', "the receiver's maxMessageBytes", maxMessageBytes));
+    // A nested call is part of one that is under way, which the server lets finish.
+    if (this.isDraining && call.depth === 0) return call.failWithPeer(closingError());
+    const line = this.lines[call.depth] ?? this.addLines(call.depth);
+    if (line.waiting.size === 0 && this.canStart(line)) return this.start(call, line, payload);
+    call.keep(payload);
+    line.waiting.add(call);
+  }
+
+  /** Returns whether the call may have run. */
+  cancel(call: Outgoing, error: unknown): boolean {
+    const { message } = call;
+    const timedOut = (error as RdmaError | undefined)?.code === 'ETIMEDOUT';
+    call.message = undefined;
+    if (message !== undefined) this.writer.withdraw(message);
+    if (message?.hasBegun === false) this.free(call);
+    else
+      this.outbox.send(
+        Frame.Cancel,
+        call.slot,
+        encodeNumbers(timedOut ? CancelReason.TimedOut : CancelReason.Cancelled),
+      );
+    if (message !== undefined) this.startWaiting();
+    return message === undefined;
+  }
+
+  acceptResult(slot: number, first: FirstFrame): void {
+    const call = this.answered(slot);
+    const isFailure = (first.bytes[first.skip(1)] & ResultFlag.Failure) !== 0;
+    if (!isFailure && call.items?.isInItem) throw protocolError('it ended a stream within an item');
+    // A callee that hears of a cancel may replace the result that it has begun.
+    call.result = first.isWhole ? undefined : { gathering: new Gathering(first, undefined), isFailure };
+    if (call.result === undefined) this.finish(call, first.decode(), isFailure);
+  }
+
+  acceptItem(slot: number, first: FirstFrame): void {
+    const { items, result } = this.answered(slot);
+    if (items === undefined || result !== undefined) throw protocolError('it sent an item outside a stream');
+    items.begin(first);
+  }
+
+  acceptMore(slot: number, bytes: Buffer, start: number, end: number): void {
+    const call = this.answered(slot);
+    const { result, items } = call;
+    if (result === undefined) {
+      if (items === undefined) throw protocolError('it continued a message that had not begun');
+      return items.continue(bytes, start, end);
     }
-    const call = new Outgoing(name, encoding, length > Limit.Piece ? length : 0);
-    if (callChannel.hasSubscribers) call.reportTo(observe(this.peer, name.toString(), 'outgoing'));
-    if (options !== undefined) call.deadline = new Deadline(options, 'The call', (why) => this.abandon(call, why));
-    const queue = call.largeBytes > 0 ? this.large : this.small;
-    if (queue.size === 0 && this.fits(call)) {
-      this.start(call, body, encoding === Encoding.Bytes);
-    } else {
-      call.body = encoding === Encoding.Bytes ? Buffer.from(body) : body;
-      queue.add(call);
-    }
-    return call.promise;
+    result.gathering.add(bytes, start, end);
+    if (result.gathering.isWhole) this.finish(call, result.gathering.decode(), result.isFailure);
   }
 
-  expect(slot: number): void {
-    const call = this.slots[slot];
-    if (call === undefined || call.message !== undefined) throw protocolError('it answered a call that was not made');
+  acceptCallCredit(depth: number, bytes: number): void {
+    const line = this.lines[depth];
+    if (line === undefined) throw protocolError('it gave credit that was not spent');
+    this.writer.grant(line.flow, bytes);
   }
 
-  deliver(slot: number, _: string, encoding: Encoding, bytes: Buffer, start: number, end: number): void {
-    const call = this.slots[slot];
-    if (call === undefined || call.message !== undefined) throw protocolError('it answered a call twice');
-    const value = decode(encoding, bytes, start, end);
-    if (encoding === Encoding.Failure) call.rejectWith(errorOf(value, call.name));
-    else call.resolve(value);
-    call.deadline?.cancel();
-    this.free(call);
+  /** The first credit says that the handler has begun to read. */
+  acceptInputCredit(slot: number, bytes: number): void {
+    const call = this.answered(slot);
+    const { input } = call;
+    if (input === undefined) throw protocolError('it gave credit for an input that is not there');
+    if (call.settled) return;
+    this.writer.grant((input.pump ?? this.startInput(call, input)).flow, bytes);
   }
 
-  end(reason: Error): void {
-    const calls = [...this.slots.splice(0), ...this.small.takeAll(), ...this.large.takeAll()];
+  /** The calls that have not left yet would only be refused. */
+  beginDraining(): void {
+    this.isDraining = true;
+    for (const call of this.lines[0]?.waiting.takeAll() ?? []) call.failWithPeer(closingError());
+  }
+
+  /** With `noneRan`, the peer has said that it ran none of the calls that it has not answered. */
+  end(reason: Error, noneRan: boolean): void {
+    const notRun = noneRan ? closingError() : notRunCopyOf(reason);
+    const calls = [...this.slots.splice(0), ...this.lines.flatMap(({ waiting }) => waiting.takeAll())];
     this.running = 0;
     for (const call of calls) {
       if (call === undefined) continue;
-      call.deadline?.cancel();
-      markHandled(call.promise);
-      call.reject(reason);
+      const { message, caller } = call;
+      if (message !== undefined) this.writer.withdraw(message);
+      call.message = call.caller = call.result = undefined;
+      const mayHaveRun = caller !== undefined && message === undefined && !noneRan;
+      call.failWithPeer(mayHaveRun ? reason : notRun);
     }
   }
 
-  private fits({ largeBytes }: Outgoing): boolean {
-    const { maxCalls, maxMessageBytes } = this.allowance;
-    return this.running < maxCalls && this.largeBytes + largeBytes <= maxMessageBytes;
+  private addLines(depth: number): Line {
+    while (this.lines.length <= depth) {
+      const line = new Line(this.lines.length);
+      line.flow.onReady = () => this.startWaiting();
+      this.lines.push(line);
+    }
+    return this.lines[depth];
   }
 
-  /** A `borrowed` body is the user's, who may change it as soon as `call` has returned. */
-  private start(call: Outgoing, body: Uint8Array, borrowed: boolean): void {
-    const { name, encoding } = call;
+  /**
+   * Handlers that call back could take every slot on both sides, and each would wait for a call that cannot leave. So
+   * each depth above 0 has a few slots to itself. The deepest calls then finish, and after them those above.
+   */
+  private canStart({ flow, depth, running }: Line): boolean {
+    return flow.isReady && (this.running < this.allowance.maxCalls || (depth > 0 && running < Limit.ReservedSlots));
+  }
+
+  private start(call: Outgoing, line: Line, payload: Payload): void {
+    const { writer } = this;
+    const { items, endsAt } = call;
     const slot = this.freeSlots.pop() ?? this.running;
-    call.slot = slot;
+    const flags = (items === undefined ? 0 : CallFlag.WantsStream) | (call.input === undefined ? 0 : CallFlag.HasInput);
+    const timeout = endsAt === undefined ? undefined : Math.max(Math.floor(endsAt - now()), 0);
+    const prefix = prefixOf(call.name, flags, call.depth, timeout, call.metadata);
     this.slots[slot] = call;
     this.running++;
-    this.largeBytes += call.largeBytes;
-    if (!this.writer.writeNow(Frame.Call, slot, encoding, name, body)) {
-      this.enqueue(call, borrowed ? Buffer.from(body) : body);
+    line.running++;
+    call.slot = slot;
+    call.caller = this;
+    items?.open(new Inflow(this.outbox, Frame.ItemCredit, slot));
+    if (!writer.writeNow(line.flow, Frame.Call, slot, prefix, payload)) {
+      call.message = writer.enqueue(
+        line.flow,
+        { type: Frame.Call, slot, prefix },
+        payload,
+        () => (call.message = undefined),
+      );
+    }
+    if (call.resend === undefined) call.dropKept();
+  }
+
+  private startWaiting(): void {
+    for (let depth = this.lines.length - 1; depth >= 0; depth--) {
+      const line = this.lines[depth];
+      while (line.waiting.size > 0 && this.canStart(line)) {
+        const call = line.waiting.take() as Outgoing;
+        this.start(call, line, call.kept as Payload);
+      }
     }
   }
 
-  private enqueue(call: Outgoing, body: Uint8Array): void {
-    const { slot, name, encoding } = call;
-    const onWritten = (): void => (call.message = undefined);
-    call.message = { type: Frame.Call, slot, encoding, name, body, written: 0, onWritten };
-    this.writer.enqueue(call.message);
+  private startInput(call: Outgoing, input: Input): ItemPump {
+    const pump = new ItemPump(this.writer, input.source, Frame.Input, call.slot, 0);
+    const sendEnd = (): void => {
+      if (!call.settled) this.outbox.send(Frame.InputEnd, call.slot);
+    };
+    input.pump = pump;
+    // The source's code runs in a tick, and not in the middle of a change.
+    const run = (): unknown => pump.run(this.allowance.maxMessageBytes).then(sendEnd, (error) => call.abandon(error));
+    input.context.runInAsyncScope(nextTick, undefined, run);
+    return pump;
+  }
+
+  /** The call that a frame from the callee is about. */
+  private answered(slot: number): Outgoing {
+    const call = this.slots[slot];
+    if (call === undefined || call.message !== undefined) throw protocolError('it answered a call that was not made');
+    return call;
+  }
+
+  private finish(call: Outgoing, value: unknown, isFailure: boolean): void {
+    const error = isFailure ? (errorOf(value, call.name.text) as RdmaError) : undefined;
+    this.resultsTaken++;
+    this.free(call);
+    if (error === undefined) call.succeed(value);
+    else if (error.code === 'ERR_RDMA_CLOSED') call.failWithPeer(error);
+    else call.fail(error);
+    this.startWaiting();
   }
 
   private free(call: Outgoing): void {
-    this.slots[call.slot] = undefined;
+    this.slots[call.slot] = call.caller = call.result = undefined;
     this.freeSlots.push(call.slot);
     this.running--;
-    this.largeBytes -= call.largeBytes;
-    if (this.large.size > 0) this.startWaiting(this.large);
-    if (this.small.size > 0) this.startWaiting(this.small);
-  }
-
-  private startWaiting(queue: Queue<Outgoing>): void {
-    while (queue.first !== undefined && this.fits(queue.first)) {
-      const call = queue.take() as Outgoing;
-      this.start(call, call.body as Uint8Array, false);
-      call.body = undefined;
-    }
-  }
-
-  private abandon(call: Outgoing, error: Error): void {
-    const { message } = call;
-    call.deadline?.cancel();
-    call.reject(error);
-    if (this.small.remove(call)) return;
-    if (this.large.remove(call)) return this.startWaiting(this.large);
-    call.message = undefined;
-    if (message !== undefined) this.writer.withdraw(message);
-    if (message?.written === 0) this.free(call);
-    else this.outbox.send(Frame.Cancel, call.slot);
+    this.lines[call.depth].running--;
   }
 }

@@ -2,6 +2,12 @@ import type { RemoteMemory } from '../../verbs';
 import type { Domain, Part } from '../memory';
 import type { Slice } from './slice';
 
+/** A slice's transfer. */
+export interface Stoppable {
+  /** Waits for a step on Node's thread pool, which may be busy for long. It rejects as soon as the transfer is stopped. */
+  unlessStopped<Result>(step: Promise<Result>): Promise<Result>;
+}
+
 /** A connection that carries slices. */
 export interface LaneConnection {
   /** Called when it has failed, or the peer has closed it. */
@@ -19,7 +25,7 @@ export interface LaneConnection {
   /** Takes the peer's scratch byte. `first` is for the side that dialled. */
   begin(peerScratch: RemoteMemory | undefined, first: boolean): Promise<void>;
   /** Once this has settled, the slice's local memory is left alone. */
-  move(slice: Slice, key: RemoteMemory | undefined): Promise<void>;
+  move(slice: Slice, key: RemoteMemory | undefined, transfer: Stoppable): Promise<void>;
   /** Resolves once every write that was posted before it is in the peer's memory. */
   confirm(): Promise<void>;
   /** When this returns, nothing more comes in through it. */

@@ -5,11 +5,11 @@ import {
   type ConnectionRequest,
   type DestinationOptions,
 } from '../../cm';
-import { ignore } from '../../support';
+import { ignore, markHandled } from '../../support';
 import type { MemoryRegion, QueuePair, RegionSlice, RemoteMemory } from '../../verbs';
 import type { Domain } from '../memory';
 import { protocolError, Right } from '../protocol';
-import type { LaneConnection, LaneContext } from './connection';
+import type { LaneConnection, LaneContext, Stoppable } from './connection';
 import { runsOf, type Slice } from './slice';
 
 /** Waits for all before it throws, so that the device is done with each. */
@@ -86,11 +86,11 @@ export class RdmaLane implements LaneConnection {
     if (first && this.iwarp) await this.confirm();
   }
 
-  move(slice: Slice, key: RemoteMemory | undefined): Promise<void> {
-    if (this.pinsEachRead && !slice.writes) return this.readIntoOwnPins(slice, key as RemoteMemory);
+  move(slice: Slice, key: RemoteMemory | undefined, transfer: Stoppable): Promise<void> {
+    if (this.pinsEachRead && !slice.writes) return this.readIntoOwnPins(slice, key as RemoteMemory, transfer);
     const { region, made } = this.domain.keep(slice.backing);
     if (region !== undefined) return this.post(slice, region, key as RemoteMemory);
-    return this.postOnceRegistered(slice, made, key as RemoteMemory);
+    return this.postOnceRegistered(slice, transfer.unlessStopped(made), key as RemoteMemory);
   }
 
   /** A card answers a read only after it has placed the writes that came before it on the same queue pair. */
@@ -129,11 +129,16 @@ export class RdmaLane implements LaneConnection {
   }
 
   /** A read gives the peer the key of its destination, so that key opens nothing else, and not for longer. */
-  private readIntoOwnPins(slice: Slice, key: RemoteMemory): Promise<void> {
+  private readIntoOwnPins(slice: Slice, key: RemoteMemory, transfer: Stoppable): Promise<void> {
     const reads = runsOf(slice).map(async ({ local, remote, length }) => {
       const pin = this.domain.pin({ backing: slice.backing, offset: local, length }, Right.Write);
+      const region = await transfer.unlessStopped(pin.made).catch((error: Error) => {
+        // The peer has not been given its key, so nobody need wait until it is closed.
+        markHandled(pin.close());
+        throw error;
+      });
       try {
-        await this.queuePair.read(await pin.made, key.slice(remote));
+        await this.queuePair.read(region, key.slice(remote));
       } finally {
         await pin.close().catch((error: Error) => {
           // A key that the driver would not take back is of no use without the lane.

@@ -3,7 +3,7 @@ import { Deferred, ignore, MAX_DURATION, putWord, wordAt } from '../../support';
 import { dial, type TcpLink, writeAll } from '../../transport';
 import type { Part } from '../memory';
 import { checkRange, encodeNumbers, Fields, greet, Limit, lostError, protocolError, Right, Size } from '../protocol';
-import type { LaneConnection, LaneContext } from './connection';
+import type { LaneConnection, LaneContext, Stoppable } from './connection';
 import { type Run, runsOf, type Slice } from './slice';
 
 const enum Type {
@@ -86,7 +86,7 @@ export class TcpLane implements LaneConnection {
   /** The peer answers a write only once it has copied it. */
   async confirm(): Promise<void> {}
 
-  async move(slice: Slice): Promise<void> {
+  async move(slice: Slice, _: unknown, transfer: Stoppable): Promise<void> {
     const { writes, backing, lease, bytes } = slice;
     const runs = runsOf(slice);
     const listBytes = REQUEST_BYTES + runs.length * RANGE_BYTES;
@@ -97,7 +97,8 @@ export class TcpLane implements LaneConnection {
     };
     put(lease, runs.length);
     for (const { remote, length } of runs) put(remote, length);
-    if (writes) await gather(backing, runs, request.subarray(at));
+    const reading = writes ? gather(backing, runs, request.subarray(at)) : undefined;
+    if (reading !== undefined) await transfer.unlessStopped(reading);
     if (this.broken) throw lostError('The lane was closed.');
     const done = new Deferred();
     this.asked.push({ slice, runs, done });

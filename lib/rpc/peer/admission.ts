@@ -5,6 +5,7 @@ import { ignore, type RdmaError } from '../../support';
 import {
   type Applicant,
   type Gate,
+  type HandshakeRequest,
   type Link,
   type PendingHandshake,
   RefusalCode,
@@ -12,6 +13,7 @@ import {
   type Transport,
   writeAll,
 } from '../../transport';
+import type { Device } from '../../verbs';
 import { type LaneConnection, type LaneContext, RdmaLane, TcpLane } from '../lanes';
 import {
   decodeOpening,
@@ -33,7 +35,13 @@ const MAX_REASON_CHARACTERS = 1024;
 const CLOSING = 'The server is closing.';
 const NO_SESSION = 'The server has no such session.';
 
-const transportOf = (deviceName: string | undefined): Transport => (deviceName === undefined ? 'tcp' : 'rdma');
+const transportOf = (device: Device | undefined): Transport => (device === undefined ? 'tcp' : 'rdma');
+
+/** What the `handshake` function of `listen` gets. */
+export interface PeerRequest extends HandshakeRequest {
+  /** Says who the client is. Its peer then has the value as `identity`. */
+  identify(value: unknown): void;
+}
 
 interface Member {
   readonly peer: Peer;
@@ -48,7 +56,7 @@ export class Admission {
 
   constructor(
     private readonly settings: Settings,
-    private readonly gate: Gate,
+    private readonly gate: (request: PeerRequest) => ReturnType<Gate>,
     private readonly maxPeers: number,
     private readonly onPeer: (peer: Peer) => void,
   ) {}
@@ -58,7 +66,7 @@ export class Admission {
     if (!hasMagic(request.privateData)) return undefined;
     const opening = decodeOpening(request.privateData);
     if (opening.kind !== Kind.Lane) throw protocolError('it opened a connection of the wrong kind');
-    return this.addLane(opening, request.device.name, (context) => RdmaLane.accept(request, context)).then(ignore);
+    return this.addLane(opening, request.device, (context) => RdmaLane.accept(request, context)).then(ignore);
   }
 
   async takeApplicant(applicant: Applicant, handshake: PendingHandshake): Promise<void> {
@@ -95,7 +103,11 @@ export class Admission {
 
   private async admit(opening: Opening, link: Link, handshake: PendingHandshake): Promise<void> {
     if (this.closing) return this.refuse(link, CLOSING);
-    const reply = await handshake.ask(this.gate, opening.body);
+    let identity: unknown;
+    const identify = (value: unknown): void => {
+      identity = value;
+    };
+    const reply = await handshake.ask((request) => this.gate({ ...request, identify }), opening.body);
     if (typeof reply === 'string') return this.refuse(link, reply, Refusal.Application);
     // Its lanes close here and now, so none of its writes can land after one of the new session's.
     const replaced = this.members.get(opening.secret)?.peer.session;
@@ -104,7 +116,7 @@ export class Admission {
     if (this.closing) return this.refuse(link, CLOSING);
     if (this.members.size >= this.maxPeers) return this.refuse(link, 'The server has too many peers.');
 
-    const peer = this.addMember(opening, link);
+    const peer = this.addMember(opening, link, identity);
     const { session } = peer;
     const { secret, rails } = session.terms;
     try {
@@ -118,15 +130,20 @@ export class Admission {
     session.rails.attach(opening.rail, link);
   }
 
-  private addMember({ maxCalls, maxMessageBytes, rails, body }: Opening, link: Link): Peer {
+  private addMember(
+    { maxCalls, maxMessageBytes, features, rails, body }: Opening,
+    link: Link,
+    identity: unknown,
+  ): Peer {
     const secret = randomBytes(SECRET_BYTES).toString('hex');
-    const peer = new Peer(this.settings.origin);
+    const peer = new Peer(this.settings, false);
+    peer.identity = identity;
     const terms = {
       isClient: false,
-      transport: transportOf(link.deviceName),
+      transport: transportOf(link.device),
       secret,
       rails,
-      peer: { maxCalls, maxMessageBytes },
+      peer: { maxCalls, maxMessageBytes, features },
     };
     const session = new Session(this.settings, terms, peer);
     session.onEnd = (error) => peer.finish(error, session.reason);
@@ -137,15 +154,15 @@ export class Admission {
   }
 
   /** The member whose secret an opening has, if it fits that one's session. */
-  private memberOf({ secret, rails }: Opening, deviceName: string | undefined): Member | undefined {
+  private memberOf({ secret, rails }: Opening, device: Device | undefined): Member | undefined {
     const member = this.members.get(secret);
     const { ended, terms } = member?.peer.session ?? {};
-    return !ended && terms?.rails === rails && terms.transport === transportOf(deviceName) ? member : undefined;
+    return !ended && terms?.rails === rails && terms.transport === transportOf(device) ? member : undefined;
   }
 
   private async join(opening: Opening, link: Link): Promise<void> {
     const { secret, rail, rails, subject } = opening;
-    const member = this.memberOf(opening, link.deviceName);
+    const member = this.memberOf(opening, link.device);
     if (member === undefined) return this.refuse(link, NO_SESSION);
     if (rails === 1) throw protocolError('it joined a session of one rail');
     // One that was delayed must not replace the link that the client made after giving up on it.
@@ -166,13 +183,14 @@ export class Admission {
   /** It gives the reason if it does not take the lane. */
   private async addLane(
     opening: Opening,
-    deviceName: string | undefined,
+    device: Device | undefined,
     accept: (context: LaneContext) => Promise<LaneConnection>,
   ): Promise<string | undefined> {
-    const session = this.memberOf(opening, deviceName)?.peer.session;
+    const session = this.memberOf(opening, device)?.peer.session;
     if (session === undefined) return NO_SESSION;
     const rail = session.rails.at(opening.rail);
-    const fits = rail !== undefined && rail.deviceName === deviceName && rail.lanes.size < Limit.LanesOfRail;
+    const fits =
+      rail !== undefined && rail.device?.firstName === device?.firstName && rail.lanes.size < Limit.LanesOfRail;
     if (!fits || session.lanes.has(opening.subject)) return 'That rail cannot take this lane.';
     let accepting: Promise<LaneConnection> | undefined;
     const lane = session.lanes.open(opening.subject, rail, (context) => {

@@ -33,11 +33,20 @@ export interface ConnectOptions extends PeerOptions, RailAddress, WaitOptions {
   fallbackDelay?: number;
 }
 
-const FIRST_RECONNECT_PAUSE = 50;
+export const FIRST_RECONNECT_PAUSE = 50;
 
-const ADDRESS_OPTIONS = ['host', 'port', 'family', 'localAddress'];
-const CLIENT_OPTIONS = ['hosts', 'lanes', 'handshake', 'reconnect', 'fallbackDelay'];
-const CONNECT_OPTIONS = [...PEER_OPTIONS, ...ADDRESS_OPTIONS, ...WAIT_OPTIONS, ...CLIENT_OPTIONS];
+export const ADDRESS_OPTIONS = ['host', 'port', 'family', 'localAddress'];
+/** Those that a pool takes too. */
+export const CLIENT_OPTIONS = [
+  ...PEER_OPTIONS,
+  'port',
+  'family',
+  'localAddress',
+  'lanes',
+  'handshake',
+  'fallbackDelay',
+];
+const CONNECT_OPTIONS = [...CLIENT_OPTIONS, ...WAIT_OPTIONS, 'host', 'hosts', 'reconnect'];
 
 function targetsFrom({ hosts, host, port, family, localAddress }: ConnectOptions): IpDestination[] {
   if (hosts === undefined) return [ipDestinationFrom({ host, port, family, localAddress })];
@@ -104,29 +113,44 @@ class Client implements SessionOwner {
         return peer.emitSoon('reconnect');
       } catch (error) {
         if (error instanceof RefusedError) return peer.finish(error);
+        if (signal.aborted) return;
+        for (const rail of peer.session.rails.stats) rail.error = error as Error;
+        peer.emitSoon('reconnectError', error as Error);
       }
     }
   }
 }
 
-/** Connects to a server, and resolves once a rail is up and the others have had a moment. `Remote` is the type of its `methods`. */
-export async function connect<Remote = UnknownMethods>(options: ConnectOptions): Promise<Peer<Remote>> {
-  const given = knownOptions(options, CONNECT_OPTIONS);
-  const route = {
-    targets: targetsFrom(given),
-    lanes: integer('lanes', given.lanes ?? 1, 1, Limit.LanesOfRail / 2),
-    handshake: handshakeFrom(given.handshake),
+export function routeFrom(options: ConnectOptions): Route {
+  return {
+    targets: targetsFrom(options),
+    lanes: integer('lanes', options.lanes ?? 1, 1, Limit.LanesOfRail / 2),
+    handshake: handshakeFrom(options.handshake),
   };
-  const settings = settingsFrom(given);
-  checkWaitOptions(given);
-  const peer = new Peer(settings.origin);
-  const client = new Client(peer, settings, route, flag('reconnect', given.reconnect));
+}
+
+export async function openPeer(
+  settings: Settings,
+  route: Route,
+  reconnects: boolean,
+  limit: WaitOptions,
+): Promise<Peer> {
+  const peer = new Peer(settings, true);
+  const client = new Client(peer, settings, route, reconnects);
   try {
-    await withDeadline(given, 'Connecting', (signal) => client.open(signal));
+    await withDeadline(limit, 'Connecting', (signal) => client.open(signal));
   } catch (error) {
     // A handler may have met the peer already.
     if (peer.session !== undefined) peer.finish(error as Error);
     throw error;
   }
-  return peer as Peer<Remote>;
+  return peer;
+}
+
+/** Connects to a server, and resolves once a rail is up and the others have had a moment. `Remote` is the type of its `methods`. */
+export async function connect<Remote = UnknownMethods>(options: ConnectOptions): Promise<Peer<Remote>> {
+  const given = knownOptions(options, CONNECT_OPTIONS);
+  const [route, settings] = [routeFrom(given), settingsFrom(given)];
+  checkWaitOptions(given);
+  return (await openPeer(settings, route, flag('reconnect', given.reconnect), given)) as Peer<Remote>;
 }

@@ -1,11 +1,12 @@
 import { duration, flag, integer, object, Origin, positiveDuration, typeError } from '../../support';
 import { choiceFrom, type FallbackOptions } from '../../transport';
 import type { Handler } from '../calls';
-import { Limit } from '../protocol';
+import { Budget } from '../messages';
+import { Feature, Limit } from '../protocol';
 import type { Settings } from '../session';
 import type { Methods } from './types';
 
-/** What `connect` and `listen` both take. Each limit is for one peer. */
+/** What `connect` and `listen` both take. Each limit but `maxBufferedBytes` is for one peer. */
 export interface PeerOptions {
   /** What the other side may call: the object's own properties, as they are now. */
   methods?: Methods;
@@ -15,10 +16,12 @@ export interface PeerOptions {
   rdmaPort?: number | string;
   /** How many of the peer's calls may be under way. Further ones wait on its side. The default is 1,024. */
   maxCalls?: number;
-  /** The longest argument or result that this side takes, 1 KiB to 1 GiB. The default is 64 MiB. */
+  /** The longest argument, result or item that this side takes, 1 KiB to 1 GiB. The default is 64 MiB. */
   maxMessageBytes?: number;
-  /** How many bytes of results may wait for the peer to take them. The default is 256 MiB. */
+  /** While so many bytes of results wait for the peer to take them, none of its handlers starts. The default is 64 MiB. */
   maxUnsentBytes?: number;
+  /** How many bytes the calls of a whole server, client or pool may hold, 1 MiB at least. The default is 1 GiB. */
+  maxBufferedBytes?: number;
   /** How many leases the peer may hold, up to 65,536. The default is 4,096. */
   maxLeases?: number;
   /** How many bytes they may cover together. The default is 4 GiB, or no limit with `trustPeers`. */
@@ -37,7 +40,7 @@ export interface PeerOptions {
 
 export const PEER_OPTIONS = [
   ...['methods', 'transport', 'maxCalls', 'maxMessageBytes', 'maxUnsentBytes', 'maxLeases', 'maxLentBytes'],
-  ...['trustPeers', 'revokeTimeout', 'railTimeout', 'handshakeTimeout', 'sliceBytes', 'rdmaPort'],
+  ...['trustPeers', 'revokeTimeout', 'railTimeout', 'handshakeTimeout', 'sliceBytes', 'rdmaPort', 'maxBufferedBytes'],
 ];
 
 const MIB = 2 ** 20;
@@ -53,13 +56,16 @@ function methodsFrom(methods: Methods): Map<string, Handler> {
 export function settingsFrom(options: PeerOptions & FallbackOptions): Settings {
   const trustPeers = flag('trustPeers', options.trustPeers);
   const { maxMessageBytes = 64 * MIB, maxLentBytes = trustPeers ? Infinity : 4096 * MIB } = options;
+  const methods = methodsFrom(options.methods ?? {});
   return {
-    methods: methodsFrom(options.methods ?? {}),
+    methods,
+    features: methods.size > 0 ? Feature.HasMethods : 0,
     origin: new Origin(),
     choice: choiceFrom(options),
     maxCalls: integer('maxCalls', options.maxCalls ?? 1024, 1, Limit.Calls),
     maxMessageBytes: integer('maxMessageBytes', maxMessageBytes, Limit.LeastMessageBytes, Limit.MessageBytes),
-    maxUnsentBytes: integer('maxUnsentBytes', options.maxUnsentBytes ?? 256 * MIB, 1),
+    maxUnsentBytes: integer('maxUnsentBytes', options.maxUnsentBytes ?? 64 * MIB, 1),
+    budget: new Budget(integer('maxBufferedBytes', options.maxBufferedBytes ?? 1024 * MIB, MIB)),
     maxLeases: integer('maxLeases', options.maxLeases ?? 4096, 0, Limit.Leases),
     maxLentBytes: maxLentBytes === Infinity ? Infinity : integer('maxLentBytes', maxLentBytes, 0),
     trustPeers,

@@ -1,26 +1,38 @@
 import { EventEmitter } from 'node:events';
 import {
   closedError,
-  Deadline,
   Deferred,
   diagnostics,
   flag,
   inspectAs,
+  isTraced,
   knownOptions,
   markHandled,
-  now,
+  type OnOutcome,
   type Origin,
   positiveDuration,
+  Queue,
+  trace,
+  tracing,
   typeError,
 } from '../../support';
 import type { Transport } from '../../transport';
-import { encode, encodeName, encodingOf } from '../calls';
+import {
+  CALL_OPTIONS,
+  type CallOptions,
+  type Destination,
+  notRunCopyOf,
+  type Outgoing,
+  startCall,
+  startStream,
+} from '../calls';
 import { MemorySlice, type Part } from '../memory';
-import { checkWaitOptions, type Encoding, leaseEndedError, Right, WAIT_OPTIONS, type WaitOptions } from '../protocol';
-import type { RailStats, Session } from '../session';
+import { checkWaitOptions, leaseEndedError, Right, type WaitOptions } from '../protocol';
+import type { RailStats, Session, Settings } from '../session';
 import { Plan, type Token, TRANSFER_OPTIONS, type TransferOptions } from '../transfers';
+import type { Payload } from '../values';
 import { Lease, type LendOptions } from './lease';
-import type { ArgumentOf, ResultOf, UnknownMethods } from './types';
+import type { CallArguments, CallName, ItemOf, ItemStream, ResultOf, StreamName, UnknownMethods } from './types';
 
 /** Whether the peer left just before a call or just after is chance, so neither may end the process. */
 function rejectAsHandled(reason: Error): Promise<never> {
@@ -29,18 +41,33 @@ function rejectAsHandled(reason: Error): Promise<never> {
   return rejection;
 }
 
-/** What a method gets besides its argument. `Remote` is the caller's own methods, for calling back. */
-export interface Call<Remote = UnknownMethods> {
+/** What a method gets besides its argument. `Remote` is the caller's own methods, and `Item` what its input has. */
+export interface Call<Remote = UnknownMethods, Item = unknown> {
   /** Who is calling. */
   readonly peer: Peer<Remote>;
-  /** Fires when the caller has given up, or is lost. */
+  /**
+   * Fires when the caller will not use the result, also after the method has returned. The `code` of its `reason` is
+   * `ETIMEDOUT` for a timeout, `ABORT_ERR` for a cancel, and `ECONNRESET` or `ERR_RDMA_CLOSED` for a loss.
+   */
   readonly signal: AbortSignal;
+  /** Resolves once the caller has taken the result, or the signal has fired and the method has ended. */
+  readonly finished: Promise<void>;
+  /** What the caller gave as `metadata`. */
+  readonly metadata: Readonly<Record<string, string>>;
+  /** The items of the caller's `input`, if it gave one. It throws if they are cut short. */
+  readonly input: AsyncIterableIterator<Item>;
+  /** The milliseconds that are left of the caller's timeout, if it has one. */
+  readonly remaining: () => number | undefined;
 }
 
 /** The events of a {@link Peer}. None needs a listener. */
 export interface PeerEvents {
+  /** Its server is closing. What is under way finishes, and new calls reject with `notRun`. */
+  draining: [];
   /** With `reconnect`: its last rail has died, and its calls, transfers and leases have ended. */
   disconnect: [error: Error];
+  /** With `reconnect`: a dial has failed, and it will try again. */
+  reconnectError: [error: Error];
   /** With `reconnect`: it has connected again. */
   reconnect: [];
   /** It has ended for good, and so have its leases. There is an error unless one of the sides closed it. */
@@ -49,7 +76,7 @@ export interface PeerEvents {
 
 /** A peer's `stats()`. They start afresh when it reconnects. */
 export interface PeerStats {
-  /** This side's calls that wait for their turn or their result. */
+  /** This side's calls and streams that wait for their turn, for their end, or for it to reconnect. */
   outgoingCalls: number;
   /** The peer's calls that this side has not answered. */
   incomingCalls: number;
@@ -69,11 +96,15 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   peerHandshake: Buffer = Buffer.alloc(0);
   /** Its address on the rail that was first to join. */
   remoteAddress = '';
+  /** What the server's `handshake` gave to `identify`. */
+  identity: unknown = undefined;
   // These are hidden at run time too, since loggers walk through an object's fields, and a session has a secret.
   #session!: Session;
   readonly #lifetime = new AbortController();
-  /** What waits for it to reconnect. */
+  /** The calls that wait for it to reconnect, and the leases. */
+  readonly #waitingCalls = new Queue<Outgoing>();
   readonly #sleepers = new Set<() => void>();
+  readonly #destination: { -readonly [Name in keyof Destination]: Destination[Name] };
   readonly #released = new Deferred();
   readonly #origin: Origin;
 
@@ -82,11 +113,19 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   }
 
   /** @internal */
-  constructor(origin: Origin) {
+  constructor({ origin, budget }: Settings, isClient: boolean) {
     super();
     this.#origin = origin;
+    this.#destination = {
+      optionNames: CALL_OPTIONS,
+      budget,
+      refusesPastBudget: isClient,
+      maxMessageBytes: 0,
+      peer: this,
+      submit: (call, payload) => this.submit(call, payload),
+    };
     // A handshake often holds a password.
-    Object.defineProperty(this, 'peerHandshake', { enumerable: false });
+    Object.defineProperties(this, { peerHandshake: { enumerable: false }, identity: { enumerable: false } });
   }
 
   /**
@@ -115,26 +154,22 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     return this.session.terms.transport;
   }
 
-  /** Calls one of its methods, at most once. The argument is bytes or a JSON value, and is copied before this returns. */
-  call<Name extends keyof Remote & string>(
+  /** Calls one of its methods, at most once. The argument is copied before this returns. */
+  call<Name extends CallName<Remote>>(
     name: Name,
-    ...rest: undefined extends ArgumentOf<Remote[Name]>
-      ? [argument?: ArgumentOf<Remote[Name]>, options?: WaitOptions]
-      : [argument: ArgumentOf<Remote[Name]>, options?: WaitOptions]
+    ...rest: CallArguments<Remote[Name], CallOptions>
   ): Promise<ResultOf<Remote[Name]>>;
-  call(name: string, argument?: unknown, options?: WaitOptions): Promise<unknown> {
-    try {
-      const nameBytes = encodeName(name);
-      const encoding = encodingOf(argument);
-      const body = encode(encoding, argument);
-      const limit = options === undefined ? undefined : knownOptions(options, WAIT_OPTIONS);
-      if (limit !== undefined) checkWaitOptions(limit);
-      const { session } = this;
-      if (!session.ended) return session.caller.call(nameBytes, encoding, body, limit);
-      return this.callLater(nameBytes, encoding, Buffer.from(body), limit ?? {});
-    } catch (error) {
-      return Promise.reject(error);
-    }
+  call(name: string, argument?: unknown, options?: CallOptions): Promise<unknown> {
+    return startCall(this.#destination, name, argument, options);
+  }
+
+  /** The same for a method that returns an async iterable. One that is cut short gives what arrived, and then throws. */
+  stream<Name extends StreamName<Remote>>(
+    name: Name,
+    ...rest: CallArguments<Remote[Name], CallOptions>
+  ): ItemStream<ItemOf<Remote[Name]>>;
+  stream(name: string, argument?: unknown, options?: CallOptions): ItemStream<unknown> {
+    return startStream(this.#destination, name, argument, options);
   }
 
   /** Opens exactly these bytes to this peer, until the lease ends. */
@@ -160,7 +195,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   stats(): PeerStats {
     const { caller, callee, transfers, lender, rails } = this.session;
     return {
-      outgoingCalls: caller.count,
+      outgoingCalls: caller.count + this.#waitingCalls.size,
       incomingCalls: callee.count,
       transfers: transfers.all.size,
       leases: lender.loans.size,
@@ -191,8 +226,11 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     this.#session = session;
     this.peerHandshake = peerHandshake;
     this.remoteAddress = remoteAddress;
+    this.#destination.maxMessageBytes = session.terms.peer.maxMessageBytes;
+    session.onDraining = () => this.emitSoon('draining');
+    for (const call of this.#waitingCalls.takeAll()) session.caller.submit(call, call.kept as Payload);
     diagnostics.peerConnect.publish({ peer: this, side: session.terms.isClient ? 'client' : 'server' });
-    for (const wake of this.#sleepers) wake();
+    this.wakeSleepers();
   }
 
   /**
@@ -202,7 +240,8 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   finish(error: Error | undefined, reason = error ?? closedError('peer')): void {
     if (this.closed) return;
     this.#lifetime.abort(reason);
-    for (const wake of this.#sleepers) wake();
+    for (const call of this.#waitingCalls.takeAll()) call.failWithPeer(notRunCopyOf(reason));
+    this.wakeSleepers();
     void this.session.released.promise.then(() => {
       this.#released.resolve();
       this.emitSoon('close', error);
@@ -212,6 +251,14 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   /** @internal */
   emitSoon<Name extends keyof PeerEvents>(name: Name, ...values: PeerEvents[Name]): void {
     this.#origin.emitSoon(this as EventEmitter, name, values);
+  }
+
+  private submit(call: Outgoing, payload: Payload): void {
+    const { session } = this;
+    if (!session.ended) return session.caller.submit(call, payload);
+    if (this.closed) return call.failWithPeer(notRunCopyOf(this.lifetime.reason));
+    call.keep(payload);
+    this.#waitingCalls.add(call);
   }
 
   private check({ backing }: Part, stores: boolean): void {
@@ -225,11 +272,17 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     if (rights === 0) throw typeError('options', '{ read: true }, { write: true } or both', options);
     if (timeout !== undefined) positiveDuration('timeout', timeout);
     if (part.length === 0) throw new RangeError('Expected the lent memory to be at least 1 byte long, but it is empty');
-    const lendNow = (): ReturnType<Session['lender']['lend']> => {
-      this.check(part, write === true);
-      return this.session.lender.lend(part, rights, timeout);
-    };
-    return new Lease(await (this.session.ended ? this.whenConnected('Lending', {}, lendNow) : lendNow()));
+    while (this.session.ended) {
+      this.lifetime.throwIfAborted();
+      await new Promise<void>((resolve) => this.#sleepers.add(resolve));
+    }
+    this.check(part, write === true);
+    return new Lease(await this.session.lender.lend(part, rights, timeout));
+  }
+
+  private wakeSleepers(): void {
+    for (const wake of this.#sleepers) wake();
+    this.#sleepers.clear();
   }
 
   private transfer(
@@ -242,45 +295,32 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
       const options = given === undefined ? {} : knownOptions(given, TRANSFER_OPTIONS);
       const plan = new Plan(writes, MemorySlice.partOf('local', local), token, options);
       checkWaitOptions(options);
-      this.check(plan.local, !writes);
-      const { session } = this;
-      if (session.ended) return rejectAsHandled(this.closed ? this.lifetime.reason : leaseEndedError());
-      session.rails.noteActivity();
-      return session.transfers.start(plan, options);
+      if (!isTraced(tracing.transfer)) return this.startTransfer(plan, options, undefined);
+      let transfer!: Promise<void>;
+      trace(tracing.transfer, { peer: this, direction: writes ? 'write' : 'read', bytes: plan.bytes }, (onOutcome) => {
+        transfer = this.startTransfer(plan, options, onOutcome);
+      });
+      return transfer;
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
-  private callLater(name: Buffer, encoding: Encoding, body: Buffer, options: WaitOptions): Promise<unknown> {
-    const { signal, timeout } = options;
-    const began = now();
-    return this.whenConnected('The call', options, () => {
-      const left = timeout === undefined ? undefined : Math.max(Math.ceil(timeout - (now() - began)), 1);
-      return this.session.caller.call(name, encoding, body, { signal, timeout: left });
-    });
-  }
-
-  /** Runs `action` as soon as there is a new session. */
-  private whenConnected<Result>(what: string, options: WaitOptions, action: () => Promise<Result>): Promise<Result> {
-    if (this.closed) return rejectAsHandled(this.lifetime.reason);
-    const { promise, resolve, reject } = new Deferred<Result>();
-    const deadline = new Deadline(options, what, (error) => {
-      this.#sleepers.delete(wake);
-      reject(error);
-    });
-    const wake = async (): Promise<void> => {
-      this.#sleepers.delete(wake);
-      deadline.cancel();
-      try {
-        this.lifetime.throwIfAborted();
-        resolve(await action());
-      } catch (error) {
-        if (this.session.ended) markHandled(promise);
-        reject(error as Error);
-      }
-    };
-    this.#sleepers.add(wake);
-    return promise;
+  /** It never throws. A subscriber of the trace may have closed the peer or the memory just now. */
+  private startTransfer(plan: Plan, options: WaitOptions, onOutcome: OnOutcome | undefined): Promise<void> {
+    const { session } = this;
+    try {
+      this.check(plan.local, !plan.writes);
+    } catch (error) {
+      onOutcome?.(error);
+      return Promise.reject(error);
+    }
+    if (session.ended) {
+      const reason = this.closed ? this.lifetime.reason : leaseEndedError();
+      onOutcome?.(reason);
+      return rejectAsHandled(reason);
+    }
+    session.rails.noteActivity();
+    return session.transfers.start(plan, options, onOutcome);
   }
 }

@@ -2,7 +2,6 @@ import cluster from 'node:cluster';
 import { EventEmitter } from 'node:events';
 import { type Address, portFrom } from '../../cm';
 import {
-  clearInterval,
   Deferred,
   flag,
   inspectAs,
@@ -11,17 +10,15 @@ import {
   onAbort,
   optionalSignal,
   type Origin,
-  setInterval,
   text,
 } from '../../support';
-import { Acceptor, gateFrom, type Handshake, type HandshakeRequest, type SharingOptions } from '../../transport';
-import { Admission } from './admission';
+import { Acceptor, gateFrom, type Handshake, type SharingOptions } from '../../transport';
+import { drain } from '../session';
+import { Admission, type PeerRequest } from './admission';
 import { PEER_OPTIONS, type PeerOptions, settingsFrom } from './options';
 import type { Peer } from './peer';
 import type { UnknownMethods } from './types';
 
-/** How often a closing server looks for peers that are done. Asking spares every call a check. */
-const DRAIN_INTERVAL = 10;
 const MAX_HANDSHAKES = 64;
 const BACKLOG = 1024;
 
@@ -40,7 +37,7 @@ export interface ListenOptions extends PeerOptions, SharingOptions {
   /** The port. The default, 0, picks a free one. */
   port?: number | string;
   /** The reply that clients get as `peerHandshake`, or a function that sees their handshake and replies or refuses. */
-  handshake?: Handshake | ((request: HandshakeRequest) => Handshake | void | Promise<Handshake | void>);
+  handshake?: Handshake | ((request: PeerRequest) => Handshake | void | Promise<Handshake | void>);
   /** With so many peers, further ones get `ECONNREFUSED`. The default is 4,096. */
   maxPeers?: number;
 }
@@ -59,7 +56,6 @@ export interface ServerEvents<Remote = UnknownMethods> {
 export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<Remote>> {
   #admission!: Admission;
   #acceptor!: Acceptor;
-  #draining: NodeJS.Timeout | undefined = undefined;
   #failure: Error | undefined = undefined;
   readonly #closed = new Deferred();
   readonly #origin: Origin;
@@ -90,7 +86,7 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
     ]);
     const { host, port = 0, handshake, maxPeers = 4096, exclusive, reusePort } = given;
     const settings = settingsFrom(given);
-    const gate = gateFrom(handshake);
+    const gate = typeof handshake === 'function' ? handshake : gateFrom(handshake);
     const { origin, handshakeTimeout, choice } = settings;
     const where = { host: host === undefined ? undefined : text('host', host), port: portFrom('port', port) };
     checkSharing(given, choice.transport);
@@ -133,18 +129,13 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
   }
 
   /**
-   * Takes no new peers or calls, and closes each peer once its calls have finished, or all of them when `signal` fires.
-   * It resolves when their leases have ended.
+   * Takes no new peers or calls, and tells each peer. It closes each once what is under way has finished, or all of them
+   * when `signal` fires. It resolves when their leases have ended.
    */
   async close(options: { signal?: AbortSignal } = {}): Promise<void> {
     const signal = optionalSignal(knownOptions(options, ['signal']).signal);
     const closeAll = (): void => this.peers.forEach((peer) => void peer.close());
-    if (!this.#admission.closing) {
-      this.#admission.closing = true;
-      this.#acceptor.port.withdraw();
-      for (const { session } of this.peers) session.callee.closing = true;
-      this.#draining = setInterval(() => this.#drain(), DRAIN_INTERVAL);
-    }
+    if (!this.#admission.closing) void this.#drain();
     if (signal?.aborted) closeAll();
     await this.#closed.promise.finally(onAbort(signal, closeAll));
   }
@@ -155,14 +146,14 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
   }
 
   /** It listens until the end, since a call that is under way may need a new lane. */
-  #drain(): void {
-    for (const peer of this.peers) if (!peer.session.hasWork) void peer.close();
-    if (this.#admission.members.size > 0) return;
-    clearInterval(this.#draining);
-    void Promise.resolve(this.#acceptor.close()).then(() => {
-      this.#closed.resolve();
-      this.#emitSoon('close', this.#failure);
-    });
+  async #drain(): Promise<void> {
+    const sessions = [...this.#admission.members.values()].map(({ peer }) => peer.session);
+    this.#admission.closing = true;
+    this.#acceptor.port.withdraw();
+    await Promise.all(sessions.flatMap((session) => [drain(session), session.released.promise]));
+    await this.#acceptor.close();
+    this.#closed.resolve();
+    this.#emitSoon('close', this.#failure);
   }
 
   #emitSoon<Name extends keyof ServerEvents>(name: Name, ...values: ServerEvents<Remote>[Name]): void {

@@ -7,7 +7,7 @@ import { checkRange, protocolError } from './failures';
 export const enum Frame {
   Call = 1,
   Result,
-  More,
+  MoreToCallee,
   Cancel,
   Ack,
   Sync,
@@ -19,14 +19,31 @@ export const enum Frame {
   LaneReady,
   CloseLane,
   Close,
+  MoreToCaller,
+  Item,
+  Input,
+  InputEnd,
+  CallCredit,
+  ItemCredit,
+  InputCredit,
+  Draining,
+  Idle,
   FirstIgnorable = 128,
 }
 
-export const enum Encoding {
-  Bytes,
-  Json,
-  Nothing,
-  Failure,
+export const enum CallFlag {
+  WantsStream = 1,
+  HasInput = 2,
+  HasTimeout = 4,
+}
+
+export const enum ResultFlag {
+  Failure = 1,
+}
+
+export const enum CancelReason {
+  Cancelled,
+  TimedOut,
 }
 
 export const enum Right {
@@ -36,19 +53,37 @@ export const enum Right {
 
 export const enum Size {
   FrameHeader = 8,
-  MessageHeader = 6,
+  /** A message's length, and that of its structure. */
+  MessageHeader = 8,
+  /** The flags, the depth, the lengths of the name and the metadata, and the timeout. */
+  CallHeader = 9,
+  /** What each frame of a message costs in credit, beside its body. */
+  FrameCost = 64,
   Number = 8,
   RemoteMemory = 20,
 }
 
 export const enum Limit {
   FrameBody = 32_768,
-  /** A longer message is large. */
+  /** A longer message goes in pieces of this size. */
   Piece = 16_384,
+  /** The credit of a stream, of an input, and of the calls at one depth. */
+  Window = 262_144,
+  MetadataBytes = 8192,
+  /** How deeply calls may nest. */
+  Depth = 16,
+  /** How many slots each depth above 0 has to itself. */
+  ReservedSlots = 4,
   NameBytes = 255,
   Calls = 1 << 20,
   LeastMessageBytes = 1024,
   MessageBytes = 1 << 30,
+  /** A value's levels of nesting, its items in all, and those of them that are objects. */
+  ValueDepth = 256,
+  ValueItems = 1 << 24,
+  ValueObjects = 1 << 21,
+  /** An Error takes a hundred times as long to make as another object. */
+  ValueErrors = 1 << 16,
   Leases = 65_536,
   Rails = 8,
   LanesOfRail = 16,

@@ -4,13 +4,11 @@ import { checkRange } from './failures';
 import { encodeNumbers, Fields, Frame, Limit, Size } from './frames';
 import type { Outbox } from './outbox';
 
-/** Small messages are views of the chunk that they came in, so this is also the most that one can keep alive. */
-const CHUNK_BYTES = 64 * 1024;
 const ACKNOWLEDGE_EVERY_BYTES = 64 * 1024;
 
 export interface FrameHandler {
   readonly ended: boolean;
-  /** The body is `bytes` from `start` to `end`, and may be kept. It throws if the peer broke a rule. */
+  /** The body is `bytes` from `start` to `end`, and is gone once users' code has run. It throws if the peer broke a rule. */
   accept(type: number, subject: number, bytes: Buffer, start: number, end: number): void;
 }
 
@@ -21,12 +19,15 @@ export class Cursor {
   preamble = Buffer.alloc(0);
 }
 
-/** The receiving half of a session's stream. It takes each byte once, from whichever link brings it first. */
+/** The receiving half of a session's stream. It reads frames where the link has them, and takes each byte once, from whichever link brings it first. */
 export class Inbox {
-  private received = 0;
+  /** The stream has arrived up to this position. */
+  received = 0;
+  /** The peer has been told that it has arrived up to here. */
   private acknowledged = 0;
-  /** The start of a frame. */
+  /** A frame that is not whole in the link's memory is gathered here: first its header, and then all of it. */
   private partial: Buffer | undefined = undefined;
+  private partialLength = 0;
 
   /** With `acknowledging`, it tells the peer what has arrived. */
   constructor(
@@ -37,16 +38,12 @@ export class Inbox {
   /** Acts on all that a link has. It throws if the peer broke a rule. */
   readFrom(link: Link, cursor: Cursor): void {
     while (link.available > 0 && !this.handler.ended) {
-      if (cursor.position < 0) {
-        this.readPreamble(link, cursor);
-        continue;
+      if (cursor.position < 0) this.readPreamble(link, cursor);
+      else if (cursor.position < this.received) this.skipKnown(link, cursor);
+      else {
+        this.readFrame(link);
+        cursor.position = this.received;
       }
-      const chunk = link.read(CHUNK_BYTES);
-      const known = this.received - cursor.position;
-      cursor.position += chunk.length;
-      if (known >= chunk.length) continue;
-      this.received = cursor.position;
-      this.parse(known === 0 ? chunk : chunk.subarray(known));
     }
     if (this.acknowledging === undefined || this.received - this.acknowledged < ACKNOWLEDGE_EVERY_BYTES) return;
     this.acknowledged = this.received;
@@ -59,18 +56,41 @@ export class Inbox {
     cursor.position = checkRange('position in the stream', new Fields(cursor.preamble).number(), 0, this.received);
   }
 
-  private parse(chunk: Buffer): void {
-    const { handler, partial } = this;
-    const bytes = partial === undefined ? chunk : Buffer.concat([partial, chunk]);
-    const { length } = bytes;
-    let at = 0;
-    while (at + Size.FrameHeader <= length && !handler.ended) {
-      const start = at + Size.FrameHeader;
-      const end = start + checkRange('frame length', wordAt(bytes, at) & 0xff_ffff, 0, Limit.FrameBody);
-      if (end > length) break;
-      handler.accept(bytes[at], wordAt(bytes, at + 4), bytes, start, end);
-      at = end;
-    }
-    this.partial = at === length ? undefined : bytes.subarray(at);
+  private skipKnown(link: Link, cursor: Cursor): void {
+    const length = Math.min(link.peek().length, this.received - cursor.position);
+    link.skip(length);
+    cursor.position += length;
   }
+
+  private readFrame(link: Link): void {
+    const { bytes, start, length } = link.peek();
+    const frameLength =
+      this.partial === undefined && length >= Size.FrameHeader ? lengthOfFrame(bytes, start) : Infinity;
+    if (frameLength > length) return this.gather(link);
+    this.received += frameLength;
+    this.handler.accept(bytes[start], wordAt(bytes, start + 4), bytes, start + Size.FrameHeader, start + frameLength);
+    // Only now, since a handler's answer would take the grant along.
+    link.skip(frameLength);
+  }
+
+  private gather(link: Link): void {
+    let frame = this.partial ?? Buffer.allocUnsafe(Size.FrameHeader);
+    const length = link.readInto(frame.subarray(this.partialLength));
+    this.received += length;
+    this.partialLength += length;
+    if (this.partialLength === Size.FrameHeader) {
+      const header = frame;
+      frame = Buffer.allocUnsafe(lengthOfFrame(header, 0));
+      frame.set(header);
+    }
+    this.partial = frame;
+    if (this.partialLength < frame.length) return;
+    this.partial = undefined;
+    this.partialLength = 0;
+    this.handler.accept(frame[0], wordAt(frame, 4), frame, Size.FrameHeader, frame.length);
+  }
+}
+
+function lengthOfFrame(bytes: Buffer, at: number): number {
+  return Size.FrameHeader + checkRange('frame length', wordAt(bytes, at) & 0xff_ffff, 0, Limit.FrameBody);
 }

@@ -3,10 +3,10 @@ import { checkRange, protocolError } from './failures';
 import { Limit } from './frames';
 
 export const MAGIC = Buffer.from('RDVR', 'latin1');
-const VERSION = 1;
+const VERSION = 2;
 /** Up to the two lengths: the same in every version. */
 export const PREFIX_BYTES = 12;
-const HEADER_BYTES = 44;
+const HEADER_BYTES = 48;
 const MAX_HEADER_BYTES = 1024;
 const MAX_BODY_BYTES = 65_536;
 export const SECRET_BYTES = 16;
@@ -25,10 +25,16 @@ export const enum Refusal {
   Unavailable,
 }
 
+/** A reader ignores the bits that it does not know. */
+export const enum Feature {
+  HasMethods = 1,
+}
+
 /** What a side takes from the other. */
 export interface Allowance {
   maxCalls: number;
   maxMessageBytes: number;
+  features: number;
 }
 
 export interface Opening extends Allowance {
@@ -53,6 +59,7 @@ export function encodeOpening(kind: Kind, allowance: Allowance, fields: Partial<
   header.writeUInt32BE(subject, 32);
   header.writeUInt32BE(allowance.maxCalls, 36);
   header.writeUInt32BE(allowance.maxMessageBytes, 40);
+  header.writeUInt32BE(allowance.features, 44);
   return Buffer.concat([header, body]);
 }
 
@@ -80,6 +87,7 @@ export function decodeOpening(bytes: Buffer): Opening {
     subject: bytes.readUInt32BE(32),
     maxCalls: checkRange('maxCalls', bytes.readUInt32BE(36), 1, Limit.Calls),
     maxMessageBytes: checkRange('maxMessageBytes', bytes.readUInt32BE(40), Limit.LeastMessageBytes, Limit.MessageBytes),
+    features: bytes.readUInt32BE(44),
     body: bytes.subarray(bytes.readUInt16BE(6), length),
   };
 }

@@ -1,3 +1,4 @@
 export * from './dialer';
 export * from './rails';
 export * from './session';
+export { drain } from './draining';

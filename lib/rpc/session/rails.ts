@@ -2,6 +2,7 @@
 import type { AsyncResource } from 'node:async_hooks';
 import { clearInterval, Deferred, setInterval } from '../../support';
 import type { Link } from '../../transport';
+import type { Device } from '../../verbs';
 import { Cursor, type Inbox, lostError, type Outbox } from '../protocol';
 import type { Lane, LaneRail, Lanes } from '../transfers';
 
@@ -30,7 +31,7 @@ export interface RailStats {
 export class Rail implements LaneRail {
   readonly lanes = new Set<Lane>();
   readonly cursor = new Cursor();
-  readonly deviceName: string | undefined;
+  readonly device: Device | undefined;
   readonly down = new Deferred();
   isUp = true;
 
@@ -39,7 +40,7 @@ export class Rail implements LaneRail {
     readonly link: Link,
     readonly counts: RailStats,
   ) {
-    this.deviceName = link.deviceName;
+    this.device = link.device;
   }
 }
 
@@ -72,6 +73,11 @@ export class Rails {
     this.stats = Array.from({ length: count }, () => ({ ...down }));
   }
 
+  /** Those of the rails that are up. */
+  get links(): Link[] {
+    return this.rails.flatMap((rail) => rail?.link ?? []);
+  }
+
   at(index: number): Rail | undefined {
     return this.rails[index];
   }
@@ -83,7 +89,7 @@ export class Rails {
     this.rails[index] = rail;
     if (old !== undefined) this.drop(old, lostError('The peer has replaced the link of a rail.'));
     const remoteAddress = link.remoteAddress.address;
-    Object.assign(rail.counts, { device: link.deviceName, state: 'up', remoteAddress, error: undefined });
+    Object.assign(rail.counts, { device: link.device?.name, state: 'up', remoteAddress, error: undefined });
     if (outbox.link === undefined) outbox.moveTo(link);
     link.attach(this.owner.context, () => this.attend(rail));
     link.notifySoon();

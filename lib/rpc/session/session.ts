@@ -1,19 +1,23 @@
 import type { AsyncResource } from 'node:async_hooks';
 import { closedError, Deferred, diagnostics, ignore } from '../../support';
 import type { Choice, Transport } from '../../transport';
-import { Callee, type CalleeSettings, Caller, MessageReader, MessageWriter } from '../calls';
+import { Callee, type CalleeSettings, Caller } from '../calls';
+import { FirstFrame, type Holder, MessageWriter } from '../messages';
 import {
   type Allowance,
   Barrier,
+  encodeNumbers,
   Fields,
   Frame,
   type FrameHandler,
   Inbox,
+  Limit,
   lostError,
   Outbox,
   protocolError,
 } from '../protocol';
 import { Borrower, Lanes, Lender, type LenderSettings, Transfers, type TransferSettings } from '../transfers';
+import { answerDraining } from './draining';
 import { Rails } from './rails';
 
 export interface Settings extends CalleeSettings, LenderSettings, TransferSettings {
@@ -32,12 +36,17 @@ export interface Terms {
 }
 
 /** All that two sides share from an opening until their last rail dies. A peer that reconnects gets another. */
-export class Session implements FrameHandler {
+export class Session implements FrameHandler, Holder {
   ended = false;
   /** Why it has ended. */
   reason: Error | undefined = undefined;
   /** Gets no error if either side closed it. It must not run the user's code. */
   onEnd: (error: Error | undefined) => void = ignore;
+  /** The server has begun to close. It must not run the user's code. */
+  onDraining: () => void = ignore;
+  isDraining = false;
+  /** The client has answered that, and has nothing under way any more. */
+  peerIsIdle = false;
   /** Resolves once it has ended, and holds no memory or device any more. */
   readonly released = new Deferred();
   /** Links share their ticks, so frames are read in this. Users' code runs only in copies of it. */
@@ -52,14 +61,16 @@ export class Session implements FrameHandler {
   readonly borrower: Borrower;
   readonly lanes: Lanes;
   readonly transfers: Transfers;
-  private readonly writer: MessageWriter;
-  private readonly reader: MessageReader;
+  readonly writer: MessageWriter;
+  private readonly firstFrame = new FirstFrame();
+  /** How many pieces of large messages have come. */
+  private pieces = 0;
 
   /** `peer` is what handlers get. */
   constructor(
-    private readonly settings: Settings,
+    readonly settings: Settings,
     readonly terms: Terms,
-    private readonly peer: unknown,
+    readonly peer: unknown,
   ) {
     const { isClient } = terms;
     this.context = settings.origin.copy();
@@ -72,10 +83,10 @@ export class Session implements FrameHandler {
     this.inbox = new Inbox(this, severalRails ? outbox : undefined);
     this.barrier = new Barrier(outbox);
 
-    this.writer = new MessageWriter(outbox);
+    this.writer = new MessageWriter(outbox, settings.budget);
     this.caller = new Caller(outbox, this.writer, terms.peer, peer);
-    this.callee = new Callee(this.writer, settings, terms.peer, peer);
-    this.reader = new MessageReader(this.callee, this.caller, settings.maxMessageBytes);
+    this.callee = new Callee(this);
+    if (!isClient) settings.budget.join(this);
 
     this.lender = new Lender(outbox, settings, { prepareCut: () => this.lanes.prepareCut(), fail });
     this.borrower = new Borrower(outbox);
@@ -94,29 +105,67 @@ export class Session implements FrameHandler {
     return this.hasWork || this.lender.draining > 0 || !this.barrier.isIdle;
   }
 
-  accept(type: number, subject: number, bytes: Buffer, start: number, end: number): void {
-    if (type === Frame.Call || type === Frame.Result) this.reader.begin(type, subject, bytes, start, end);
-    else if (type === Frame.More) this.reader.continue(bytes, start, end);
-    else if (type < Frame.FirstIgnorable) this.acceptControl(type, subject, new Fields(bytes.subarray(start, end)));
+  get heldBytes(): number {
+    return this.writer.queuedBytes + this.callee.arrivingBytes;
   }
 
-  /** Ends it, and tells the peer if the link has room for that. */
-  close(): void {
+  get progress(): number {
+    return this.writer.frames + this.pieces;
+  }
+
+  accept(type: number, subject: number, bytes: Buffer, start: number, end: number): void {
+    const { caller, callee, firstFrame } = this;
+    const { maxMessageBytes } = this.settings;
+    switch (type) {
+      case Frame.Call:
+        return callee.acceptCall(subject, firstFrame.read(bytes, start, end, maxMessageBytes));
+      case Frame.Result:
+        // A failure may take a piece, however low the limit is.
+        return caller.acceptResult(subject, firstFrame.read(bytes, start, end, Math.max(maxMessageBytes, Limit.Piece)));
+      case Frame.Item:
+        return caller.acceptItem(subject, firstFrame.read(bytes, start, end, maxMessageBytes));
+      case Frame.Input:
+        return callee.acceptInput(subject, firstFrame.read(bytes, start, end, maxMessageBytes));
+      case Frame.MoreToCallee:
+        this.pieces++;
+        return callee.acceptMore(subject, bytes, start, end);
+      case Frame.MoreToCaller:
+        return caller.acceptMore(subject, bytes, start, end);
+      default:
+        if (type < Frame.FirstIgnorable) this.acceptControl(type, subject, new Fields(bytes.subarray(start, end)));
+    }
+  }
+
+  /** Ends it, and tells the peer if the link has room for that. `isDrained` says that every call that ran is answered. */
+  close(isDrained = false): void {
     if (this.ended) return;
-    this.outbox.send(Frame.Close);
+    this.outbox.send(Frame.Close, Number(isDrained), encodeNumbers(this.caller.resultsTaken));
     this.outbox.flush();
-    this.end(closedError('peer'), true);
+    // A peer that is idle has taken every result.
+    this.end(closedError('peer'), { resultsTaken: this.peerIsIdle ? Infinity : 0, noneRan: false });
   }
 
   fail(error: Error): void {
-    this.end(error, false);
+    this.end(error, undefined);
   }
 
   private acceptControl(type: number, subject: number, fields: Fields): void {
     switch (type) {
       case Frame.Cancel:
-        this.reader.dropCall(subject);
-        return this.callee.cancel(subject);
+        return this.callee.acceptCancel(subject, fields.number());
+      case Frame.InputEnd:
+        return this.callee.acceptInputEnd(subject);
+      case Frame.CallCredit:
+        return this.caller.acceptCallCredit(subject, fields.number());
+      case Frame.ItemCredit:
+        return this.callee.acceptItemCredit(subject, fields.number());
+      case Frame.InputCredit:
+        return this.caller.acceptInputCredit(subject, fields.number());
+      case Frame.Draining:
+        return this.acceptDraining();
+      case Frame.Idle:
+        this.peerIsIdle = this.callee.isClosing;
+        return;
       case Frame.Ack:
         return this.outbox.acknowledge(fields.number());
       case Frame.Sync:
@@ -136,31 +185,41 @@ export class Session implements FrameHandler {
       case Frame.CloseLane:
         return this.lanes.acceptClose(subject);
       case Frame.Close:
-        return this.end(lostError('The peer has closed.'), true);
+        return this.end(lostError('The peer has closed.'), { resultsTaken: fields.number(), noneRan: subject === 1 });
       default:
         throw protocolError(`it sent a frame of the unknown type ${type}`);
     }
   }
 
-  private end(reason: Error, inOrder: boolean): void {
+  private acceptDraining(): void {
+    if (this.isDraining || !this.terms.isClient) throw protocolError('it began to drain out of turn');
+    this.isDraining = true;
+    this.onDraining();
+    this.caller.beginDraining();
+    void answerDraining(this);
+  }
+
+  /** `farewell` is what is known of the calls if either side closed it. */
+  private end(reason: Error, farewell: { resultsTaken: number; noneRan: boolean } | undefined): void {
     if (this.ended) return;
+    const inOrder = farewell !== undefined;
     this.ended = true;
     this.reason = reason;
     // The transfers first, so that they reject with this reason, and none is posted again or taken as confirmed.
     const drained = this.transfers.end(reason);
     this.lanes.loseAll(reason);
     this.rails.end(reason, inOrder);
+    this.callee.stopAcknowledging();
     this.barrier.end();
-    this.writer.clear();
-    this.reader.clear();
+    this.settings.budget.leave(this);
     this.outbox.discard();
     this.borrower.leases.clear();
-    this.caller.end(reason);
+    this.caller.end(reason, farewell?.noneRan ?? false);
     void Promise.all([drained, this.lender.end(reason)]).then(() => this.released.resolve());
     this.onEnd(inOrder ? undefined : reason);
     // Last, since subscribers and the handlers' signals run the user's code.
     const message = { peer: this.peer, error: inOrder ? undefined : reason };
     this.settings.origin.run(() => diagnostics.peerClose.publish(message));
-    this.callee.end(reason);
+    this.callee.end(reason, farewell?.resultsTaken ?? 0);
   }
 }

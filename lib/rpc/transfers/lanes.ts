@@ -1,6 +1,6 @@
 // A session's lanes, from dialling to the fence that follows their loss.
 import { Deadline, Deferred } from '../../support';
-import type { RemoteMemory } from '../../verbs';
+import type { Device, RemoteMemory } from '../../verbs';
 import type { LaneConnection, LaneContext } from '../lanes';
 import {
   type Barrier,
@@ -20,7 +20,7 @@ const MAX_STALLS = 3;
 
 /** A rail, as its lanes see it. */
 export interface LaneRail {
-  readonly deviceName: string | undefined;
+  readonly device: Device | undefined;
   readonly lanes: Set<Lane>;
   readonly counts: { bytesRead: number; bytesWritten: number };
 }
@@ -155,9 +155,9 @@ export class Lanes {
 
   private async bringUp(lane: Lane, connect: (context: LaneContext) => Promise<LaneConnection>): Promise<void> {
     const { isClient } = this.settings;
-    const { deviceName } = lane.rail;
+    const { device } = lane.rail;
     const { signal } = lane.attempt;
-    const numbered = deviceName === undefined ? undefined : this.lender.domainOn(deviceName);
+    const numbered = device === undefined ? undefined : this.lender.domainOn(device);
     const findLease: LaneContext['findLease'] = (id, right) => this.lender.find(id, right);
     const connection = await connect({ domain: numbered?.domain, findLease, signal });
     if (signal.aborted) return connection.close();

@@ -1,7 +1,7 @@
 // This side's leases. docs/rpc-protocol.md says why nothing gets through one that has ended.
 import { randomInt } from 'node:crypto';
 import { clearTimeout, Deferred, setTimeout } from '../../support';
-import type { RemoteMemory } from '../../verbs';
+import type { Device, RemoteMemory } from '../../verbs';
 import { Domain, type Grant, type MemoryUser, type Part } from '../memory';
 import { encodeNumbers, Frame, leaseEndedError, Limit, limitError, type Outbox } from '../protocol';
 
@@ -21,7 +21,8 @@ export interface LenderOwner {
 /** One of the session's domains, with the number that the peer knows it by. */
 export interface NumberedDomain {
   readonly number: number;
-  readonly deviceName: string;
+  /** Its device's, which stays the same through a rename. */
+  readonly firstName: string;
   readonly domain: Domain;
   /** Resolves once the peer has been sent the key of every open lease. */
   covered: Promise<unknown>;
@@ -121,15 +122,16 @@ export class Lender {
   }
 
   /** The session's domain on a device. */
-  domainOn(deviceName: string): NumberedDomain {
+  domainOn(device: Device): NumberedDomain {
+    const { firstName } = device;
     const domains = this.openDomains();
-    const known = domains.find((numbered) => numbered.deviceName === deviceName);
+    const known = domains.find((numbered) => numbered.firstName === firstName);
     if (known !== undefined) return known;
     let number = 0;
     while (domains.some((numbered) => numbered.number === number)) number++;
     if (number >= Limit.Domains) throw limitError('Another device', "the limit on a peer's devices", Limit.Domains);
-    const domain = Domain.on(deviceName, this.settings.trustPeers);
-    const numbered: NumberedDomain = { number, deviceName, domain, covered: Promise.resolve() };
+    const domain = Domain.on(device.name, this.settings.trustPeers);
+    const numbered: NumberedDomain = { number, firstName, domain, covered: Promise.resolve() };
     this.domains.add(numbered);
     const open = [...this.loans.values()].filter(({ state }) => state === 'open');
     numbered.covered = Promise.all(

@@ -5,12 +5,13 @@ import {
   Deferred,
   ignore,
   markHandled,
+  type OnOutcome,
   Queue,
   type QueueItem,
   RdmaError,
   setTimeout,
 } from '../../support';
-import type { LaneConnection, Slice } from '../lanes';
+import type { LaneConnection, Slice, Stoppable } from '../lanes';
 import type { MemoryUser } from '../memory';
 import { type Barrier, leaseEndedError, lostError, protocolError, Right, type WaitOptions } from '../protocol';
 import type { Borrowed, Borrower } from './borrower';
@@ -28,7 +29,7 @@ export interface TransferSettings {
 /** What takes a place on a lane: a slice, or a confirmation, which has no bytes. */
 type Flight = Pick<Slice, 'bytes'>;
 
-class Transfer extends Deferred implements MemoryUser, QueueItem {
+class Transfer extends Deferred implements MemoryUser, QueueItem, Stoppable {
   queue?: object;
   lease: Borrowed | undefined = undefined;
   /** The bytes that are not known to have arrived. */
@@ -45,6 +46,9 @@ class Transfer extends Deferred implements MemoryUser, QueueItem {
   settled = false;
   deadline: Deadline | undefined = undefined;
   drainTimer: NodeJS.Timeout | undefined = undefined;
+  /** Rejects when it is stopped. Only a transfer that has waited for the thread pool has one. */
+  stopping: Deferred<never> | undefined = undefined;
+  onOutcome: OnOutcome | undefined = undefined;
 
   constructor(
     private readonly transfers: Transfers,
@@ -56,6 +60,11 @@ class Transfer extends Deferred implements MemoryUser, QueueItem {
 
   get hasMore(): boolean {
     return this.retries.length > 0 || this.plan.hasMore;
+  }
+
+  unlessStopped<Result>(step: Promise<Result>): Promise<Result> {
+    this.stopping ??= new Deferred<never>();
+    return Promise.race([step, this.stopping.promise]);
   }
 
   /** Its rejection then only follows from a close or a revoke, and so counts as handled. */
@@ -78,8 +87,9 @@ export class Transfers {
     private readonly fail: (error: Error) => void,
   ) {}
 
-  start(plan: Plan, options: WaitOptions): Promise<void> {
+  start(plan: Plan, options: WaitOptions, onOutcome?: OnOutcome): Promise<void> {
     const transfer = new Transfer(this, plan);
+    transfer.onOutcome = onOutcome;
     this.all.add(transfer);
     plan.local.backing.users.add(transfer);
     if ((options.timeout ?? options.signal) !== undefined) {
@@ -106,6 +116,7 @@ export class Transfers {
   stop(transfer: Transfer, reason: Error): void {
     if (transfer.settled || transfer.error !== undefined) return;
     transfer.error = reason;
+    transfer.stopping?.reject(reason);
     this.turns.remove(transfer);
     if (transfer.flying.size === 0) this.finish(transfer);
     if (transfer.settled) return;
@@ -152,7 +163,7 @@ export class Transfers {
     const slice = transfer.retries.pop() ?? transfer.plan.cut(this.settings.sliceBytes);
     transfer.doubtful ||= connection.readsLate && !slice.writes;
     this.takeOff(transfer, slice, lane);
-    connection.move(slice, key).then(
+    connection.move(slice, key, transfer).then(
       () => this.arrive(transfer, slice, lane),
       (error) => this.miss(transfer, slice, lane, error),
     );
@@ -249,5 +260,6 @@ export class Transfers {
     transfer.plan.local.backing.users.delete(transfer);
     if (transfer.error === undefined) transfer.resolve();
     else transfer.reject(transfer.error);
+    transfer.onOutcome?.(transfer.error);
   }
 }

@@ -3,7 +3,7 @@ import type { AsyncResource } from 'node:async_hooks';
 import { Buffer } from 'node:buffer';
 import type { Address } from '../../cm';
 import { Deferred, ignore, NO_BYTES } from '../../support';
-import { noticeNow, type Notified, scheduleNotice } from '../../verbs';
+import { type Device, noticeNow, type Notified, scheduleNotice } from '../../verbs';
 import { linkError } from '../protocol';
 
 /** What a link has done and holds. Over TCP, all are 0. */
@@ -61,7 +61,7 @@ export abstract class Link implements Notified {
   private noticeIsDue = false;
 
   /** Absent for TCP. */
-  abstract readonly deviceName: string | undefined;
+  abstract readonly device: Device | undefined;
   abstract readonly localAddress: Address;
   abstract readonly remoteAddress: Address;
   /** How many bytes can be read. They still can once it is down. */

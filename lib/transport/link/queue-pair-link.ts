@@ -1,6 +1,6 @@
 import type { Address, Connection, ConnectionOptions } from '../../cm';
 import { socketError } from '../../support';
-import { bePatient, type Completions, type QueuePair, schedulePost, type Stager } from '../../verbs';
+import { bePatient, type Completions, type Device, type QueuePair, schedulePost, type Stager } from '../../verbs';
 import { KeepAlive } from './keep-alive';
 import { Link } from './link';
 import { catchUp, type Completer, type Purpose, registerLink, sharedQueueOf, unregisterLink } from './pump';
@@ -54,8 +54,8 @@ export abstract class QueuePairLink extends Link implements Completer, Stager {
   /** The connection has closed, with an error if it failed. */
   protected abstract onDisconnected(error: Error | undefined): void;
 
-  get deviceName(): string {
-    return this.queuePair.protectionDomain.device.name;
+  get device(): Device {
+    return this.queuePair.protectionDomain.device;
   }
 
   get localAddress(): Address {

@@ -23,11 +23,12 @@ export function endsOf(socket: Socket): { local: Address; remote: Address } {
 
 /** A connected socket of `node:net`, as a link. */
 export class TcpLink extends Link implements Stager {
-  readonly deviceName = undefined;
+  readonly device = undefined;
   readonly localAddress: Address;
   readonly remoteAddress: Address;
-  /** What has been taken out of the socket, and not read yet. */
-  private unread = NO_BYTES;
+  /** What has been taken out of the socket. The bytes before `consumed` have been read. */
+  private received = NO_BYTES;
+  private consumed = 0;
   /** Where commits gather. The socket has the bytes before `posted`, and `posted <= committed <= buffer.length`. */
   private buffer = NO_BYTES;
   private posted = 0;
@@ -49,7 +50,7 @@ export class TcpLink extends Link implements Stager {
   }
 
   get available(): number {
-    return this.unread.length;
+    return this.received.length - this.consumed;
   }
 
   get peerEnded(): boolean {
@@ -103,17 +104,21 @@ export class TcpLink extends Link implements Stager {
   }
 
   peek(): Span {
-    return this.span.set(this.unread, 0, this.unread.length);
+    return this.span.set(this.received, this.consumed, this.available);
   }
 
   skip(length: number): void {
-    this.unread = length < this.unread.length ? this.unread.subarray(length) : NO_BYTES;
-    if (this.unread === NO_BYTES && this.socket.readableFlowing === false) this.socket.resume();
+    this.consumed += length;
+    if (this.available > 0) return;
+    this.received = NO_BYTES;
+    this.consumed = 0;
+    if (this.socket.readableFlowing === false) this.socket.resume();
   }
 
   /** The socket never reuses a chunk, so this needs no copy. */
   override read(limit: number): Buffer {
-    const chunk = limit < this.unread.length ? this.unread.subarray(0, limit) : this.unread;
+    const { received, consumed } = this;
+    const chunk = consumed === 0 && limit >= received.length ? received : received.subarray(consumed, consumed + limit);
     this.skip(chunk.length);
     return chunk;
   }
@@ -174,8 +179,10 @@ export class TcpLink extends Link implements Stager {
 
   private receive(chunk: Buffer): void {
     if (this.closing) return;
-    if (this.unread !== NO_BYTES) this.socket.pause();
-    this.unread = this.unread === NO_BYTES ? chunk : Buffer.concat([this.unread, chunk]);
+    const hasUnread = this.available > 0;
+    if (hasUnread) this.socket.pause();
+    this.received = hasUnread ? Buffer.concat([this.received.subarray(this.consumed), chunk]) : chunk;
+    this.consumed = 0;
     this.notifyNow();
   }
 

@@ -33,11 +33,11 @@ async function examine(device: Device, onDoubt: () => void): Promise<FeatureName
 /** What a hello offers for a device. It is found out once. */
 export function featuresOf(device: Device): Promise<FeatureName[]> {
   const identity = `${device.transport} ${device.guid}`;
-  const known = findings.get(device.name);
+  const known = findings.get(device.firstName);
   if (known?.identity === identity && now() < known.expires) return known.features;
   const features = examine(device, () => (finding.expires = now() + RETRY_DELAY));
   const finding: Finding = { identity, features, expires: Infinity };
-  findings.set(device.name, finding);
+  findings.set(device.firstName, finding);
   features.catch(() => (finding.expires = 0));
   return features;
 }

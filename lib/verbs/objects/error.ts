@@ -35,6 +35,10 @@ export declare class RdmaError extends Error {
   readonly port?: number;
   /** With `ERR_RDMA_REMOTE`: the `code` of the error that the handler threw. */
   readonly remoteCode?: string | number;
+  /** With `ERR_RDMA_REMOTE`: the `details` of that error. */
+  readonly details?: unknown;
+  /** From a call: true if it certainly did not run, so that it is safe to make it again. */
+  readonly notRun?: boolean;
   /** Whether the transport filled `privateData` up with zeros. */
   readonly privateDataPadded?: boolean;
 

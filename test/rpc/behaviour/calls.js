@@ -1,54 +1,48 @@
-const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
-const { codeOf, hashOf, until } = require('../peers');
+const { codeOf, until } = require('../peers');
 
 module.exports = (lab, { host }) => {
-  test('bytes and JSON travel both ways, as data', async () => {
+  test('either side calls the other', async () => {
     const methods = { back: (value, { peer }) => peer.call('twice', value) };
     const { client } = await lab.pair({ methods }, { methods: { twice: async (number) => 2 * number } });
-    for (const value of [null, undefined, false, 0, '', 'größe 😀', [1, { a: [] }]]) {
-      expect(await client.call('echo', value)).toEqual(value);
-    }
-    for (const length of [0, 1, 16_384, 16_385, 100_000]) {
-      const bytes = randomBytes(length);
-      const expected = Buffer.from(bytes);
-      const calling = client.call('echo', bytes);
-      bytes.fill(0);
-      expect(expected.equals(await calling)).toBe(true);
-    }
-    expect([...(await client.call('echo', new Uint16Array([1, 0x202, 3]).subarray(1, 2)))]).toEqual([2, 2]);
-    const odd = await client.call('echo', JSON.parse('{"__proto__":{"admin":true}}'));
-    expect([Object.keys(odd), odd.admin]).toEqual([['__proto__'], undefined]);
     expect(await client.call('back', 21)).toBe(42);
   });
 
   test('a failure reaches the caller without a stack, and the peer goes on', async () => {
     const methods = {
       throws() {
-        throw Object.assign(new Error('No such block'), { code: 'ENOENT' });
+        throw Object.assign(new Error('No such block'), {
+          code: 'ENOENT',
+          details: new Map([[1n, 2]]),
+          path: '/secret',
+        });
       },
       rejects: () => Promise.reject('text'),
-      unsendable: () => 1n,
+      oddDetails: () => Promise.reject(Object.assign(new Error('Odd'), { details: { retry() {} } })),
+      unsendable: () => ({ list: [Symbol()] }),
       long: () => Buffer.alloc(2000),
     };
     const { client } = await lab.pair({ methods, maxMessageBytes: 4096 }, { maxMessageBytes: 1024 });
     const error = await client.call('throws').catch((error) => error);
     expect(error).toMatchObject({ code: 'ERR_RDMA_REMOTE', message: 'No such block', remoteCode: 'ENOENT' });
+    expect([error.details, error.path, error.notRun]).toEqual([new Map([[1n, 2]]), undefined, undefined]);
     expect(error.stack).not.toContain('throws');
+    await expect(client.call('oddDetails')).rejects.toThrow(/^Odd .*details\.retry/);
     await expect(client.call('rejects')).rejects.toMatchObject({ code: 'ERR_RDMA_REMOTE', message: 'text' });
-    await expect(client.call('unsendable')).rejects.toThrow(/BigInt/);
+    await expect(client.call('unsendable')).rejects.toThrow('result.list[0]');
     for (const name of ['missing', 'toString', 'constructor', '__proto__', '']) {
-      expect(await codeOf(client.call(name))).toBe('ERR_RDMA_NO_METHOD');
+      await expect(client.call(name)).rejects.toMatchObject({ code: 'ERR_RDMA_NO_METHOD', notRun: true });
     }
     await expect(client.call('long')).rejects.toMatchObject({ code: 'ERR_RDMA_LIMIT', limit: 1024 });
     await expect(client.call('echo', Buffer.alloc(4097))).rejects.toMatchObject({
       code: 'ERR_RDMA_LIMIT',
       limit: 4096,
+      notRun: true,
     });
     expect(await client.call('echo', 1)).toBe(1);
   });
 
-  test("calls past the peer's limit wait their turn, and a large one does not hold up small ones", async () => {
+  test("calls past the peer's limit wait their turn", async () => {
     let [running, most] = [0, 0];
     async function count(number) {
       most = Math.max(most, ++running);
@@ -56,15 +50,10 @@ module.exports = (lab, { host }) => {
       running--;
       return number;
     }
-    const { client } = await lab.pair({ methods: { count, hashOf }, maxCalls: 50 });
+    const { client } = await lab.pair({ methods: { count }, maxCalls: 50 });
     const numbers = Array.from({ length: 400 }, (_, index) => index);
     expect(await Promise.all(numbers.map((number) => client.call('count', number)))).toEqual(numbers);
     expect(most).toBe(50);
-
-    const large = randomBytes(2 ** 19);
-    const calls = [client.call('hashOf', large), client.call('echo', 'small')];
-    expect(await Promise.race(calls)).toBe('small');
-    expect(await calls[0]).toBe(hashOf(large));
   });
 
   test("a timeout or a signal ends one call, and fires the handler's signal", async () => {
@@ -81,6 +70,7 @@ module.exports = (lab, { host }) => {
     );
     process.nextTick(() => stop.abort());
     expect(await Promise.all(calls.map(codeOf))).toEqual(Array(3).fill('ABORT_ERR'));
+    expect(await Promise.all(calls.map((call) => call.catch(({ notRun }) => notRun)))).toEqual([undefined, true, true]);
     expect(await codeOf(client.call('watch', 'never', { signal: stop.signal }))).toBe('ABORT_ERR');
     await until(() => client.stats().outgoingCalls === 0);
     expect([seen, served.stats().incomingCalls]).toEqual([[1, 'fired', 2, 'fired'], 0]);
@@ -95,25 +85,5 @@ module.exports = (lab, { host }) => {
     await expect(lab.connect(server)).rejects.toMatchObject({ code: 'ERR_RDMA_REJECTED', reason: 'Wrong word' });
     await expect(lab.connect(server, { handshake: 'secret' })).rejects.toThrow(/too many peers/);
     expect(server.peers.length).toBe(1);
-  });
-
-  test('a closing server finishes its calls and takes no others, until its signal', async () => {
-    let finish;
-    const slow = () => new Promise((resolve) => (finish = () => resolve(Buffer.alloc(300_000, 7))));
-    const { server, client, served } = await lab.pair({ methods: { slow } });
-    const other = await lab.connect(server);
-    const [calling, hanging] = [client.call('slow'), codeOf(other.call('hang'))];
-    await until(() => server.peers.every((peer) => peer.stats().incomingCalls === 1));
-    const stop = new AbortController();
-    const [closing, closed] = [server.close({ signal: stop.signal }), once(client, 'close')];
-    expect(await codeOf(client.call('echo'))).toBe('ERR_RDMA_CLOSED');
-    expect(await codeOf(lab.connect(server))).toBe('ECONNREFUSED');
-    finish();
-    expect((await calling).equals(Buffer.alloc(300_000, 7))).toBe(true);
-    expect(await closed).toEqual([undefined]);
-    expect([served.closed, other.closed]).toEqual([true, false]);
-    stop.abort();
-    await closing;
-    expect(await hanging).toBe('ECONNRESET');
   });
 };

@@ -2,7 +2,7 @@ const { once } = require('node:events');
 const { readFileSync } = require('node:fs');
 const { setTimeout: delay } = require('node:timers/promises');
 const { startScript } = require('../../helpers/processes');
-const { codeOf, until } = require('../peers');
+const { codeOf, readAll, until } = require('../peers');
 
 async function writer(require, { place, ports }) {
   const { allocate, connect } = require('rdma-verbs/rpc');
@@ -23,6 +23,16 @@ async function writer(require, { place, ports }) {
 async function logger(require, { place, port }) {
   const methods = { log: (word) => (console.log(`ran ${word}`), word === 'fatal' ? new Promise(() => {}) : word) };
   const server = await require('rdma-verbs/rpc').listen({ ...place, port, methods });
+  console.log(`port ${server.address().port}\n`);
+}
+
+async function leaver(require, { place }) {
+  const leave = () => void server.close().then(() => process.exit());
+  async function* last() {
+    leave();
+    yield* Array(4).fill(Buffer.alloc(100_000, 7));
+  }
+  const server = await require('rdma-verbs/rpc').listen({ ...place, methods: { last } });
   console.log(`port ${server.address().port}\n`);
 }
 
@@ -59,6 +69,20 @@ module.exports = (lab, place) => {
       await until(() => round.proof.buffer[0] === 1);
       expect([round.code, round.pool.buffer.includes(1)]).toEqual(['ERR_RDMA_LEASE_ENDED', false]);
     }
+    expect(await done).toMatchObject({ status: 0, stderr: '' });
+  });
+
+  test('the last bytes of a server that has closed arrive, although its process ends at once', async () => {
+    const { printed, done } = start(leaver, {});
+    const port = Number((await printed(/port (\d+)\n/))[1]);
+    const client = await lab.connect({ address: () => ({ port }) });
+    const closed = once(client, 'close');
+    const [items, outcome] = await readAll(client.stream('last'));
+    expect([Buffer.concat(items).equals(Buffer.alloc(400_000, 7)), outcome, await closed]).toEqual([
+      true,
+      'ended',
+      [undefined],
+    ]);
     expect(await done).toMatchObject({ status: 0, stderr: '' });
   });
 

@@ -3,7 +3,7 @@ const { mkdtempSync, rmSync, writeFileSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
 const { mapFile, register } = require('rdma-verbs/rpc');
-const { codeOf, hashOf, lanesOf } = require('../peers');
+const { codeOf, hashOf, lanesOf, occupyThreadPool, pause } = require('../peers');
 
 const BOTH = { read: true, write: true };
 
@@ -104,6 +104,23 @@ module.exports = (lab) => {
       0,
       false,
     ]);
+  });
+
+  test('a timeout holds while it waits for the peer to know a token, or for the thread pool', async () => {
+    const { client, served } = await lab.pair();
+    const [pool, mine] = [await lab.random(100), await lab.zeros(100)];
+    const { token } = await served.lend(pool, BOTH);
+    const resume = pause(served);
+    expect(await codeOf(client.read(mine, { ...token, id: token.id + 1000 }, { timeout: 20 }))).toBe('ETIMEDOUT');
+    resume();
+    if (client.transport === 'rdma') {
+      const free = occupyThreadPool();
+      const outcome = await codeOf(client.read(mine, token, { timeout: 20 }));
+      await free();
+      expect([outcome, mine.buffer.some(Boolean)]).toEqual(['ETIMEDOUT', false]);
+    }
+    await client.read(mine, token);
+    expect(hashOf(mine.buffer)).toBe(hashOf(pool.buffer));
   });
 
   test("a file and a user's own memory can be lent and written from", async () => {

@@ -1,0 +1,5 @@
+export * from './budget';
+export * from './inflow';
+export * from './item-pump';
+export * from './item-queue';
+export * from './writer';

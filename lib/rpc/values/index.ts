@@ -1,0 +1,4 @@
+export * from './decoder';
+export * from './encoder';
+export * from './payload';
+export * from './types';
