@@ -97,7 +97,8 @@ module.exports = (lab) => {
     const reading = client.read(mine, token, { signal: stop.signal });
     stop.abort();
     expect(await codeOf(reading)).toBe('ABORT_ERR');
-    expect(client.stats().rails[0].bytesRead).toBe(1 + 4 * 4096);
+    // On iWARP cards the slices that wait for their registrations are not even posted.
+    expect([1, 1 + 4 * 4096]).toContain(client.stats().rails[0].bytesRead);
     mine.buffer.fill(0);
     await client.read(mine.slice(0, 10), token);
     expect([mine.buffer.compare(pool.buffer, 0, 10, 0, 10), mine.buffer.subarray(10).some(Boolean)]).toEqual([
