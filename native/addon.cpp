@@ -14,6 +14,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   rdma::exportProtectionDomains(exports);
   rdma::exportRegistrations(exports);
   rdma::exportRegions(exports);
+  rdma::exportBudget(exports);
   rdma::exportWindows(exports);
   rdma::exportAddressHandles(exports);
   rdma::exportCompletionQueues(exports);

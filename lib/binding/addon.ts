@@ -1,3 +1,4 @@
+import type { Backing } from './layout';
 import { loadAddon } from './load';
 import type { Handle } from './types';
 import type * as Native from './types';
@@ -37,7 +38,10 @@ interface Addon {
   postponeDeregistration(region: Handle): void;
   /** Says whether the driver did so. */
   deregisterAsync(closedRegion: Handle): Promise<boolean>;
-  createDmabufRegion(domain: Handle, fd: number, offset: number, length: number, access: number): Native.RegionHandle;
+  allocatePages(length: number, backing: Backing): Native.NativePages;
+  /** These two add to a count that all threads share, and return it. A thread's claimed bytes end with it. */
+  addClaimedBytes(use: 0 | 1, bytes: number): number;
+  addShortages(count: number): number;
   /** Says that JavaScript or a peer may write to it, so that its bytes must outlive it. */
   handOut(region: Handle): void;
   prefetch(region: Handle, offset: number, length: number, write: boolean): void;

@@ -79,6 +79,7 @@ export const enum Backing {
   Pages = 0,
   HugePages = 1,
   File = 2,
+  Dmabuf = 3,
 }
 
 /** The bits of the control word. The four from FlagShift on have the values of ibv_send_flags. */

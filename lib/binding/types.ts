@@ -16,14 +16,17 @@ export interface HeldHandle extends Handle {
   readonly ticket: number;
 }
 
-/** A user's bytes, or a length of new pages. A file's come with its descriptor and an offset. */
-export type RegionArguments = [
-  memory: DataView | number,
-  access: number,
-  backing?: Backing,
-  fd?: number,
-  offset?: number,
-];
+/** Zeroed pages that belong to no device. */
+export interface NativePages {
+  readonly buffer: ArrayBuffer;
+  readonly handle: object;
+}
+
+/** A user's bytes, a range of existing pages, or a length of new ones. A file or a dma-buf has a descriptor and an offset. */
+export type RegionArguments =
+  | [view: DataView, access: number]
+  | [pages: NativePages['handle'], access: number, offset: number, length: number]
+  | [length: number, access: number, backing: Backing, fd?: number, offset?: number];
 
 export interface RegionHandle extends HeldHandle {
   readonly address: bigint;

@@ -4,7 +4,7 @@
  */
 
 export type { CallOptions } from './calls';
-export { allocate, mapFile, type Memory, type MemorySlice, register, registerDmabuf } from './memory';
+export { allocate, mapFile, type Memory, type MemorySlice, register, registerDmabuf } from '../memory';
 export {
   type ArgumentOf,
   type Call,
@@ -39,6 +39,6 @@ export {
   type UnknownMethods,
 } from './peer';
 export type { RailStats } from './session';
-export type { BlockList, Token, TransferOptions } from './transfers';
+export type { BlockList, LocalBytes, ProgressOptions, RangesOptions, Token, TransferOptions } from './transfers';
 export type { WaitOptions } from './protocol';
 export type { AnyFunction, Arrived, FieldOf, NonValue, PlainValue, Sendable, Travelling } from './values';

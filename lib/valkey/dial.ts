@@ -1,4 +1,5 @@
 import { connect } from '../cm';
+import { pinBudget } from '../memory';
 import { type RdmaError, withDeadline } from '../support';
 import { handshakeOn, linkQueueOptions, until } from '../transport';
 import { type Device, unsupportedError } from '../verbs';
@@ -23,9 +24,9 @@ async function openLink({ destination, bufferBytes }: Settings, signal: AbortSig
     ...linkQueueOptions(SEND_DEPTH, RECEIVE_DEPTH),
     signal,
     timeout: 0,
-    prepare({ queuePair, protectionDomain }) {
+    async prepare({ queuePair, protectionDomain }) {
       requireImmediates(protectionDomain.device);
-      link = new ValkeyLink(queuePair, bufferBytes);
+      link = await pinBudget.pinNeeded('A connection', 2 * bufferBytes, () => new ValkeyLink(queuePair, bufferBytes));
     },
   });
   link.start(connection);

@@ -69,6 +69,7 @@ struct Backing {
   static constexpr size_t kPages = 0;
   static constexpr size_t kHugePages = 1;
   static constexpr size_t kFile = 2;
+  static constexpr size_t kDmabuf = 3;
 };
 
 struct Control {

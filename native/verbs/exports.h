@@ -8,6 +8,7 @@ void exportDevices(Napi::Object exports);
 void exportProtectionDomains(Napi::Object exports);
 void exportRegistrations(Napi::Object exports);
 void exportRegions(Napi::Object exports);
+void exportBudget(Napi::Object exports);
 void exportWindows(Napi::Object exports);
 void exportAddressHandles(Napi::Object exports);
 void exportCompletionQueues(Napi::Object exports);

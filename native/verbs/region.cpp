@@ -22,7 +22,7 @@ void Region::Remains::leak() {
 
 void Region::destroy() {
   if (postponed_) return;
-  const auto untouched = handedOut_ || wasHeld() ? nullptr : memory_.pages;
+  const auto untouched = handedOut_ || wasHeld() || memory_.sharesPages ? nullptr : memory_.pages;
   Remains remains = takeRemains();
   if (!remains.deregister()) return remains.leak();
   if (untouched) untouched->discard();

@@ -36,6 +36,8 @@ class Region final : public Held {
   // The memory behind a registration: pages of our own, a JavaScript buffer, or neither for a dma-buf.
   struct Memory {
     std::shared_ptr<Pages> pages;
+    // Whether the pages were there before the region, and so may hold anything.
+    bool sharesPages = false;
     Napi::ObjectReference buffer;
     bool detachable = false;
     // Whether the processor may read it, as an inline post does.

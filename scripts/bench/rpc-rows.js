@@ -8,7 +8,9 @@ const MIB = 2 ** 20;
 
 async function roundsOf({ standIn, ...settings }) {
   const environment = standIn ? { ...process.env, ...variablesFor('roce') } : undefined;
-  const command = [...NODE, join(__dirname, 'rpc-work.js'), JSON.stringify(settings)];
+  // Collections are then whole pauses, which can be counted.
+  const flags = settings.countsCollecting ? ['--single-threaded-gc', '--no-incremental-marking'] : [];
+  const command = [...NODE, ...flags, join(__dirname, 'rpc-work.js'), JSON.stringify(settings)];
   return JSON.parse(await output(command, environment));
 }
 
@@ -50,6 +52,40 @@ async function* calls() {
   const grpc = await costOf({ work: 'fetchByGrpc', size: 65_536, warmUp: 3000, operations: 1000 });
   const ours = await costOf({ work: 'fetch', size: 65_536, warmUp: 10_000, operations: 4000 });
   yield* userSpace('Fetching 64 KiB, against @grpc/grpc-js', ours, grpc.total, 0.05);
+}
+
+async function* largeValues() {
+  const large = { size: MIB, warmUpBytes: 140_000, warmUp: 1200, operations: 100 };
+  const [copied, borrowed] = [
+    await costOf({ ...large, work: 'get' }),
+    await costOf({ ...large, work: 'get', fromMemory: true }),
+  ];
+  yield {
+    name: 'A result of 1 MiB in an ordinary Buffer, against its bytes',
+    value: copied.total,
+    baseline: MIB,
+    atMost: 2.5,
+  };
+  yield { name: 'The same as a slice of a Memory', value: borrowed.total, baseline: MIB, atMost: 1.5 };
+  const { total, collecting } = await costOf({ ...large, work: 'get', fromMemory: true, countsCollecting: true });
+  yield { name: "The same, less V8's garbage collection", value: total - collecting, baseline: MIB };
+  const copy = await costOf({ ...large, work: 'copy' });
+  yield { name: 'No call, but one copy into a fresh Buffer', value: copy.total, baseline: MIB };
+  const small = await costOf({ work: 'get', size: 65_536, warmUpBytes: 20_000, warmUp: 6000, operations: 1000 });
+  for (const [label, size, value, operations, atMost] of [
+    ['64 KiB', 65_536, small.total, 1000, 0.1],
+    ['1 MiB', MIB, copied.total, 100, 0.3],
+  ]) {
+    const baseline = (await costOf({ work: 'fetchByGrpc', size, warmUp: 3000, operations })).total;
+    yield { name: `get of ${label} into an ordinary Buffer, against @grpc/grpc-js`, value, baseline, atMost };
+  }
+}
+
+async function* pinned() {
+  const [peers, size] = [100, 32 * MIB];
+  const { idle, more } = await costOf({ work: 'pinned', peers, size });
+  yield { name: 'An idle peer, against 32 KiB', value: idle / (2 * peers), baseline: 32_768, atMost: 1 };
+  yield { name: 'A pool that has been moved to 100 peers, against its size', value: more, baseline: size, atMost: 1 };
 }
 
 async function* transfers() {
@@ -137,6 +173,8 @@ const section = (rows, title, columns = ['Ours', 'Baseline'], clock = 'instructi
 
 const sections = {
   'rpc-calls': section(calls, 'Calls on Soft-RoCE: instructions for each'),
+  'rpc-large': section(largeValues, 'Large values on Soft-RoCE: instructions for each, with system calls'),
+  'rpc-pinned': section(pinned, 'Locked memory on Soft-RoCE: bytes', ['Pinned', 'Baseline']),
   'rpc-transfers': section(transfers, 'Transfers on Soft-RoCE: instructions', ['Ours', 'C']),
   'rpc-leases': section(leases, 'Leases on Soft-RoCE: instructions', ['Lease', 'Bare registration']),
   'rpc-scaling': section(scaling, 'Calls on the stand-in: instructions for each'),

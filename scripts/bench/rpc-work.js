@@ -2,8 +2,10 @@
 // each round as JSON: `user` CPU time, `total` with the system's, and `elapsed`.
 // Usage: node rpc-work.js '{"work":"call","warmUp":30000,"operations":5000,"rounds":3}'
 const { randomFillSync } = require('node:crypto');
-const { setTimeout: delay } = require('node:timers/promises');
+const { readFileSync } = require('node:fs');
+const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promises');
 const { promisify } = require('node:util');
+const { GCProfiler } = require('node:v8');
 const { openDevice } = require('rdma-verbs');
 const { allocate, connect, listen } = require('rdma-verbs/rpc');
 
@@ -18,7 +20,7 @@ const STORED_BLOCKS = 64;
 const LISTED_BLOCKS = 4096;
 const AT_ONCE = 20;
 /** What stands for `size` during the warm-up, since the compiler counts calls and not bytes. */
-const WARM_UP_BYTES = 128;
+const WARM_UP_BYTES = settings.warmUpBytes ?? 128;
 
 const methods = {
   echo: (value) => value,
@@ -27,8 +29,8 @@ const methods = {
   },
 };
 
-async function open(count = 1) {
-  const server = await listen({ host, transport, methods });
+async function open(count = 1, more = {}) {
+  const server = await listen({ host, transport, methods: { ...methods, ...more } });
   const clients = [];
   while (clients.length < count) {
     const length = Math.min(AT_ONCE, count - clients.length);
@@ -82,6 +84,39 @@ const WORK = {
     const { client, mine, token } = await share(STORED_BLOCKS * size, size);
     const offsetOf = (index) => (index % STORED_BLOCKS) * size;
     return { operate: (index, bytes) => client.read(mine.slice(0, bytes), token, { offset: offsetOf(index) }) };
+  },
+
+  /** A result of ordinary bytes, or with `fromMemory` a slice of a Memory. */
+  async get() {
+    const pool = await allocate(STORED_BLOCKS * size);
+    const cut = settings.fromMemory
+      ? (start, end) => pool.slice(start, end)
+      : (start, end) => pool.buffer.subarray(start, end);
+    pool.buffer.fill(1);
+    const [client] = (await open(1, { get: ([index, bytes]) => cut(index * size, index * size + bytes) })).clients;
+    let last;
+    return {
+      operate: async (index, bytes) => (last = await client.call('get', [index % STORED_BLOCKS, bytes])),
+      check: () => last.equals(pool.buffer.subarray(0, size)),
+    };
+  },
+
+  /** The least that any way of receiving ordinary bytes costs: one copy into a fresh Buffer, and freeing that. */
+  async copy() {
+    const bytes = Buffer.alloc(size, 1);
+    return { operate: (_, length) => nextTurn(Buffer.from(bytes.subarray(0, length))) };
+  },
+
+  /** It prints what the kernel says is pinned for idle peers, and how much more once each has had a page of one pool. */
+  async pinned() {
+    const pinnedBytes = () => 1024 * Number(/VmPin:\s*(\d+)/.exec(readFileSync('/proc/self/status', 'latin1'))[1]);
+    const pool = await allocate(size);
+    const { clients } = await open(settings.peers, { page: () => pool.slice(0, 200_000) });
+    const idle = pinnedBytes();
+    for (const client of clients) await client.call('page');
+    await delay(5000);
+    console.log(JSON.stringify([{ idle, more: pinnedBytes() - idle }]));
+    process.exit();
   },
 
   /** With bare buffers for messages, which spares it the copies of protocol buffers. */
@@ -148,6 +183,8 @@ async function main() {
   const rounds = [];
   while (rounds.length < settings.rounds) {
     const [began, before] = [performance.now(), process.cpuUsage()];
+    const collections = new GCProfiler();
+    if (settings.countsCollecting) collections.start();
     firstHalf = 0;
     await run(settings.operations, size);
     const { user, system } = process.cpuUsage(before);
@@ -156,6 +193,7 @@ async function main() {
       total: (user + system) / 1000,
       elapsed: performance.now() - began,
       first: firstHalf,
+      collecting: (collections.stop()?.statistics ?? []).reduce((sum, { cost }) => sum + cost / 1000, 0),
     };
     rounds.push(
       Object.fromEntries(Object.entries(times).map(([name, time]) => [name, (time * 1e6) / settings.operations])),

@@ -9,7 +9,7 @@ const OURS = 'rdma-verbs/net';
 const ECHO = { work: 'echo', warmUp: 30_000, operations: 30_000 };
 const HTTP = { work: 'http', warmUp: 6000, operations: 5000 };
 const CONNECT = { work: 'connect', warmUp: 300, operations: 100 };
-const STREAM = { work: 'stream', warmUp: 3000, operations: 4000 };
+const STREAM = { work: 'stream', warmUp: 12_000, operations: 4000 };
 
 /** The medians of an operation's `user` time, and of its `total` with the kernel's. */
 async function costOf(module, settings, standIn = false) {

@@ -154,7 +154,10 @@ if (driver.name === 'stand-in-roce') {
       const [expected, actual] = [await play(model, life), await play(ours, life)];
       expectTheRules(actual);
       for (const side of [0, 1]) {
-        expect(actual[side].received.length).toBeGreaterThanOrEqual(expected[side].received.length);
+        // A reset does not wait for a narrow window to grow, so there only what was confirmed has left.
+        const { reset, confirmed } = actual[1 - side];
+        const due = Math.min(expected[side].received.length, reset ? confirmed : Infinity);
+        expect(actual[side].received.length).toBeGreaterThanOrEqual(due);
       }
       expect(unwarned(actual, expected)).toEqual([]);
     }),

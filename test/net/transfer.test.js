@@ -27,10 +27,10 @@ test(`${MEBIBYTES} MiB in random chunks, both ways at once`, () => expectExchang
 
 test('windows of odd and different sizes', () => expectExchange(MiB, { windowBytes: 4099 }, { windowBytes: 300_001 }));
 
-// A window grows only where locked memory has no limit.
+// Under a limit on locked memory, a window grows less.
 if (lockedMemory().limitBytes === Infinity) {
   const chosenSizes = [
-    ['stays if the writer chose a size', { windowBytes: 100_000 }, {}, 112 * 1024],
+    ['stays if the writer chose a size', { windowBytes: 100_000 }, {}, 8128],
     ['stays if the reader chose a size', {}, { windowBytes: 100_000 }, 100_000],
   ];
   test.each([['grows', {}, {}, MiB], ...(driver.software ? [] : chosenSizes)])(
@@ -161,7 +161,7 @@ if (!driver.standIn) {
     expect((await failed).code).toBe('ECONNRESET');
   });
 
-  test('an unprivileged user with 8 MiB of lockable memory holds 24 sockets, and unref lets it exit', async () => {
+  test('an unprivileged user with 768 KiB of lockable memory holds 24 sockets, and unref lets it exit', async () => {
     const script = async (require, address) => {
       const { once } = require('node:events');
       const { connect } = require('rdma-verbs/net');
@@ -189,13 +189,13 @@ if (!driver.standIn) {
     };
     const server = await lab.serve({}, (socket) => socket.on('error', () => {}).pipe(socket));
     const source = `(${script})(require, ${JSON.stringify({ host: ADDRESS, port: server.address().port })})`;
-    const limited = ['-c', 'ulimit -l 8192 && exec "$@"', 'sh', process.execPath, '--eval', source];
+    const limited = ['-c', 'ulimit -l 768 && exec "$@"', 'sh', process.execPath, '--eval', source];
     const { status, stdout, stderr } = await start('sh', limited).done;
     expect([status, stderr]).toEqual([0, '']);
     const { code, held, kibibytes } = JSON.parse(stdout);
     expect(code).toBe('ERR_RDMA_MEMLOCK');
     expect(held).toBeGreaterThanOrEqual(24);
     expect(kibibytes).toBeGreaterThan(0);
-    expect(kibibytes).toBeLessThanOrEqual(24 * 256);
+    expect(kibibytes).toBeLessThanOrEqual(24 * 32);
   });
 }

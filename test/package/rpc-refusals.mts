@@ -16,6 +16,13 @@ export const floats: Float32Array = await peer.call('floats');
 export const size: number = await peer.call('size', { of: token });
 export const twice: number = await server.peers[0].call('twice', 1);
 await peer.read(memory.slice(4), token, { blockBytes: 1, localBlocks: [0], remoteBlocks: new BigInt64Array(1) });
+await peer.read(echoed, token, { onProgress: (bytes) => bytes.toFixed() });
+await peer.write(token, {
+  ranges: [
+    { local: floats, offset: 0 },
+    { local: memory, offset: 16 },
+  ],
+});
 
 // @ts-expect-error there is no such method
 await peer.call('ecco', echoed);
@@ -33,8 +40,10 @@ export const text: string = await peer.call('size', { of: token });
 await server.peers[0].call('twice', 'one');
 // @ts-expect-error a method is a function
 await listen({ methods: { one: 1 } });
-// @ts-expect-error a Buffer is not memory
-await peer.read(echoed, token);
+// @ts-expect-error a Buffer cannot be lent
+await peer.lend(echoed, { read: true });
+// @ts-expect-error ranges take the place of the local memory
+await peer.read(memory, token, { ranges: [] });
 // @ts-expect-error peers come from connect
 export const made = new Peer();
 

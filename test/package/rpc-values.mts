@@ -1,6 +1,6 @@
 // What travels compiles, and has the type that it arrives as. What cannot travel does not compile.
 import type { Readable } from 'node:stream';
-import { type Call, connect, connectPool, type Methods } from 'rdma-verbs/rpc';
+import { type Call, connect, connectPool, type Memory, type Methods } from 'rdma-verbs/rpc';
 
 class Point {
   x = 1;
@@ -22,6 +22,8 @@ export const methods = {
   failure: () => new RangeError(),
   tree: (tree: Tree) => tree,
   row: (row: Row) => row,
+  page: (bytes: Buffer) => ({ bytes, page: memory.slice(1) }),
+  takesMemory: (given: Memory) => given.length,
   nothing: () => {},
   async *tokens({ prompt }: { prompt: string }, { signal, metadata, remaining }: Call) {
     yield { text: prompt + metadata.tenant, bytes: new Uint8Array(remaining() ?? Number(signal.aborted)) };
@@ -45,6 +47,7 @@ export const methods = {
 const peer = await connect<typeof methods>({ port: 1 });
 const pool = connectPool<typeof methods>({ servers: ['a', { host: 'b', port: 2 }], port: 1 });
 declare const file: Readable;
+declare const memory: Memory;
 
 type Same<A, B> = [A] extends [B] ? ([B] extends [A] ? true : false) : false;
 declare function typeOf<Value>(value: Value): { is<Expected>(proof: Same<Value, Expected>): void };
@@ -56,12 +59,15 @@ typeOf(await peer.call('url')).is<string>(true);
 typeOf((await peer.call('failure')).message).is<string>(true);
 typeOf(await peer.call('tree', { name: 'root', children: [] })).is<Tree>(true);
 typeOf(await pool.call('row', { id: 1n }, { key: 'a', metadata: { tenant: undefined } })).is<Row>(true);
+typeOf(await peer.call('page', memory)).is<{ bytes: Buffer; page: Buffer }>(true);
 typeOf(await peer.call('nothing')).is<void>(true);
 typeOf(await peer.call('count', null, { input: file })).is<number>(true);
 for await (const item of pool.stream('tokens', { prompt: '' })) typeOf(item).is<{ text: string; bytes: Buffer }>(true);
 
 // @ts-expect-error another kind of array would arrive
 await peer.call('sum', new Uint8Array(4));
+// @ts-expect-error a Memory arrives as a Buffer
+await peer.call('takesMemory', memory);
 // @ts-expect-error a method stays behind
 (await peer.call('point')).norm();
 // @ts-expect-error a function cannot travel

@@ -18,7 +18,8 @@ test(
     const [pool, mine] = [await lab.random(4096), await lab.zeros(4096)];
     const lend = async (_, { peer }) => (await peer.lend(pool, { read: true })).token;
     const server = await lab.listen({ methods: { lend } });
-    const { mr } = holdings(DEVICE);
+    // The memory that is read into stays registered, beside the byte for confirmations.
+    const mr = holdings(DEVICE).mr + 2;
     let open = 0;
     server.on('peer', (peer) => (open++, peer.once('close', () => open--)));
     async function visit() {

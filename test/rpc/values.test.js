@@ -2,7 +2,7 @@
 // Values by the thousand, and the decoder against what no encoder makes.
 const { isDeepStrictEqual, types } = require('node:util');
 const fc = require('fast-check');
-const { decode, decodePieces, encode, Pieces } = require('../../dist/rpc/values');
+const { ANY_RECEIVER, decode, decodeStructure, encode } = require('../../dist/rpc/values');
 const { testWithSeeds } = require('../helpers/seeds');
 const { startScript } = require('../helpers/processes');
 const { useRpc } = require('./peers');
@@ -13,10 +13,8 @@ const hex = (text) => Buffer.from(text.replaceAll(' ', ''), 'hex');
 const decodeAll = (bytes) => decode(bytes, 0, bytes.length, bytes.length);
 
 function bytesOf(value) {
-  const payload = encode('value', value, 2 ** 30).keep();
-  const bytes = Buffer.alloc(payload.length);
-  payload.copyTo(bytes, 0, 0, bytes.length);
-  return bytes;
+  const payload = encode('value', value, ANY_RECEIVER).keep();
+  return Buffer.from(payload.view(0, payload.length));
 }
 
 /** Everything about a value that must arrive, as plain data. Jest's own equality looks at neither order nor NaN's bits. */
@@ -146,13 +144,29 @@ testWithSeeds('garbage and damaged values are decoded or are a protocol error', 
     });
   const property = fc.property(fc.oneof(damaged, fc.uint8Array().map(Buffer.from)), fc.nat(3), (bytes, attached) => {
     try {
-      decodePieces(new Pieces([bytes], bytes.length, Math.max(bytes.length - attached, 0)));
+      decodeStructure(bytes, attached);
     } catch (error) {
       expect(error.code).toBe('ERR_RDMA_PROTOCOL');
     }
   });
   fc.assert(property, { seed, numRuns: 5000 });
   expect({}.admin).toBeUndefined();
+});
+
+test('keys that were chosen to collide are refused, and as many others are not', () => {
+  const setOf = (shift) => {
+    const keys = Array.from({ length: 100_000 }, (_, index) => BigInt(index + 1) << shift);
+    return Buffer.concat([hex('d90102'), bytesOf(keys)]);
+  };
+  expect(decodeAll(setOf(0n)).size).toBe(100_000);
+  expect(() => decodeAll(setOf(64n))).toThrow('keys collide');
+});
+
+test('a Float16Array is refused by its sender if the receiver has none', () => {
+  const halves = Object.defineProperty(new Uint16Array(1), Symbol.toStringTag, { value: 'Float16Array' });
+  expect(() => encode('result', [halves], { ...ANY_RECEIVER, features: 0 })).toThrow(
+    /result\[0\].*receiver's Node lacks/,
+  );
 });
 
 test('what is nested, counted or announced past a limit is refused, within a cap on time and memory', async () => {

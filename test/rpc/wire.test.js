@@ -1,12 +1,13 @@
 // Runs in: unit
 // Speaks docs/rpc-protocol.md by hand, over TCP, and breaks it.
+const { randomBytes } = require('node:crypto');
 const { once } = require('node:events');
 const net = require('node:net');
 const { Readable } = require('node:stream');
 const { setTimeout: delay } = require('node:timers/promises');
 const fc = require('fast-check');
 const rpc = require('rdma-verbs/rpc');
-const { codeOf, until, useRpc } = require('./peers');
+const { codeOf, hashOf, until, useRpc } = require('./peers');
 const { testWithSeeds } = require('../helpers/seeds');
 
 const host = '127.0.0.1';
@@ -109,11 +110,60 @@ describe('version 2', () => {
     await link.expect(Buffer.concat([message(2, 1, '00', first, lengths), frame(15, 1, rest)]).toString('hex'));
   });
 
+  test("a large message's attachments wait for room, and what is not placed comes in pieces", async () => {
+    const hashes = [];
+    const server = await lab.listen({ methods: { f: (bytes) => void hashes.push(hashOf(bytes)) } });
+    const [link, lane] = [await open(server), dial(server)];
+    lane.send(opening(3, { secret: link.secret, subject: 9 }));
+    await Promise.all([lane.take(48), link.take(12)]);
+    const bytes = randomBytes(131_073);
+    const start = hex('01 000012 00000000 00020001 00000000 00000000 00 00 0000 01 66');
+    const result = '02 00000a 00000000 00000001 00000001 00 f7';
+    link.send(start);
+    const id = (await link.take(24)).toString('hex', 8, 16);
+    await link.expect(`18 000010 00000001 ${id} 0000000000020001`);
+    lane.send(hex(`02 020019 ${id} 00000001 0000000000000000 00020001`), bytes);
+    await lane.expect('03 000000');
+    link.send(hex('19 000008 00000001 0000000000020001'));
+    await link.expect(result);
+
+    link.send(start);
+    await link.expect(`18 000010 00000002 ${id} 0000000000020001`);
+    link.send(hex('19 000008 00000002 0000000000000000'));
+    await link.expect('18 000010 00000002 0000000000000000 0000000000000000');
+    for (let at = 0; at < bytes.length; at += 16_384) link.send(frame(3, 0, bytes.subarray(at, at + 16_384)));
+    await until(() => hashes.length === 2);
+    expect(hashes).toEqual([hashOf(bytes), hashOf(bytes)]);
+  });
+
+  test('a Room that names no lease is declined at once', async () => {
+    const link = await open(await lab.listen({ methods: { f: () => Buffer.alloc(200_000) } }));
+    link.send(call(0, 'f'));
+    await link.expect('02 000009 00000000 00030d40 00000000 00');
+    link.send(frame(24, 1, digits(7, 8) + digits(100, 8)));
+    await link.expect('19 000008 00000001 0000000000000000');
+  });
+
+  test('a peer that says that it has placed bytes, and has not, gets only zeros back', async () => {
+    const sums = [];
+    const link = await open(await lab.listen({ methods: { f: (bytes) => void sums.push(bytes.some(Boolean)) } }));
+    for (let count = 0; count < 20; count++) Buffer.alloc(2 ** 23, 1);
+    link.send(call(0, 'f', undefined, { length: 2 ** 23 + 100_000 }));
+    while (sums.length === 0) {
+      const header = await link.take(8);
+      const body = await link.take(header.readUInt32BE() & 0xff_ffff);
+      if (header[0] !== 24) continue;
+      const length = body.subarray(8);
+      link.send(length.some(Boolean) ? frame(25, 1, length) : frame(3, 0, '00'));
+    }
+    expect(sums).toEqual([false]);
+  });
+
   test('a stream with an input, while the server drains', async () => {
     const server = await lab.listen({ methods: { m: (_, { input }) => input } });
     const link = await open(server);
     link.send(hex('01 000012 00000002 00000000 00000000 00000000 03 00 0000 01 6d'));
-    await link.expect('15 000008 00000002 0000000000040000');
+    await link.expect('15 000008 00000002 0000000000004000');
     const closing = server.close();
     await link.expect('16 000000 00000000');
     link.send(hex('11 000009 00000002 00000001 00000001 07'), hex('12 000000 00000002'));
@@ -127,7 +177,7 @@ describe('version 2', () => {
 
   test('credit comes back for half a window', async () => {
     const link = await open(await lab.listen());
-    link.send(call(0, 'hang', PIECE, { length: 2 ** 20 }), ...Array(7).fill(frame(3, 0, PIECE)));
+    link.send(call(0, 'hang', PIECE, { length: 2 ** 20, structure: 2 ** 20 }), ...Array(7).fill(frame(3, 0, PIECE)));
     await link.expect(`13 000008 00000000 ${digits(8 * (16_384 + 64) + 21, 8)}`);
   });
 
@@ -177,7 +227,8 @@ describe('a peer that breaks the protocol', () => {
   const credit = (type, bytes) => frame(type, 0, digits(bytes, 8));
   const lease = (id) => frame(8, 1, `${digits(id, 8)} 0000000000000001`);
   test.each([
-    ['unknown type 24', [frame(24, 0)]],
+    ['unknown type 27', [frame(27, 0)]],
+    ['had no room for', [frame(25, 1, digits(1, 8))]],
     ['frame length is 32769', [hex('01 008001 00000000')]],
     ['too short', [frame(1, 0, '00000000 00000000 00000000 00 00 0000 09 61')]],
     ['too short', [frame(10, 0, '00')]],
@@ -204,7 +255,7 @@ describe('a peer that breaks the protocol', () => {
     ['acknowledged position', [frame(5, 0, '0000000000000001')]],
     ['Sync that was not sent', [frame(7, 0)]],
     ['lease twice', [lease(1), lease(1)]],
-    ['count of leases', Array.from({ length: 65_537 }, (_, id) => lease(id))],
+    ['count of leases', Array.from({ length: 65_553 }, (_, id) => lease(id))],
     ['number is', [frame(8, 1, '0020000000000000 0000000000000001')]],
     ['had not given', [frame(10, 0, '0000000000000001')]],
     ['domain is 16', [lease(1), frame(9, 16, '0000000000000001 0000000000000000 00000000 0000000000000001')]],
@@ -245,7 +296,7 @@ describe('a peer that breaks the protocol', () => {
       size: 'max',
     });
     const framed = fc
-      .tuple(fc.nat(24), fc.nat(3), body)
+      .tuple(fc.nat(27), fc.nat(3), body)
       .map(([type, subject, bytes]) => frame(type, subject, Buffer.from(bytes)));
     const sliced = fc.tuple(fc.nat(4), body).map(([type, bytes]) => Buffer.from([type, 0, 0, bytes.length, ...bytes]));
     const garbage = (shaped) => fc.array(fc.oneof({ weight: 9, arbitrary: shaped }, fc.uint8Array()), { maxLength: 4 });
@@ -290,10 +341,17 @@ describe('a peer that takes nothing', () => {
   test('cannot keep others out by announcing arguments that it never sends', async () => {
     const { server, client } = await lab.pair({ maxBufferedBytes: 2 ** 23 });
     const link = await open(server);
-    link.send(call(0, 'echo', PIECE, { length: 2 ** 23 }));
+    link.send(call(0, 'echo', undefined, { length: 2 ** 23 }));
     await until(() => link.peer.stats().incomingCalls === 1);
     const [closed, answer] = await Promise.all([once(link.peer, 'close'), client.call('echo', 1)]);
     expect([closed[0].code, answer]).toEqual(['ERR_RDMA_LIMIT', 1]);
+  });
+
+  test('has one Sync waiting at most, however many of its results are watched', async () => {
+    const link = await open(await lab.listen({ methods: { watch: (_, { signal }) => signal.aborted } }));
+    for (let round = 0; round < 5; round++) await delay(30, link.send(call(0, 'watch')));
+    const { asked, later } = link.peer.session.barrier;
+    expect(asked.length + later.length).toBe(1);
   });
 
   test('cannot keep a server from closing by its silence', async () => {
@@ -339,6 +397,12 @@ test('wrong arguments reject, and say what was expected', async () => {
     [() => lab.pool([server]).call('echo', 1, { key: 1 }), /key/],
     [() => client.lend(memory, {}), /read: true/],
     [() => client.lend(memory.buffer, { read: true }), /allocate/],
+    [() => client.read('text', token), /a Buffer, a typed array/],
+    [() => client.read(token, { ranges: [{ local: memory }] }), /ranges\[0\].offset/],
+    [() => client.read(token, { ranges: [], blockBytes: 1 }), /each option/],
+    [() => client.read(memory, token, { onProgress: 1 }), /onProgress/],
+    [() => client.release(), /token/],
+    [async () => client.call('echo', [await rpc.registerDmabuf({ fd: 0, length: 1 })]), /argument\[0\].*dma-buf/],
     [() => client.lend(memory.slice(1, 1), { read: true }), /empty/],
     [() => client.read(memory, 'token'), /token/],
     [() => client.read(memory, token, { blockBytes: 1 }), /localBlocks/],

@@ -7,7 +7,7 @@ const { control } = require(PATHS.standInControl);
 
 const COUNTS = [
   ...['contexts', 'domains', 'completionQueues', 'queuePairs', 'sharedQueues', 'regions', 'windows', 'addressHandles'],
-  ...['identifiers', 'requests', 'bytes', 'earlyRequests'],
+  ...['identifiers', 'requests', 'bytes', 'earlyRequests', 'pinnedBytes'],
 ];
 /** Values of ibv_wc_status. */
 const STATUSES = {
@@ -64,7 +64,7 @@ const setHeld = (queuePair, held) =>
 const standIn = {
   /**
    * How many objects of each kind are open; and so far, how many `requests` were posted, how many of them were
-   * `earlyRequests` on a queue pair that was not connected, and how many `bytes` moved.
+   * `earlyRequests` on a queue pair that was not connected, and how many `bytes` moved. `pinnedBytes` is what a kernel would charge for the open regions.
    */
   counts: () => Object.fromEntries(COUNTS.map((name, index) => [name, command('count', index)])),
 
@@ -109,6 +109,9 @@ const standIn = {
    */
   failCall: (name, code, { after = 0, times = 1 } = {}) =>
     void control('failCall', name, lookUp(errno, code), after, Math.min(times, 2 ** 31)),
+
+  /** Refuses registrations past so many `pinnedBytes`, as a limit on locked memory does. */
+  limitPinning: (bytes) => void command('limitPinning', bytes),
 
   /** Loses a message of rdma_cm, which is not sent again. */
   lose: (message, options) => standIn.failCall(lookUp(MESSAGES, message), 'ETIMEDOUT', options),

@@ -4,23 +4,30 @@ const { once } = require('node:events');
 const { readFileSync } = require('node:fs');
 const { createServer, get } = require('node:http');
 const { text } = require('node:stream/consumers');
+const { openDevice } = require('rdma-verbs');
 const { Agent, serve } = require('rdma-verbs/net');
 const rpc = require('rdma-verbs/rpc');
 
-const [HTTP_CLIENTS, PEERS] = [100, 40];
+const [HTTP_CLIENTS, PEERS] = [100, 20];
 const host = process.env.RDMA_VERBS_ADDRESS;
 /** With these times only a lack of memory leads to TCP, and never a slow guest. */
 const AUTO = { transport: 'auto', handshakeTimeout: 600_000 };
 const CLIENT = { ...AUTO, fallbackDelay: 600_000 };
 
-async function runServer() {
+async function serveOn(port, options) {
   const held = [];
   // Nobody is answered until all have come, so no client can reuse the memory of another.
   const server = createServer({ headersTimeout: 0, requestTimeout: 0 }, (request, response) => {
     held.push(() => response.end(request.url));
     if (held.length === HTTP_CLIENTS) for (const answer of held.splice(0)) answer();
   });
-  await serve(server, { host, port: 8080, ...AUTO });
+  await serve(server, { host, port, ...AUTO, ...options });
+}
+
+async function runServer() {
+  await serveOn(8080);
+  // With these windows only the server runs out.
+  await serveOn(8082, { windowBytes: 2 ** 17 });
   process.once('disconnect', () => process.exit()).send('listening');
 }
 
@@ -30,10 +37,10 @@ function tally(words) {
   return counts;
 }
 
-async function fetchAll(options) {
-  const agent = new Agent({ ...CLIENT, ...options });
+async function fetchAll(port) {
+  const agent = new Agent(CLIENT);
   async function fetchOne(_, index) {
-    const [response] = await once(get({ host, port: 8080, path: `/${index}`, agent }), 'response');
+    const [response] = await once(get({ host, port, path: `/${index}`, agent }), 'response');
     const { transport } = response.socket;
     return (await text(response)) === `/${index}` ? transport : 'wrong';
   }
@@ -41,6 +48,9 @@ async function fetchAll(options) {
 }
 
 async function callAll() {
+  // This leaves room for about half of them.
+  const device = openDevice();
+  device.createProtectionDomain().allocate(6.4 * 1024 * 1000);
   const options = { host, port: 8081, railTimeout: 600_000 };
   const server = await rpc.listen({ ...options, ...AUTO, methods: { echo: (value) => value } });
   const peers = [];
@@ -48,6 +58,7 @@ async function callAll() {
   const ask = async (peer, index) => ((await peer.call('echo', index)) === index ? peer.transport : 'wrong');
   const transports = await Promise.all(peers.map(ask));
   await server.close();
+  device.close();
   return tally(transports);
 }
 
@@ -57,9 +68,8 @@ async function runClients() {
   const limit = /^Max locked memory\s+(\d+)/m.exec(readFileSync('/proc/self/limits', 'utf8'))[1];
   const report = { user: process.getuid(), limit: Number(limit) };
   report.peers = await callAll();
-  // With small windows the clients all fit, so that only the server runs out.
-  report.smallClients = await fetchAll({ windowBytes: 4096 });
-  report.clients = await fetchAll();
+  report.clients = await fetchAll(8080);
+  report.wideClients = await fetchAll(8082);
   server.disconnect();
   console.log(JSON.stringify(report));
 }

@@ -129,15 +129,15 @@ test.each(seedsWith(1, 2, 3))('random chunks arrive both ways under delays, with
 });
 
 test.each([
-  ['the reader', 0],
-  ['the writer', 1],
-])('a window that cannot grow at %s stays as it is', async (_, after) => {
+  ["the reader's window", 0, 8128],
+  ["the writer's ring", 1, 128 * 1024],
+])('a stream goes on although %s cannot grow', async (_, after, windowBytes) => {
   const [client, accepted] = await lab.pair();
-  standIn.failCall('ibv_reg_mr', 'ENOMEM', { after });
-  const data = randomBytes(6_000_000);
+  standIn.failCall('ibv_reg_mr', 'ENOMEM', { after, times: Infinity });
+  const data = randomBytes(1_000_000);
   const { sender } = client.adapter.link;
   expect((await readAll(accepted, client.end(data))).equals(data)).toBe(true);
-  expect(sender.windowBytes).toBe(112 * 1024);
+  expect([sender.windowBytes, sender.ringBytes]).toEqual([windowBytes, 8128]);
 });
 
 test('a refusal keeps its reason although the flushed receives come first, as they can on iWARP', async () => {

@@ -17,7 +17,7 @@ export interface SocketOptions {
   keepAliveTimeout?: number;
   /** Milliseconds for connecting and the handshake together. The default is 30 seconds. */
   handshakeTimeout?: number;
-  /** Bytes under way in each direction, 4 KiB to 8 MiB. A socket pins twice this and 12 KiB. By default it starts at 112 KiB, and may grow. */
+  /** Bytes under way in each direction, 4 KiB to 8 MiB. A socket pins twice this and 12 KiB. By default it is 8 KiB while idle, and grows while busy. */
   windowBytes?: number;
   /** The IP type of service, 0 to 255. */
   typeOfService?: number;

@@ -12,6 +12,7 @@ const ASK_AFTER = 20;
 export class Acknowledgements {
   /** The calls whose handlers want to know, and for which no Sync has left yet. */
   private readonly unasked = new Queue<Incoming>();
+  /** Present from the first of those until the answer to its Sync, so that only one is under way. */
   private timer: NodeJS.Timeout | undefined = undefined;
   private ended = false;
 
@@ -19,7 +20,7 @@ export class Acknowledgements {
 
   await(call: Incoming): void {
     this.unasked.add(call);
-    this.timer ??= setTimeout(() => this.ask(), ASK_AFTER).unref();
+    this.askSoon();
   }
 
   /** For a call whose result was taken, or is no longer wanted. */
@@ -33,13 +34,20 @@ export class Acknowledgements {
     clearTimeout(this.timer);
   }
 
+  private askSoon(): void {
+    this.timer ??= setTimeout(() => this.ask(), ASK_AFTER).unref();
+  }
+
   private ask(): void {
-    this.timer = undefined;
     const calls = this.unasked.takeAll();
-    if (calls.length === 0) return;
-    this.barrier.pass(() => {
+    const onAnswer = (): void => {
       // The barrier also calls back when the session ends, which acknowledges nothing.
-      if (!this.ended) for (const call of calls) call.finish();
-    });
+      if (this.ended) return;
+      for (const call of calls) call.finish();
+      this.timer = undefined;
+      if (this.unasked.size > 0) this.askSoon();
+    };
+    if (calls.length === 0) onAnswer();
+    else this.barrier.pass(onAnswer);
   }
 }

@@ -1,6 +1,7 @@
 import {
   abortError,
   createContext,
+  ignore,
   isTraced,
   type Origin,
   socketError,
@@ -11,6 +12,7 @@ import {
 import {
   type Budget,
   closeSource,
+  type Fetcher,
   type FirstFrame,
   Inflow,
   isAsyncIterable,
@@ -75,6 +77,7 @@ export interface CalleeSession {
   readonly outbox: Outbox;
   readonly barrier: Barrier;
   readonly writer: MessageWriter;
+  readonly fetcher: Fetcher;
   fail(error: Error): void;
 }
 
@@ -107,7 +110,7 @@ export class Callee implements IncomingOwner, IntakeOwner {
     this.settings = settings;
     this.writer = session.writer;
     this.peerAllowance = session.terms.peer;
-    this.intake = new Intake(this, session.outbox, settings.budget, settings.origin);
+    this.intake = new Intake(this, session.outbox, session.fetcher, settings.budget, settings.origin);
     this.acknowledgements = new Acknowledgements(session.barrier);
   }
 
@@ -138,12 +141,12 @@ export class Callee implements IncomingOwner, IntakeOwner {
 
   acceptMore(slot: number, bytes: Buffer, start: number, end: number): void {
     const call = this.slots[slot];
-    if (call?.argument !== undefined) this.intake.continue(call, call.argument, bytes, start, end);
+    if (call?.argument !== undefined) call.argument.add(bytes, start, end);
     else this.inputOf(slot).continue(bytes, start, end);
   }
 
   acceptInput(slot: number, first: FirstFrame): void {
-    this.inputOf(slot).begin(first);
+    this.inputOf(slot).begin(first, this.session.fetcher);
   }
 
   acceptInputEnd(slot: number): void {
@@ -168,7 +171,7 @@ export class Callee implements IncomingOwner, IntakeOwner {
     if (this.ended || stage === Stage.Running) return;
     if (stage >= Stage.Answered) return this.acknowledgements.finish(call);
     if (message === undefined) this.intake.drop(call);
-    else this.withdraw(message);
+    else this.withdraw(call, message);
     this.refuse(call, CANCELLED);
   }
 
@@ -184,7 +187,7 @@ export class Callee implements IncomingOwner, IntakeOwner {
     this.count = 0;
     for (const call of calls) {
       if (call.stage === Stage.Waiting && call.argument !== undefined) this.intake.drop(call);
-      if (call.message !== undefined) this.withdraw(call.message);
+      if (call.message !== undefined) this.withdraw(call, call.message);
       // What a handler holds after its peer has gone is its own to bound.
       this.releaseBudget(call);
     }
@@ -226,13 +229,19 @@ export class Callee implements IncomingOwner, IntakeOwner {
     return input;
   }
 
-  /** An input has no credit until its handler reads. */
+  /** An input has no credit until its handler reads, and a whole window only once it is busy and there is room for that. */
   private openInput(call: Incoming): void {
-    const inflow = new Inflow(this.session.outbox, Frame.InputCredit, call.slot);
-    inflow.receive(Limit.Window);
+    const { budget } = this.settings;
+    const inflow = new Inflow(this.session.outbox, Frame.InputCredit, call.slot, 0);
     call.input = new ItemQueue();
-    call.input.open(inflow, { budget: this.settings.budget, depth: call.depth + 1 });
-    call.input.onFirstRead = () => inflow.release(Limit.Window);
+    call.input.open(inflow, { budget, depth: call.depth + 1 });
+    call.input.onFirstRead = () => inflow.widenTo(Limit.Piece);
+    inflow.onBusy = () => {
+      if (call.admittedBytes === 0 || !budget.tryAdd(Limit.Window)) return;
+      call.admittedBytes += Limit.Window;
+      inflow.onBusy = ignore;
+      inflow.widenTo(Limit.Window);
+    };
   }
 
   /** Lets the calls that it makes know of it, and the tracing channel. */
@@ -281,7 +290,7 @@ export class Callee implements IncomingOwner, IntakeOwner {
       if (call.reason !== undefined) return this.refuse(call, CANCELLED);
       if (isUnwanted) return this.loseResult(call, wrongWay(source !== undefined));
       if (source !== undefined) return this.sendItems(call, source);
-      this.answer(call, SUCCESS, encode('result', result, this.peerAllowance.maxMessageBytes));
+      this.answer(call, SUCCESS, encode('result', result, this.peerAllowance));
       this.report(call, undefined, result);
     } catch (error) {
       this.loseResult(call, encodingFailureOf(error));
@@ -292,23 +301,21 @@ export class Callee implements IncomingOwner, IntakeOwner {
     call.pump = new ItemPump(this.writer, source, Frame.Item, call.slot, Limit.Window);
     const onEnd = (): void => {
       if (call.reason !== undefined) return this.refuse(call, CANCELLED);
-      this.answer(call, SUCCESS, encode('result', undefined, Limit.Piece));
+      this.answer(call, SUCCESS, encode('result', undefined, this.peerAllowance));
       this.report(call, undefined);
     };
-    call.pump
-      .run(this.peerAllowance.maxMessageBytes)
-      .then(onEnd, (error) => this.refuse(call, encodingFailureOf(error), error));
+    call.pump.run(this.peerAllowance).then(onEnd, (error) => this.refuse(call, encodingFailureOf(error), error));
   }
 
   /** The handler has returned something that its caller will not get, such as a token, so its signal fires. */
   private loseResult(call: Incoming, failure: Failure): void {
-    call.abort(new Error(failure.message));
+    call.abort(abortError({ reason: failure.message }));
     this.refuse(call, failure);
   }
 
   /** Answers with a failure. `thrown` is what observers get. */
   private refuse(call: Incoming, failure: Failure, thrown?: unknown): void {
-    this.answer(call, FAILURE, encodeFailure(failure, this.peerAllowance.maxMessageBytes));
+    this.answer(call, FAILURE, encodeFailure(failure, this.peerAllowance));
     if (call.onOutcome !== undefined) this.report(call, thrown ?? new Error(failure.message));
   }
 
@@ -329,7 +336,8 @@ export class Callee implements IncomingOwner, IntakeOwner {
     const { length } = payload;
     call.stage = Stage.Answering;
     this.unsentBytes += length;
-    call.message = writer.enqueue(this.flowFor(length), { type: Frame.Result, slot, prefix }, payload, () => {
+    call.message = writer.enqueue(this.flowFor(length), { type: Frame.Result, slot, prefix }, payload, (error) => {
+      if (error !== undefined) return this.replaceResult(call, error);
       this.countAsSent(length);
       this.onWritten(call);
     });
@@ -341,8 +349,16 @@ export class Callee implements IncomingOwner, IntakeOwner {
     return this.largeResults.reduce((best, flow) => (flow.bytes < best.bytes ? flow : best));
   }
 
-  private withdraw(message: Message): void {
-    this.writer.withdraw(message);
+  /** For a result that has a slice of a Memory which has closed, or of a file which has shrunk. */
+  private replaceResult(call: Incoming, error: Error): void {
+    this.withdraw(call, call.message as Message);
+    this.loseResult(call, failureOf(error));
+  }
+
+  private withdraw(call: Incoming, message: Message): void {
+    call.message = undefined;
+    const lettingGo = this.writer.withdraw(message);
+    call.lettingGo ??= lettingGo;
     this.countAsSent(message.payload.length);
   }
 

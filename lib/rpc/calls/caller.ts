@@ -1,5 +1,5 @@
 import { nextTick, now, Queue, type RdmaError } from '../../support';
-import { type FirstFrame, Gathering, Inflow, ItemPump, type MessageWriter, Outflow } from '../messages';
+import { type Fetcher, type FirstFrame, Gathering, Inflow, ItemPump, type MessageWriter, Outflow } from '../messages';
 import {
   type Allowance,
   CallFlag,
@@ -7,14 +7,16 @@ import {
   encodeNumbers,
   Frame,
   Limit,
+  limitError,
   type Outbox,
   protocolError,
   ResultFlag,
 } from '../protocol';
 import { type Payload, ValueLimitError } from '../values';
 import { closingError, errorOf, notRunCopyOf } from './failures';
+import { depthOfCallTo } from './nesting';
 import { callChannel, observe } from './observing';
-import type { Input, Outgoing } from './outgoing';
+import { CALL_BYTES, type Input, type Outgoing } from './outgoing';
 import { prefixOf } from './prefix';
 
 /** The calls of one depth. They leave in order, and only one is in the flow at a time. */
@@ -43,6 +45,7 @@ export class Caller {
   constructor(
     private readonly outbox: Outbox,
     private readonly writer: MessageWriter,
+    private readonly fetcher: Fetcher,
     private readonly allowance: Allowance,
     private readonly peer: unknown,
   ) {}
@@ -51,12 +54,25 @@ export class Caller {
     return this.lines.reduce((sum, { waiting }) => sum + waiting.size, this.running);
   }
 
+  /** What the calls hold that wait for their turn. */
+  get waitingBytes(): number {
+    let bytes = 0;
+    for (const { waiting } of this.lines) {
+      for (let call = waiting.first; call !== undefined; call = call.behind)
+        bytes += CALL_BYTES + (call.kept?.length ?? 0);
+    }
+    return bytes;
+  }
+
   /** The payload is written or kept before this returns. */
   submit(call: Outgoing, payload: Payload): void {
     const { maxMessageBytes } = this.allowance;
     if (callChannel.hasSubscribers) call.reportTo(observe(this.peer, call.name.text, 'outgoing'));
     if (payload.length > maxMessageBytes)
       return call.abandon(new ValueLimitError('argument', "the receiver's maxMessageBytes", maxMessageBytes));
+    call.depth = depthOfCallTo(this.peer, call.parent);
+    if (call.depth > Limit.Depth)
+      return call.abandon(limitError('Another call within a handler', 'the depth to which calls nest', Limit.Depth));
     // A nested call is part of one that is under way, which the server lets finish.
     if (this.isDraining && call.depth === 0) return call.failWithPeer(closingError());
     const line = this.lines[call.depth] ?? this.addLines(call.depth);
@@ -70,7 +86,7 @@ export class Caller {
     const { message } = call;
     const timedOut = (error as RdmaError | undefined)?.code === 'ETIMEDOUT';
     call.message = undefined;
-    if (message !== undefined) this.writer.withdraw(message);
+    if (message !== undefined) call.lettingGo = this.writer.withdraw(message);
     if (message?.hasBegun === false) this.free(call);
     else
       this.outbox.send(
@@ -86,26 +102,26 @@ export class Caller {
     const call = this.answered(slot);
     const isFailure = (first.bytes[first.skip(1)] & ResultFlag.Failure) !== 0;
     if (!isFailure && call.items?.isInItem) throw protocolError('it ended a stream within an item');
-    // A callee that hears of a cancel may replace the result that it has begun.
-    call.result = first.isWhole ? undefined : { gathering: new Gathering(first, undefined), isFailure };
-    if (call.result === undefined) this.finish(call, first.decode(), isFailure);
+    // A callee may put a failure in place of the result that it has begun.
+    call.result?.abandon();
+    if (first.isWhole) return this.finish(call, first.decode(), isFailure);
+    const result: Gathering = new Gathering(first, undefined, this.fetcher, () =>
+      this.finish(call, result.decode(), isFailure),
+    );
+    call.result = result;
   }
 
   acceptItem(slot: number, first: FirstFrame): void {
     const { items, result } = this.answered(slot);
     if (items === undefined || result !== undefined) throw protocolError('it sent an item outside a stream');
-    items.begin(first);
+    items.begin(first, this.fetcher);
   }
 
   acceptMore(slot: number, bytes: Buffer, start: number, end: number): void {
-    const call = this.answered(slot);
-    const { result, items } = call;
-    if (result === undefined) {
-      if (items === undefined) throw protocolError('it continued a message that had not begun');
-      return items.continue(bytes, start, end);
-    }
-    result.gathering.add(bytes, start, end);
-    if (result.gathering.isWhole) this.finish(call, result.gathering.decode(), result.isFailure);
+    const { result, items } = this.answered(slot);
+    if (result !== undefined) result.add(bytes, start, end);
+    else if (items !== undefined) items.continue(bytes, start, end);
+    else throw protocolError('it continued a message that had not begun');
   }
 
   acceptCallCredit(depth: number, bytes: number): void {
@@ -137,7 +153,8 @@ export class Caller {
     for (const call of calls) {
       if (call === undefined) continue;
       const { message, caller } = call;
-      if (message !== undefined) this.writer.withdraw(message);
+      if (message !== undefined) call.lettingGo = this.writer.withdraw(message);
+      call.result?.abandon();
       call.message = call.caller = call.result = undefined;
       const mayHaveRun = caller !== undefined && message === undefined && !noneRan;
       call.failWithPeer(mayHaveRun ? reason : notRun);
@@ -175,11 +192,8 @@ export class Caller {
     call.caller = this;
     items?.open(new Inflow(this.outbox, Frame.ItemCredit, slot));
     if (!writer.writeNow(line.flow, Frame.Call, slot, prefix, payload)) {
-      call.message = writer.enqueue(
-        line.flow,
-        { type: Frame.Call, slot, prefix },
-        payload,
-        () => (call.message = undefined),
+      call.message = writer.enqueue(line.flow, { type: Frame.Call, slot, prefix }, payload, (error) =>
+        error === undefined ? (call.message = undefined) : call.abandon(error),
       );
     }
     if (call.resend === undefined) call.dropKept();
@@ -202,7 +216,7 @@ export class Caller {
     };
     input.pump = pump;
     // The source's code runs in a tick, and not in the middle of a change.
-    const run = (): unknown => pump.run(this.allowance.maxMessageBytes).then(sendEnd, (error) => call.abandon(error));
+    const run = (): unknown => pump.run(this.allowance).then(sendEnd, (error) => call.abandon(error));
     input.context.runInAsyncScope(nextTick, undefined, run);
     return pump;
   }

@@ -1,7 +1,7 @@
 // What a callee says when a call fails, and what its caller makes of that.
 import { quote, RdmaError } from '../../support';
 import { Limit, protocolError } from '../protocol';
-import { encode, type Payload, ValueLimitError } from '../values';
+import { ANY_RECEIVER, encode, type Payload, type Receiving, ValueLimitError } from '../values';
 
 /** With these, a failure without details fits in one piece. */
 const MAX_TEXT_CHARACTERS = 2048;
@@ -46,12 +46,12 @@ export function encodingFailureOf(thrown: unknown): Failure {
 }
 
 /** Details that cannot travel must not take the error with them. */
-export function encodeFailure(failure: Failure, maxBytes: number): Payload {
+export function encodeFailure(failure: Failure, { maxMessageBytes, features }: Receiving): Payload {
   try {
-    return encode('error', failure, Math.max(maxBytes, Limit.Piece));
+    return encode('error', failure, { maxMessageBytes: Math.max(maxMessageBytes, Limit.Piece), features });
   } catch (error) {
     const message = `${failure.message} (Its details were left out: ${failureOf(error).message})`;
-    return encode('error', { ...failure, message, details: undefined }, Limit.Piece);
+    return encode('error', { ...failure, message, details: undefined }, ANY_RECEIVER);
   }
 }
 
@@ -80,7 +80,13 @@ export function asNotRun<Thrown>(error: Thrown): Thrown {
   return error;
 }
 
-/** The same for the reason why a session has ended, which calls that did run get too. */
+/** An input can fail with the error of another call that did not run, which says nothing of this one. */
+export function asMayHaveRun(error: unknown): unknown {
+  const { code = 'ECONNRESET', message, notRun } = Object(error) as RdmaError;
+  return notRun ? new RdmaError(code, message, { cause: error }) : error;
+}
+
+/** Like `asNotRun`, for the reason why a session has ended, which calls that did run get too. */
 export function notRunCopyOf(reason: Error): RdmaError {
   const { code = 'ECONNRESET', message } = reason as RdmaError;
   return new RdmaError(code, message, { ...reason, cause: reason.cause, notRun: true });

@@ -45,6 +45,8 @@ export class Incoming implements QueueItem, Parent {
   pump: ItemPump | undefined = undefined;
   /** Present while it is `Answering`. */
   message: Message | undefined = undefined;
+  /** Present if a device was still reading the user's Memory for that when it was withdrawn. */
+  lettingGo: Promise<void> | undefined = undefined;
   /** From `Answered` on: how many results of the session have been written, with its own. */
   resultNumber = 0;
   /** Why its caller will not get, or will not use, what it returns. */
@@ -95,7 +97,7 @@ export class Incoming implements QueueItem, Parent {
   get finished(): Promise<void> {
     if (this.finishing === undefined) {
       this.finishing = new Deferred();
-      if (this.stage === Stage.Finished) this.finishing.resolve();
+      if (this.stage === Stage.Finished) this.finishing.resolve(this.lettingGo);
       this.watch();
     }
     return this.finishing.promise;
@@ -114,7 +116,7 @@ export class Incoming implements QueueItem, Parent {
   finish(): void {
     this.stage = Stage.Finished;
     this.context = undefined;
-    this.finishing?.resolve();
+    this.finishing?.resolve(this.lettingGo);
   }
 
   /** For one that is first asked about after its handler has returned. */

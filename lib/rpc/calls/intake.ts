@@ -1,5 +1,5 @@
 import { nextTick, type Origin, Queue } from '../../support';
-import { type Budget, type FirstFrame, Gathering, Inflow } from '../messages';
+import { type Budget, type Fetcher, type FirstFrame, Gathering, Inflow } from '../messages';
 import { CallFlag, Frame, Limit, type Outbox, protocolError } from '../protocol';
 import type { Incoming } from './incoming';
 import { CALL_BYTES } from './outgoing';
@@ -18,9 +18,9 @@ interface Line {
   readonly inflow: Inflow;
 }
 
-/** What a call counts against the budget. One with an input may have a window of that waiting. */
+/** What a call counts against the budget. One with an input may have its first credit of that waiting, and a frame more. */
 function weightOf({ flags }: Incoming, argumentBytes: number): number {
-  return CALL_BYTES + argumentBytes + (flags & CallFlag.HasInput ? Limit.Window : 0);
+  return CALL_BYTES + argumentBytes + (flags & CallFlag.HasInput ? 2 * Limit.Piece : 0);
 }
 
 /** Takes in the peer's calls, and starts each when it is whole, there is room, and those before it have started. */
@@ -32,6 +32,7 @@ export class Intake {
   constructor(
     private readonly owner: IntakeOwner,
     private readonly outbox: Outbox,
+    private readonly fetcher: Fetcher,
     private readonly budget: Budget,
     private readonly origin: Origin,
   ) {}
@@ -42,7 +43,7 @@ export class Intake {
     return firsts.reduce((sum, argument) => sum + (argument?.isAdmitted ? argument.bytes : 0), 0);
   }
 
-  /** Like `continue`, it throws if the peer broke a rule. */
+  /** It throws if the peer broke a rule. */
   begin(call: Incoming, first: FirstFrame): void {
     const line = this.lines[call.depth] ?? this.addLine(call.depth);
     const weight = weightOf(call, first.length);
@@ -60,14 +61,9 @@ export class Intake {
       return this.owner.run(call, argument);
     }
     if (line.waiting.last?.argument?.isWhole === false) throw protocolError('it began a call within another');
-    call.argument = new Gathering(first, line.inflow);
+    call.argument = new Gathering(first, line.inflow, this.fetcher, () => this.advance(line));
     line.waiting.add(call);
     this.advance(line);
-  }
-
-  continue(call: Incoming, argument: Gathering, bytes: Buffer, start: number, end: number): void {
-    argument.add(bytes, start, end);
-    if (argument.isWhole) this.advance(this.lines[call.depth] as Line);
   }
 
   /** Forgets a call that has not started. */
@@ -75,6 +71,7 @@ export class Intake {
     const argument = call.argument as Gathering;
     call.argument = undefined;
     this.lines[call.depth]?.waiting.remove(call);
+    argument.abandon();
     argument.releaseCredit();
     if (argument.isAdmitted) this.budget.release(argument.bytes, call.depth);
     else this.budget.stopWaiting(argument);

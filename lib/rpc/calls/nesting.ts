@@ -11,8 +11,7 @@ export interface Parent {
 
 export const parents = new AsyncLocalStorage<Parent>();
 
-/** The depth of a call to this peer that is made now. A handler that has finished waits for nothing, and so does not count. */
-export function depthOfCallTo(peer: unknown): number {
-  const parent = parents.getStore();
+/** The depth of a call to this peer. A handler that has finished waits for nothing, and so does not count. */
+export function depthOfCallTo(peer: unknown, parent: Parent | undefined): number {
   return parent !== undefined && parent.peer === peer && parent.isRunning ? parent.depth + 1 : 0;
 }

@@ -10,8 +10,9 @@ import {
   type QueueItem,
 } from '../../support';
 import { type Budget, closeSource, type Gathering, type ItemPump, type ItemQueue, type Message } from '../messages';
-import type { Payload, Pieces } from '../values';
-import { asNotRun } from './failures';
+import type { KeptPayload, Payload } from '../values';
+import { asMayHaveRun, asNotRun } from './failures';
+import type { Parent } from './nesting';
 import type { MethodName } from './prefix';
 
 /** About what a call that waits holds, beside its argument. */
@@ -46,6 +47,8 @@ export class Outgoing implements QueueItem {
   settled = false;
 
   name!: MethodName;
+  /** The handler that it was made within, until it is over. */
+  parent: Parent | undefined = undefined;
   depth = 0;
   metadata: Uint8Array = NO_BYTES;
   input: Input | undefined = undefined;
@@ -53,7 +56,7 @@ export class Outgoing implements QueueItem {
   /** When its timeout is up, on the clock of `now`. */
   endsAt: number | undefined = undefined;
   /** Its argument, while it waits or may have to be sent again. It counts against the budget. */
-  kept: Pieces | undefined = undefined;
+  kept: KeptPayload | undefined = undefined;
   /** For a pool: sends it again, after a failure that says that it did not run. */
   resend: ((call: Outgoing) => void) | undefined = undefined;
   onOutcome: OnOutcome | undefined = undefined;
@@ -63,8 +66,10 @@ export class Outgoing implements QueueItem {
   slot = -1;
   /** Present while its argument is being written. */
   message: Message | undefined = undefined;
+  /** Present if a device was still reading the user's Memory for that when it was withdrawn. */
+  lettingGo: Promise<void> | undefined = undefined;
   /** Present while its result is arriving. */
-  result: { gathering: Gathering; isFailure: boolean } | undefined = undefined;
+  result: Gathering | undefined = undefined;
 
   /** `items` is for a stream. */
   constructor(
@@ -83,6 +88,7 @@ export class Outgoing implements QueueItem {
   dropKept(): void {
     if (this.kept === undefined) return;
     this.budget.remove(CALL_BYTES + this.kept.length);
+    this.kept.drop();
     this.kept = undefined;
   }
 
@@ -97,18 +103,16 @@ export class Outgoing implements QueueItem {
 
   succeed(value: unknown): void {
     if (this.settled) return;
-    this.settle();
-    this.resolve(value);
-    this.items?.end();
-    this.onOutcome?.(undefined, value);
+    const lettingGo = this.settle();
+    if (lettingGo === undefined) this.deliver(value);
+    else void lettingGo.then(() => this.deliver(value));
   }
 
   fail(error: unknown): void {
     if (this.settled) return;
-    this.settle();
-    this.reject(error);
-    this.items?.end({ thrown: error });
-    this.onOutcome?.(error);
+    const lettingGo = this.settle();
+    if (lettingGo === undefined) this.deliverError(error);
+    else void lettingGo.then(() => this.deliverError(error));
   }
 
   /** For when the peer is closing or gone. Whether a call came just before that or just after is chance, so it must not end the process. */
@@ -124,14 +128,29 @@ export class Outgoing implements QueueItem {
     if (this.settled) return;
     (this.queue as Queue<Outgoing> | undefined)?.remove(this);
     const mayHaveRun = this.caller?.cancel(this, error) ?? false;
-    this.fail(mayHaveRun ? error : asNotRun(error));
+    this.fail(mayHaveRun ? asMayHaveRun(error) : asNotRun(error));
   }
 
-  private settle(): void {
+  /** The user may change a Memory as soon as the call has settled, so its outcome waits for what this returns. */
+  private settle(): Promise<unknown> | undefined {
     this.settled = true;
+    this.parent = undefined;
     this.deadline?.cancel();
     this.dropKept();
     if (this.input !== undefined) this.closeInput(this.input);
+    return this.input?.pump?.lettingGo ?? this.lettingGo;
+  }
+
+  private deliver(value: unknown): void {
+    this.resolve(value);
+    this.items?.end();
+    this.onOutcome?.(undefined, value);
+  }
+
+  private deliverError(error: unknown): void {
+    this.reject(error);
+    this.items?.end({ thrown: error });
+    this.onOutcome?.(error);
   }
 
   /** The source's code runs in a tick, and not in the middle of a change. */

@@ -2,7 +2,7 @@
 import { copyBytes, NO_BYTES, object, putWord, rangeError, typeError, wordAt } from '../../support';
 import type { FirstFrame } from '../messages';
 import { CallFlag, checkRange, Limit, protocolError, Size } from '../protocol';
-import { decode, encode } from '../values';
+import { ANY_RECEIVER, decode, encode } from '../values';
 
 /** A small record of strings that goes with a call. */
 export type Metadata = Readonly<Record<string, string>>;
@@ -60,11 +60,11 @@ export function metadataFrom(given: unknown): Record<string, string> {
 
 export function encodeMetadata(metadata: Record<string, string>): Uint8Array {
   if (Object.keys(metadata).length === 0) return NO_BYTES;
-  const payload = encode('metadata', metadata, Limit.MessageBytes).keep();
+  const payload = encode('metadata', metadata, ANY_RECEIVER);
   if (payload.length > Limit.MetadataBytes)
     throw rangeError('metadata', `at most ${Limit.MetadataBytes} bytes`, payload.length);
   const bytes = Buffer.allocUnsafe(payload.length);
-  payload.copyTo(bytes, 0, 0, payload.length);
+  payload.copyTo(bytes, 0);
   return bytes;
 }
 

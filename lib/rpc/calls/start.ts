@@ -11,9 +11,9 @@ import {
   typeError,
 } from '../../support';
 import { type Budget, isAsyncIterable, ItemIterator, ItemQueue, muteErrors } from '../messages';
-import { checkWaitOptions, Limit, limitError, WAIT_OPTIONS, type WaitOptions } from '../protocol';
-import { encode, type Payload } from '../values';
-import { depthOfCallTo } from './nesting';
+import { checkWaitOptions, limitError, WAIT_OPTIONS, type WaitOptions } from '../protocol';
+import { encode, type Payload, type Receiving } from '../values';
+import { parents } from './nesting';
 import { CALL_BYTES, Outgoing } from './outgoing';
 import { encodeMetadata, metadataFrom, methodNameFrom } from './prefix';
 
@@ -33,7 +33,7 @@ export interface Destination<Options extends CallOptions = CallOptions> {
   readonly budget: Budget;
   /** A client refuses calls past its budget. A server's are made by handlers that it has admitted already. */
   readonly refusesPastBudget: boolean;
-  readonly maxMessageBytes: number;
+  readonly receiver: Receiving;
   /** A pool has none. */
   readonly peer: unknown;
   /** The payload must be written or kept before this returns. */
@@ -63,11 +63,9 @@ function send<Options extends CallOptions>(
 ): void {
   const { budget } = to;
   try {
-    call.depth = depthOfCallTo(to.peer);
-    if (call.depth > Limit.Depth)
-      throw limitError('Another call within a handler', 'the depth to which calls nest', Limit.Depth);
+    call.parent = parents.getStore();
     if (metadata !== undefined) call.metadata = encodeMetadata(metadataFrom(metadata));
-    const payload = encode('argument', argument, to.maxMessageBytes);
+    const payload = encode('argument', argument, to.receiver);
     if (to.refusesPastBudget && budget.used + CALL_BYTES + payload.length > budget.limit) {
       throw limitError('Another call', 'maxBufferedBytes', budget.limit);
     }

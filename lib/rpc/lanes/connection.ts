@@ -1,10 +1,11 @@
 import type { RemoteMemory } from '../../verbs';
-import type { Domain, Part } from '../memory';
+import type { Domain, Part, Staging } from '../../memory';
 import type { Slice } from './slice';
 
 /** A slice's transfer. */
 export interface Stoppable {
-  /** Waits for a step on Node's thread pool, which may be busy for long. It rejects as soon as the transfer is stopped. */
+  readonly error: Error | undefined;
+  /** Waits for staging, or for a step on Node's thread pool, which may be busy for long. It rejects as soon as the transfer is stopped. */
   unlessStopped<Result>(step: Promise<Result>): Promise<Result>;
 }
 
@@ -18,12 +19,14 @@ export interface LaneConnection {
   readonly readsLate: boolean;
   /** Whether a write is done once the peer's card has it, which may be before it is in memory. */
   readonly needsConfirming: boolean;
-  /** Whether a slice is waiting for its memory to be registered, so that `confirm` would pass it. */
+  /** Whether a slice has yet to be posted in full, so that `confirm` would pass it. */
   readonly hasUnposted: boolean;
-  /** What the peer reads to confirm its writes. */
+  /** How many slices wait for their memory to be registered or for staging, which is not the lane's fault. */
+  readonly waitingSlices: number;
+  /** What the peer reads to confirm its writes, if it posts here. */
   readonly scratch: RemoteMemory | undefined;
-  /** Takes the peer's scratch byte. `first` is for the side that dialled. */
-  begin(peerScratch: RemoteMemory | undefined, first: boolean): Promise<void>;
+  /** Takes the peer's scratch byte, from its LaneReady. The side that dialled sends its own only after this. */
+  begin(peerScratch: RemoteMemory | undefined): Promise<void>;
   /** Once this has settled, the slice's local memory is left alone. */
   move(slice: Slice, key: RemoteMemory | undefined, transfer: Stoppable): Promise<void>;
   /** Resolves once every write that was posted before it is in the peer's memory. */
@@ -36,6 +39,9 @@ export interface LaneConnection {
 export interface LaneContext {
   /** With RDMA. */
   readonly domain: Domain | undefined;
+  /** With RDMA, only one side does. */
+  readonly posts: boolean;
+  readonly staging: Staging;
   /** For TCP, where the library does a device's checking: the bytes of a lease that is open and has the right. */
   findLease(id: number, right: number): Part | undefined;
   readonly signal: AbortSignal;

@@ -5,67 +5,74 @@ import {
   type ConnectionRequest,
   type DestinationOptions,
 } from '../../cm';
-import { ignore, markHandled } from '../../support';
+import { type Domain, isLackOfRoom, type KeptPin, Right } from '../../memory';
+import { allOf, ignore, markHandled } from '../../support';
 import type { MemoryRegion, QueuePair, RegionSlice, RemoteMemory } from '../../verbs';
-import type { Domain } from '../memory';
-import { protocolError, Right } from '../protocol';
+import { protocolError } from '../protocol';
 import type { LaneConnection, LaneContext, Stoppable } from './connection';
 import { runsOf, type Slice } from './slice';
+import { StagedSlices } from './staged-slices';
 
-/** Waits for all before it throws, so that the device is done with each. */
-async function allOf(promises: Promise<unknown>[]): Promise<void> {
-  for (const result of await Promise.allSettled(promises)) if (result.status === 'rejected') throw result.reason;
-}
-
-function connectionOptions({ domain, signal }: LaneContext): ConnectionOptions {
+function connectionOptions({ domain, signal, posts }: LaneContext): ConnectionOptions {
   const { protectionDomain } = domain as Domain;
   // rxe uses up any smaller count on a lossy link. The rail's keep-alives end the wait.
-  return { protectionDomain, signal, sendDepth: 128, receiveDepth: 1, maxSegments: 1, retryCount: 7 };
+  return { protectionDomain, signal, sendDepth: posts ? 128 : 1, receiveDepth: 1, maxSegments: 1, retryCount: 7 };
 }
 
-/** A lane over a plain connection of rdma_cm, whose request has the opening as its private data. */
+/**
+ * A lane over a plain connection of rdma_cm, whose request has the opening as its private data. Only one side posts on it.
+ * That side's queue pair is in a domain where the peer can reach nothing, and the other's where its leases are.
+ */
 export class RdmaLane implements LaneConnection {
   onLost: LaneConnection['onLost'] = ignore;
   readonly readsLate: boolean;
   readonly needsConfirming: boolean;
-  readonly scratch: RemoteMemory;
+  readonly scratch: RemoteMemory | undefined;
   private readonly queuePair: QueuePair;
   private readonly domain: Domain;
+  private readonly posts: boolean;
   /** There a write completes once it has left, and may yet be lost, so each slice is confirmed by itself. */
   private readonly iwarp: boolean;
-  private readonly pinsEachRead: boolean;
-  private readonly scratchRegion: MemoryRegion;
   private readonly landing: RegionSlice;
+  private readonly staged: StagedSlices;
+  /** On iWARP the side that dialled must be the first to send. This is the server's wait for that, where it posts. */
+  private readonly greeting: Promise<unknown> | undefined = undefined;
   private peerScratch!: RemoteMemory;
-  private unposted = 0;
+  /** How many slices wait for their memory to be registered. */
+  private unregistered = 0;
 
   private constructor(
     private readonly connection: Connection,
     context: LaneContext,
+    private readonly hasDialled: boolean,
   ) {
-    const { device, queuePair, protectionDomain } = connection;
+    const { device, queuePair } = connection;
     this.queuePair = queuePair;
     this.domain = context.domain as Domain;
+    this.posts = context.posts;
     this.readsLate = this.iwarp = device.transport === 'iwarp';
     this.needsConfirming = !this.iwarp;
-    this.pinsEachRead = device.quirks.readsNeedRemoteWrite;
-    this.scratchRegion = protectionDomain.allocate(2, { remoteRead: true, remoteWrite: this.pinsEachRead });
-    this.scratch = this.scratchRegion.remote(0, 1);
-    this.landing = this.scratchRegion.slice(1);
+    this.scratch = this.posts ? undefined : this.domain.scratch.remote(0, 1);
+    this.landing = this.domain.scratch.slice(1);
+    this.staged = new StagedSlices(queuePair, context.staging, (writing) => this.confirmOnIwarp(writing));
+    if (this.iwarp && this.posts && !hasDialled) {
+      this.greeting = queuePair.receive(this.landing);
+      markHandled(this.greeting);
+    }
     connection.once('close', (error) => this.onLost(error));
   }
 
   static async dial(destination: DestinationOptions, privateData: Buffer, context: LaneContext): Promise<RdmaLane> {
-    return RdmaLane.over(await connect({ ...destination, ...connectionOptions(context), privateData }), context);
+    return RdmaLane.over(await connect({ ...destination, ...connectionOptions(context), privateData }), context, true);
   }
 
   static async accept(request: ConnectionRequest, context: LaneContext): Promise<RdmaLane> {
-    return RdmaLane.over(await request.accept(connectionOptions(context)), context);
+    return RdmaLane.over(await request.accept(connectionOptions(context)), context, false);
   }
 
-  private static over(connection: Connection, context: LaneContext): RdmaLane {
+  private static over(connection: Connection, context: LaneContext, hasDialled: boolean): RdmaLane {
     try {
-      return new RdmaLane(connection, context);
+      return new RdmaLane(connection, context, hasDialled);
     } catch (error) {
       connection.close();
       throw error;
@@ -77,20 +84,36 @@ export class RdmaLane implements LaneConnection {
   }
 
   get hasUnposted(): boolean {
-    return this.unposted > 0;
+    return this.unregistered + this.staged.count > 0;
   }
 
-  async begin(peerScratch: RemoteMemory | undefined, first: boolean): Promise<void> {
-    if (!peerScratch?.length) throw protocolError('it gave a lane no scratch byte');
-    this.peerScratch = peerScratch;
-    if (first && this.iwarp) await this.confirm();
+  get waitingSlices(): number {
+    return this.unregistered + this.staged.waiting;
   }
 
-  move(slice: Slice, key: RemoteMemory | undefined, transfer: Stoppable): Promise<void> {
-    if (this.pinsEachRead && !slice.writes) return this.readIntoOwnPins(slice, key as RemoteMemory, transfer);
-    const { region, made } = this.domain.keep(slice.backing);
-    if (region !== undefined) return this.post(slice, region, key as RemoteMemory);
-    return this.postOnceRegistered(slice, transfer.unlessStopped(made), key as RemoteMemory);
+  async begin(peerScratch: RemoteMemory | undefined): Promise<void> {
+    if (this.posts) {
+      if (!peerScratch?.length) throw protocolError('it gave a lane no scratch byte');
+      this.peerScratch = peerScratch;
+    }
+    if (!this.iwarp) return;
+    if (this.hasDialled) await (this.posts ? this.confirm() : this.queuePair.send(this.landing));
+    else await this.greeting;
+  }
+
+  move(slice: Slice, peerKey: RemoteMemory | undefined, transfer: Stoppable): Promise<void> {
+    const { backing, writes } = slice;
+    const key = peerKey as RemoteMemory;
+    // Such a read gives the peer the key of its destination, so that is never the user's memory if a copy can help it.
+    const opensDestination = !writes && this.domain.readsNeedRemoteWrite;
+    if (opensDestination && !backing.isInHostMemory) return this.readIntoOwnPins(slice, key, transfer);
+    const kept = opensDestination ? undefined : this.domain.keep(backing);
+    if (kept === undefined) return this.staged.move(slice, key, transfer);
+    const { region } = kept.pin;
+    const moving =
+      region === undefined ? this.postOnceRegistered(slice, kept, key, transfer) : this.post(slice, region, key);
+    kept.holdFor(moving);
+    return moving;
   }
 
   /** A card answers a read only after it has placed the writes that came before it on the same queue pair. */
@@ -100,18 +123,23 @@ export class RdmaLane implements LaneConnection {
 
   close(): void {
     this.connection.close();
-    this.scratchRegion.close();
   }
 
-  private async postOnceRegistered(slice: Slice, made: Promise<MemoryRegion>, key: RemoteMemory): Promise<void> {
+  private confirmOnIwarp(writing: Promise<void>): Promise<void> {
+    return this.iwarp ? allOf([writing, this.confirm()]) : writing;
+  }
+
+  private async postOnceRegistered(slice: Slice, kept: KeptPin, key: RemoteMemory, transfer: Stoppable): Promise<void> {
     let region;
-    this.unposted++;
+    this.unregistered++;
     try {
-      region = await made;
+      region = await transfer.unlessStopped(kept.pin.made);
+    } catch (error) {
+      if (!isLackOfRoom(error) || !slice.backing.isInHostMemory) throw error;
     } finally {
-      this.unposted--;
+      this.unregistered--;
     }
-    return this.post(slice, region, key);
+    return region === undefined ? this.staged.move(slice, key, transfer) : this.post(slice, region, key);
   }
 
   private post(slice: Slice, region: MemoryRegion, key: RemoteMemory): Promise<void> {
@@ -125,13 +153,13 @@ export class RdmaLane implements LaneConnection {
       const blocks = { blockBytes, localBlocks, remoteBlocks };
       moving = queuePair[writes ? 'writeBlocks' : 'readBlocks'](region.slice(localStart), remote, blocks);
     }
-    return writes && this.iwarp ? allOf([moving, this.confirm()]) : moving;
+    return writes ? this.confirmOnIwarp(moving) : moving;
   }
 
-  /** A read gives the peer the key of its destination, so that key opens nothing else, and not for longer. */
+  /** For a dma-buf. The key that the peer gets opens nothing else, and not for longer. */
   private readIntoOwnPins(slice: Slice, key: RemoteMemory, transfer: Stoppable): Promise<void> {
     const reads = runsOf(slice).map(async ({ local, remote, length }) => {
-      const pin = this.domain.pin({ backing: slice.backing, offset: local, length }, Right.Write);
+      const pin = this.domain.pin({ backing: slice.backing, offset: local, length }, Right.Write, false);
       const region = await transfer.unlessStopped(pin.made).catch((error: Error) => {
         // The peer has not been given its key, so nobody need wait until it is closed.
         markHandled(pin.close());

@@ -1,4 +1,4 @@
-import type { Backing } from '../memory';
+import type { Backing } from '../../memory';
 
 /** What goes on one lane in one go: `blockBytes` from the two starts, or with lists, blocks counted from there. */
 export interface Slice {
@@ -31,4 +31,23 @@ export function runsOf({ localStart, remoteStart, blockBytes, localBlocks, remot
     else runs.push({ local, remote, length: blockBytes });
   }
   return runs;
+}
+
+/** Groups the runs so that each group has at most `stepBytes`, and cuts those that do not fit. */
+export function* stepsOf(runs: Run[], stepBytes: number): Generator<Run[]> {
+  let step: Run[] = [];
+  let room = stepBytes;
+  for (const { local, remote, length } of runs) {
+    for (let done = 0; done < length;) {
+      const part = Math.min(length - done, room);
+      step.push({ local: local + done, remote: remote + done, length: part });
+      done += part;
+      room -= part;
+      if (room > 0) continue;
+      yield step;
+      step = [];
+      room = stepBytes;
+    }
+  }
+  if (step.length > 0) yield step;
 }

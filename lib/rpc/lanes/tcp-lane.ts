@@ -1,8 +1,8 @@
 import type { DestinationOptions } from '../../cm';
 import { Deferred, ignore, MAX_DURATION, putWord, wordAt } from '../../support';
 import { dial, type TcpLink, writeAll } from '../../transport';
-import type { Part } from '../memory';
-import { checkRange, encodeNumbers, Fields, greet, Limit, lostError, protocolError, Right, Size } from '../protocol';
+import { Right } from '../../memory';
+import { checkRange, encodeNumbers, Fields, greet, Limit, lostError, protocolError, Size } from '../protocol';
 import type { LaneConnection, LaneContext, Stoppable } from './connection';
 import { type Run, runsOf, type Slice } from './slice';
 
@@ -26,23 +26,6 @@ function messageOf(type: Type, bodyBytes: number): Buffer {
   return message;
 }
 
-/** Copies the runs into `target`, one after the other. Only a file makes it wait. */
-function gather({ source }: Part['backing'], runs: Run[], target: Buffer): Promise<unknown> | undefined {
-  const reads = [];
-  let at = 0;
-  for (const { local, length } of runs) {
-    if (source.copyOut === undefined) source.buffer?.copy(target, at, local, local + length);
-    else reads.push(source.copyOut(local, target.subarray(at, at + length)));
-    at += length;
-  }
-  return reads.length === 0 ? undefined : Promise.all(reads);
-}
-
-function scatter({ source }: Part['backing'], runs: Run[], bytes: Buffer): void {
-  let at = 0;
-  for (const { local, length } of runs) at += bytes.copy(source.buffer as Buffer, local, at, at + length);
-}
-
 /** A lane over TCP. It does what a device does for a queue pair: it copies, and it checks the peer's requests. */
 export class TcpLane implements LaneConnection {
   onLost: LaneConnection['onLost'] = ignore;
@@ -50,6 +33,7 @@ export class TcpLane implements LaneConnection {
   readonly readsLate = false;
   readonly needsConfirming = false;
   readonly hasUnposted = false;
+  readonly waitingSlices = 0;
   readonly scratch = undefined;
   private readonly asked: { slice: Slice; runs: Run[]; done: Deferred }[] = [];
   private readonly header = Buffer.alloc(HEADER_BYTES);
@@ -97,7 +81,7 @@ export class TcpLane implements LaneConnection {
     };
     put(lease, runs.length);
     for (const { remote, length } of runs) put(remote, length);
-    const reading = writes ? gather(backing, runs, request.subarray(at)) : undefined;
+    const reading = writes ? backing.gather(runs, request.subarray(at)) : undefined;
     if (reading !== undefined) await transfer.unlessStopped(reading);
     if (this.broken) throw lostError('The lane was closed.');
     const done = new Deferred();
@@ -147,9 +131,14 @@ export class TcpLane implements LaneConnection {
     const [{ slice, runs, done }] = this.asked;
     const expected = slice.writes ? 0 : slice.bytes;
     checkRange('answer length', body.length, expected, expected);
-    if (!slice.writes) scatter(slice.backing, runs, body);
     this.asked.shift();
-    done.resolve();
+    try {
+      if (!slice.writes) slice.backing.scatter(runs, body);
+      done.resolve();
+    } catch (error) {
+      // The buffer has been detached, which is no fault of the lane's.
+      done.reject(error as Error);
+    }
   }
 
   private serve(writes: boolean, fields: Fields): void {
@@ -168,8 +157,8 @@ export class TcpLane implements LaneConnection {
     this.owedAnswers = checkRange('count of slices under way', this.owedAnswers + 1, 0, MAX_OWED_ANSWERS);
     this.owedBytes = checkRange('count of bytes under way', this.owedBytes + bytes, 0, MAX_OWED_BYTES);
     const answer = messageOf(Type.Answer, bytes);
-    if (writes) scatter(part.backing, runs, fields.bytes(total));
-    const copying = writes ? undefined : gather(part.backing, runs, answer.subarray(HEADER_BYTES));
+    if (writes) part.backing.scatter(runs, fields.bytes(total));
+    const copying = writes ? undefined : part.backing.gather(runs, answer.subarray(HEADER_BYTES));
     const onSent = (): void => {
       this.owedAnswers--;
       this.owedBytes -= bytes;

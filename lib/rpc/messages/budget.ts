@@ -72,6 +72,13 @@ export class Budget {
     return true;
   }
 
+  /** For what work can do without, which may take half the limit. */
+  tryAdd(bytes: number): boolean {
+    if (2 * (this.used + bytes) > this.limit) return false;
+    this.used += bytes;
+    return true;
+  }
+
   /** For one that was admitted. */
   release(bytes: number, depth: number): void {
     this.admitted[depth]--;
@@ -97,7 +104,7 @@ export class Budget {
     if (4 * (used + bytes) <= 3 * limit || 4 * used <= limit) return true;
     // Handlers that wait for nested calls could hold all the room, and neither would ever finish. So each depth may
     // always have one message. The deepest then finishes, and after it the one above.
-    return depth > 0 && this.admitted[depth] === 0 && (used <= limit || bytes <= 2 * Limit.Piece);
+    return depth > 0 && this.admitted[depth] === 0;
   }
 
   private wakeSoon(): void {

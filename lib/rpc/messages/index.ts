@@ -1,4 +1,5 @@
 export * from './budget';
+export * from './gathering';
 export * from './inflow';
 export * from './item-pump';
 export * from './item-queue';

@@ -1,9 +1,12 @@
-// The receiving side of messages: their first frames, their pieces, and the credit that is owed for them.
-import { Buffer } from 'node:buffer';
-import { copyBytes, ignore, NO_BYTES, wordAt } from '../../support';
+// The receiving side of messages: their first frames, and the credit that is owed for them.
+import { ignore, NO_BYTES, wordAt } from '../../support';
 import { checkRange, encodeNumbers, type Frame, Limit, type Outbox, protocolError, Size } from '../protocol';
-import { decode, decodePieces, Pieces } from '../values';
-import type { Budget, Claim } from './budget';
+import { decode } from '../values';
+
+/** Whether a message's attachments wait until its receiver says where they go. */
+export function isLarge({ length, structureBytes }: { length: number; structureBytes: number }): boolean {
+  return length - structureBytes > Limit.LinkAttachments;
+}
 
 /** A message's first frame, where it lies. A session reuses one, so it holds only until users' code runs. */
 export class FirstFrame {
@@ -16,6 +19,8 @@ export class FirstFrame {
   structureBytes = 0;
   /** What it has cost in credit. */
   cost = 0;
+  /** How many large messages have begun, with this one. It is how both sides name one. */
+  largeCount = 0;
 
   get isWhole(): boolean {
     return this.length === this.end - this.start;
@@ -30,6 +35,7 @@ export class FirstFrame {
     this.skip(Size.MessageHeader);
     this.length = checkRange('message length', wordAt(bytes, start), 0, maxBytes);
     this.structureBytes = checkRange("structure's length", wordAt(bytes, start + 4), 0, this.length);
+    if (isLarge(this)) this.largeCount = (this.largeCount + 1) >>> 0;
     return this;
   }
 
@@ -47,112 +53,38 @@ export class FirstFrame {
   }
 }
 
-/** The credit of one flow from the peer. `owed <= outstanding`, and a frame may come while `outstanding` is below the window. */
+/** The credit of one flow from the peer. `owed <= outstanding`, and a frame may come while `outstanding` is below `window`. */
 export class Inflow {
   /** What the frames have cost that have not been granted again. */
   private outstanding = 0;
   /** How much of that could be. */
   private owed = 0;
+  /** Called before credit is given back, which shows that the flow is busy. */
+  onBusy: () => void = ignore;
 
   constructor(
     private readonly outbox: Outbox,
     private readonly creditFrame: Frame,
     private readonly subject: number,
+    private window: number = Limit.Window,
   ) {}
 
   receive(cost: number): void {
-    if (this.outstanding >= Limit.Window) throw protocolError('it sent a message without credit');
+    if (this.outstanding >= this.window) throw protocolError('it sent a message without credit');
     this.outstanding += cost;
   }
 
   release(cost: number): void {
     this.owed += cost;
-    if (2 * this.owed < Limit.Window) return;
+    if (2 * this.owed < this.window) return;
+    this.onBusy();
     this.outbox.send(this.creditFrame, this.subject, encodeNumbers(this.owed));
     this.outstanding -= this.owed;
     this.owed = 0;
   }
-}
 
-/**
- * A message that is arriving in pieces, or that has to wait. Until it is admitted its frames keep their credit, so the
- * peer can send no more than a window of it.
- */
-export class Gathering implements Claim {
-  queue: object | undefined = undefined;
-  ahead: this | undefined = undefined;
-  behind: this | undefined = undefined;
-  readonly length: number;
-  /** What it asks of a budget, and at which depth. */
-  bytes = 0;
-  depth = 0;
-  isAdmitted = false;
-  /** The credit that its frames keep. */
-  heldCredit = 0;
-  private filled = 0;
-  private readonly structureBytes: number;
-  private readonly pieces: Uint8Array[] = [];
-  private afterAdmission: () => void = ignore;
-
-  /** A result has no `inflow`, since its caller has asked for it. */
-  constructor(
-    first: FirstFrame,
-    private readonly inflow: Inflow | undefined,
-  ) {
-    this.length = first.length;
-    this.structureBytes = first.structureBytes;
-    this.addPiece(first.bytes, first.start, first.end, first.cost);
-  }
-
-  get isWhole(): boolean {
-    return this.filled === this.length;
-  }
-
-  /** Takes a More frame. */
-  add(bytes: Buffer, start: number, end: number): void {
-    if (this.isWhole) throw protocolError('it continued a message that is whole');
-    const cost = Size.FrameCost + end - start;
-    this.inflow?.receive(cost);
-    this.addPiece(bytes, start, end, cost);
-  }
-
-  /** Lets the rest of it come. */
-  admit(): void {
-    this.isAdmitted = true;
-    this.releaseCredit();
-  }
-
-  /** Admits it now, or else calls back once the budget has had room and has admitted it. */
-  admitWithin(budget: Budget, bytes: number, depth: number, afterAdmission: () => void): void {
-    if (this.isAdmitted || this.queue !== undefined) return;
-    this.bytes = bytes;
-    this.depth = depth;
-    if (budget.tryAdmit(bytes, depth)) return this.admit();
-    this.afterAdmission = afterAdmission;
-    budget.wait(this);
-  }
-
-  onAdmitted(): void {
-    this.admit();
-    this.afterAdmission();
-  }
-
-  releaseCredit(): void {
-    this.inflow?.release(this.heldCredit);
-    this.heldCredit = 0;
-  }
-
-  decode(): unknown {
-    return decodePieces(new Pieces(this.pieces, this.length, this.structureBytes));
-  }
-
-  private addPiece(bytes: Buffer, start: number, end: number, cost: number): void {
-    const expected = Math.min(this.length - this.filled, Limit.Piece);
-    const piece = Buffer.allocUnsafeSlow(checkRange('piece length', end - start, expected, expected));
-    copyBytes(bytes, start, expected, piece, 0);
-    this.pieces.push(piece);
-    this.filled += expected;
-    this.heldCredit += cost;
-    if (this.isAdmitted) this.releaseCredit();
+  widenTo(window: number): void {
+    this.outbox.send(this.creditFrame, this.subject, encodeNumbers(window - this.window));
+    this.window = window;
   }
 }

@@ -1,7 +1,7 @@
 import { Stream } from 'node:stream';
 import { Deferred, ignore, NO_BYTES } from '../../support';
 import type { Frame } from '../protocol';
-import { encode } from '../values';
+import { encode, type Receiving } from '../values';
 import { type MessageWriter, Outflow } from './writer';
 
 export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
@@ -11,6 +11,16 @@ export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown>
 /** A Readable that fails before it is read would end the process. Reading it then throws the error. */
 export function muteErrors(source: AsyncIterable<unknown>): void {
   if (source instanceof Stream) source.on('error', ignore);
+}
+
+/** A web stream's own iterator would put off a cancel until its next chunk, which may never come. */
+function iteratorOf(source: AsyncIterable<unknown>): AsyncIterator<unknown> {
+  if (!(source instanceof ReadableStream)) return source[Symbol.asyncIterator]();
+  const reader = source.getReader();
+  return {
+    next: () => reader.read() as Promise<IteratorResult<unknown>>,
+    return: () => reader.cancel().then(() => ({ done: true, value: undefined })),
+  };
 }
 
 /** Lets a source clean up that will not be read to its end. It resolves when that is done, and never rejects. */
@@ -28,9 +38,13 @@ export async function closeSource(source: AsyncIterable<unknown>, iterator?: Asy
 /** Sends the items of a stream or an input. It asks its source for the next only when that can leave. */
 export class ItemPump {
   readonly flow: Outflow;
+  /** Present from `stop` on, if a device is still reading the user's Memory for an item. */
+  lettingGo: Promise<void> | undefined = undefined;
   private iterator: AsyncIterator<unknown> | undefined = undefined;
   /** Present while it waits for the flow. */
   private waiting: Deferred | undefined = undefined;
+  /** Why an item could not be sent. */
+  private failure: Error | undefined = undefined;
   /** Present from `stop` on. */
   private closing: Promise<void> | undefined = undefined;
 
@@ -46,12 +60,13 @@ export class ItemPump {
   }
 
   /** Resolves once the last item has been written, or it was stopped and the source has cleaned up. */
-  async run(maxItemBytes: number): Promise<void> {
+  async run(receiver: Receiving): Promise<void> {
     const { flow, writer, type, slot } = this;
     try {
-      const iterator = this.source[Symbol.asyncIterator]();
+      const iterator = iteratorOf(this.source);
       this.iterator = iterator;
       while (this.closing === undefined) {
+        if (this.failure !== undefined) throw this.failure;
         if (!flow.isReady) {
           this.waiting = new Deferred();
           await this.waiting.promise;
@@ -60,9 +75,9 @@ export class ItemPump {
         const { done, value } = await iterator.next();
         if (done) return;
         if (this.closing !== undefined) break;
-        const payload = encode('item', value, maxItemBytes);
+        const payload = encode('item', value, receiver);
         if (this.closing !== undefined || writer.writeNow(flow, type, slot, NO_BYTES, payload)) continue;
-        writer.enqueue(flow, { type, slot, prefix: NO_BYTES }, payload);
+        writer.enqueue(flow, { type, slot, prefix: NO_BYTES }, payload, (error) => this.noteEnd(error));
       }
     } catch (error) {
       if (this.closing !== undefined) return this.closing;
@@ -77,8 +92,14 @@ export class ItemPump {
   stop(): void {
     if (this.closing !== undefined) return;
     const { first } = this.flow.messages;
-    if (first !== undefined) this.writer.withdraw(first);
-    this.closing = Promise.resolve().then(() => closeSource(this.source, this.iterator));
+    if (first !== undefined) this.lettingGo = this.writer.withdraw(first);
+    this.closing = Promise.resolve(this.lettingGo).then(() => closeSource(this.source, this.iterator));
+    this.waiting?.resolve();
+  }
+
+  private noteEnd(error: Error | undefined): void {
+    if (error === undefined) return;
+    this.failure = error;
     this.waiting?.resolve();
   }
 }

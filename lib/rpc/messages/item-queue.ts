@@ -1,7 +1,8 @@
 import { Deferred, ignore, Queue, type QueueItem } from '../../support';
 import { protocolError } from '../protocol';
 import type { Budget } from './budget';
-import { type FirstFrame, Gathering, type Inflow } from './inflow';
+import { type Fetcher, Gathering } from './gathering';
+import type { FirstFrame, Inflow } from './inflow';
 
 const DONE: IteratorReturnResult<undefined> = Object.freeze({ done: true, value: undefined });
 
@@ -53,13 +54,13 @@ export class ItemQueue {
   }
 
   /** Takes an item's first frame. Like `continue`, it throws if the peer broke a rule, and does nothing after the end. */
-  begin(first: FirstFrame): void {
+  begin(first: FirstFrame, fetcher: Fetcher): void {
     const { inflow } = this;
     if (inflow === undefined) return;
     if (this.gathering !== undefined) throw protocolError('it began an item within another');
     inflow.receive(first.cost);
     if (first.isWhole) return this.push(first.decode(), first.cost);
-    this.gathering = new Gathering(first, inflow);
+    this.gathering = new Gathering(first, inflow, fetcher, () => this.pushGathered());
     this.admitIfAwaited();
   }
 
@@ -68,9 +69,6 @@ export class ItemQueue {
     if (this.inflow === undefined) return;
     if (gathering === undefined) throw protocolError('it continued a message that had not begun');
     gathering.add(bytes, start, end);
-    if (!gathering.isWhole) return;
-    this.dropGathering();
-    this.push(gathering.decode(), gathering.heldCredit);
   }
 
   /** No more will come. With an error, the reader gets that after the items that have. */
@@ -111,6 +109,12 @@ export class ItemQueue {
     return Promise.resolve(DONE);
   }
 
+  private pushGathered(): void {
+    const gathering = this.gathering as Gathering;
+    this.dropGathering();
+    this.push(gathering.decode(), gathering.heldCredit);
+  }
+
   private push(value: unknown, cost: number): void {
     if (this.readers.length === 0) {
       this.items.add(new Unread(value, cost));
@@ -130,6 +134,7 @@ export class ItemQueue {
   private dropGathering(): void {
     const { gathering, room } = this;
     this.gathering = undefined;
+    gathering?.abandon();
     if (gathering?.isAdmitted) room?.budget.release(gathering.bytes, gathering.depth);
     else if (gathering !== undefined) room?.budget.stopWaiting(gathering);
   }

@@ -65,7 +65,8 @@ export class Admission {
   takeLaneRequest(request: ConnectionRequest): Promise<void> | undefined {
     if (!hasMagic(request.privateData)) return undefined;
     const opening = decodeOpening(request.privateData);
-    if (opening.kind !== Kind.Lane) throw protocolError('it opened a connection of the wrong kind');
+    if (opening.kind !== Kind.Lane && opening.kind !== Kind.ServerLane)
+      throw protocolError('it opened a connection of the wrong kind');
     return this.addLane(opening, request.device, (context) => RdmaLane.accept(request, context)).then(ignore);
   }
 
@@ -193,7 +194,7 @@ export class Admission {
       rail !== undefined && rail.device?.firstName === device?.firstName && rail.lanes.size < Limit.LanesOfRail;
     if (!fits || session.lanes.has(opening.subject)) return 'That rail cannot take this lane.';
     let accepting: Promise<LaneConnection> | undefined;
-    const lane = session.lanes.open(opening.subject, rail, (context) => {
+    const lane = session.lanes.open(opening.subject, rail, opening.kind === Kind.ServerLane, (context) => {
       accepting = accept(context);
       return accepting;
     });

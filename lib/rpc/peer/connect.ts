@@ -23,7 +23,7 @@ export interface RailAddress {
 export interface ConnectOptions extends PeerOptions, RailAddress, WaitOptions {
   /** Instead of `host`: 1 to 8 addresses of one server, each of which becomes a rail. */
   hosts?: readonly (string | RailAddress)[];
-  /** How many queue pairs each rail has for transfers, 1 to 8. The default is 1. */
+  /** How many queue pairs each rail has for the transfers of each side, 1 to 8. The default is 1. */
   lanes?: number;
   /** Up to 64 KiB that the server's `handshake` gets. */
   handshake?: Handshake;
@@ -124,7 +124,7 @@ class Client implements SessionOwner {
 export function routeFrom(options: ConnectOptions): Route {
   return {
     targets: targetsFrom(options),
-    lanes: integer('lanes', options.lanes ?? 1, 1, Limit.LanesOfRail / 2),
+    lanes: integer('lanes', options.lanes ?? 1, 1, Limit.Lanes),
     handshake: handshakeFrom(options.handshake),
   };
 }

@@ -2,7 +2,7 @@ import { duration, flag, integer, object, Origin, positiveDuration, typeError } 
 import { choiceFrom, type FallbackOptions } from '../../transport';
 import type { Handler } from '../calls';
 import { Budget } from '../messages';
-import { Feature, Limit } from '../protocol';
+import { Feature, Limit, OWN_VALUE_FEATURES } from '../protocol';
 import type { Settings } from '../session';
 import type { Methods } from './types';
 
@@ -59,7 +59,7 @@ export function settingsFrom(options: PeerOptions & FallbackOptions): Settings {
   const methods = methodsFrom(options.methods ?? {});
   return {
     methods,
-    features: methods.size > 0 ? Feature.HasMethods : 0,
+    features: OWN_VALUE_FEATURES | (methods.size > 0 ? Feature.HasMethods : 0),
     origin: new Origin(),
     choice: choiceFrom(options),
     maxCalls: integer('maxCalls', options.maxCalls ?? 1024, 1, Limit.Calls),

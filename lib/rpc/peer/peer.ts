@@ -26,11 +26,23 @@ import {
   startCall,
   startStream,
 } from '../calls';
-import { MemorySlice, type Part } from '../memory';
-import { checkWaitOptions, leaseEndedError, Right, type WaitOptions } from '../protocol';
+import { type Backing, MemorySlice, Right } from '../../memory';
+import { checkWaitOptions, encodeNumbers, Frame, leaseEndedError } from '../protocol';
 import type { RailStats, Session, Settings } from '../session';
-import { Plan, type Token, TRANSFER_OPTIONS, type TransferOptions } from '../transfers';
-import type { Payload } from '../values';
+import {
+  leaseOf,
+  type LocalBytes,
+  type Plan,
+  planRanges,
+  planTransfer,
+  type ProgressOptions,
+  RANGES_OPTIONS,
+  type RangesOptions,
+  type Token,
+  TRANSFER_OPTIONS,
+  type TransferOptions,
+} from '../transfers';
+import { ANY_RECEIVER, type Payload } from '../values';
 import { Lease, type LendOptions } from './lease';
 import type { CallArguments, CallName, ItemOf, ItemStream, ResultOf, StreamName, UnknownMethods } from './types';
 
@@ -120,7 +132,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
       optionNames: CALL_OPTIONS,
       budget,
       refusesPastBudget: isClient,
-      maxMessageBytes: 0,
+      receiver: ANY_RECEIVER,
       peer: this,
       submit: (call, payload) => this.submit(call, payload),
     };
@@ -182,13 +194,28 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   }
 
   /** Fills `local`, or blocks of it, from a lease of the peer's. Once it has settled, `local` is left alone. */
-  read(local: MemorySlice, token: Token, options?: TransferOptions): Promise<void> {
-    return this.transfer(false, local, token, options);
+  read(local: LocalBytes, token: Token, options?: TransferOptions): Promise<void>;
+  /** The same for uneven pieces of several memories. */
+  read(token: Token, options: RangesOptions): Promise<void>;
+  read(first: unknown, second: unknown, options?: TransferOptions): Promise<void> {
+    return this.transfer(false, first, second, options);
   }
 
   /** Writes `local`, or blocks of it, to a lease of the peer's. Once it has resolved, the bytes are there. */
-  write(local: MemorySlice, token: Token, options?: TransferOptions): Promise<void> {
-    return this.transfer(true, local, token, options);
+  write(local: LocalBytes, token: Token, options?: TransferOptions): Promise<void>;
+  /** The same for uneven pieces of several memories. */
+  write(token: Token, options: RangesOptions): Promise<void>;
+  write(first: unknown, second: unknown, options?: TransferOptions): Promise<void> {
+    return this.transfer(true, first, second, options);
+  }
+
+  /** Gives a lease of the peer's back, which then ends as if it had been revoked. It resolves once the peer has heard. */
+  async release(token: Token): Promise<void> {
+    const id = leaseOf(token);
+    const { ended, outbox, barrier } = this.session;
+    if (ended) return;
+    outbox.send(Frame.Release, 0, encodeNumbers(id));
+    await new Promise<void>((resolve) => barrier.pass(resolve));
   }
 
   /** What is under way, and the state of each rail. */
@@ -197,8 +224,8 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     return {
       outgoingCalls: caller.count + this.#waitingCalls.size,
       incomingCalls: callee.count,
-      transfers: transfers.all.size,
-      leases: lender.loans.size,
+      transfers: [...transfers.all].filter(({ isOwn }) => !isOwn).length,
+      leases: lender.count,
       lentBytes: lender.lentBytes,
       rails: rails.stats.map((rail) => ({ ...rail })),
     };
@@ -226,7 +253,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     this.#session = session;
     this.peerHandshake = peerHandshake;
     this.remoteAddress = remoteAddress;
-    this.#destination.maxMessageBytes = session.terms.peer.maxMessageBytes;
+    this.#destination.receiver = session.terms.peer;
     session.onDraining = () => this.emitSoon('draining');
     for (const call of this.#waitingCalls.takeAll()) session.caller.submit(call, call.kept as Payload);
     diagnostics.peerConnect.publish({ peer: this, side: session.terms.isClient ? 'client' : 'server' });
@@ -261,7 +288,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     this.#waitingCalls.add(call);
   }
 
-  private check({ backing }: Part, stores: boolean): void {
+  private check(backing: Backing, stores: boolean): void {
     backing.check(stores, this.transport === 'tcp');
   }
 
@@ -276,7 +303,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
       this.lifetime.throwIfAborted();
       await new Promise<void>((resolve) => this.#sleepers.add(resolve));
     }
-    this.check(part, write === true);
+    this.check(part.backing, write === true);
     return new Lease(await this.session.lender.lend(part, rights, timeout));
   }
 
@@ -287,13 +314,21 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
 
   private transfer(
     writes: boolean,
-    local: MemorySlice,
-    token: Token,
-    given: TransferOptions | undefined,
+    first: unknown,
+    second: unknown,
+    third: TransferOptions | undefined,
   ): Promise<void> {
     try {
-      const options = given === undefined ? {} : knownOptions(given, TRANSFER_OPTIONS);
-      const plan = new Plan(writes, MemorySlice.partOf('local', local), token, options);
+      const hasRanges = third === undefined && typeof second === 'object' && second !== null && 'ranges' in second;
+      const options: TransferOptions = hasRanges
+        ? knownOptions(second as RangesOptions, RANGES_OPTIONS)
+        : knownOptions(third ?? {}, TRANSFER_OPTIONS);
+      const plan = hasRanges
+        ? planRanges(writes, first, options as RangesOptions)
+        : planTransfer(writes, first, second, options);
+      const { onProgress } = options;
+      if (onProgress !== undefined && typeof onProgress !== 'function')
+        throw typeError('onProgress', 'a function', onProgress);
       checkWaitOptions(options);
       if (!isTraced(tracing.transfer)) return this.startTransfer(plan, options, undefined);
       let transfer!: Promise<void>;
@@ -307,10 +342,10 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   }
 
   /** It never throws. A subscriber of the trace may have closed the peer or the memory just now. */
-  private startTransfer(plan: Plan, options: WaitOptions, onOutcome: OnOutcome | undefined): Promise<void> {
+  private startTransfer(plan: Plan, options: ProgressOptions, onOutcome: OnOutcome | undefined): Promise<void> {
     const { session } = this;
     try {
-      this.check(plan.local, !plan.writes);
+      for (const backing of plan.backings) this.check(backing, !plan.writes);
     } catch (error) {
       onOutcome?.(error);
       return Promise.reject(error);

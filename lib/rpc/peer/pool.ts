@@ -10,9 +10,9 @@ import {
   startCall,
   startStream,
 } from '../calls';
-import { Limit, RefusedError } from '../protocol';
+import { RefusedError } from '../protocol';
 import type { Route, Settings } from '../session';
-import type { Payload } from '../values';
+import { ANY_RECEIVER, type Payload } from '../values';
 import {
   ADDRESS_OPTIONS,
   CLIENT_OPTIONS,
@@ -102,7 +102,7 @@ export class Pool<Remote = UnknownMethods> extends EventEmitter<PoolEvents<Remot
       optionNames: [...CALL_OPTIONS, 'key'],
       budget: settings.budget,
       refusesPastBudget: true,
-      maxMessageBytes: Limit.MessageBytes,
+      receiver: ANY_RECEIVER,
       peer: undefined,
       submit: (call, payload, options) => this.#submit(call, payload, options?.key),
     };

@@ -28,6 +28,9 @@ export const enum Frame {
   InputCredit,
   Draining,
   Idle,
+  Room,
+  Placed,
+  Release,
   FirstIgnorable = 128,
 }
 
@@ -44,11 +47,6 @@ export const enum ResultFlag {
 export const enum CancelReason {
   Cancelled,
   TimedOut,
-}
-
-export const enum Right {
-  Read = 1,
-  Write = 2,
 }
 
 export const enum Size {
@@ -69,6 +67,10 @@ export const enum Limit {
   Piece = 16_384,
   /** The credit of a stream, of an input, and of the calls at one depth. */
   Window = 262_144,
+  /** A message with more bytes of attachments is large: those wait for the receiver, and go by lanes. */
+  LinkAttachments = 131_072,
+  /** An attachment of this size repays a registration, and so is received where it will stay. */
+  DirectBytes = 4 << 20,
   MetadataBytes = 8192,
   /** How deeply calls may nest. */
   Depth = 16,
@@ -85,8 +87,13 @@ export const enum Limit {
   /** An Error takes a hundred times as long to make as another object. */
   ValueErrors = 1 << 16,
   Leases = 65_536,
+  /** A side may have so many more for the large messages that it receives. */
+  OwnLeases = 16,
   Rails = 8,
-  LanesOfRail = 16,
+  /** In each direction. */
+  Lanes = 8,
+  /** Twice as many as are in use, since a new one can come before its old one has gone. */
+  LanesOfRail = 32,
   Domains = 16,
   SliceBytes = 1 << 20,
   SliceBlocks = 256,

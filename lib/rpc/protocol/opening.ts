@@ -17,6 +17,8 @@ export const enum Kind {
   Lane,
   Welcome,
   Refusal,
+  /** With RDMA only the client posts on a Lane, and only the server on one of these. */
+  ServerLane,
 }
 
 export const enum Refusal {
@@ -28,7 +30,11 @@ export const enum Refusal {
 /** A reader ignores the bits that it does not know. */
 export const enum Feature {
   HasMethods = 1,
+  Float16 = 2,
 }
+
+/** Older releases of Node have no Float16Array. */
+export const OWN_VALUE_FEATURES = 'Float16Array' in globalThis ? Feature.Float16 : 0;
 
 /** What a side takes from the other. */
 export interface Allowance {
@@ -80,7 +86,7 @@ export function decodeOpening(bytes: Buffer): Opening {
   const length = checkRange('opening length', lengthOfOpening(bytes), 0, bytes.length);
   const rails = checkRange('count of rails', bytes.readUInt16BE(30), 1, Limit.Rails);
   return {
-    kind: checkRange('kind of opening', bytes[5], Kind.Open, Kind.Refusal),
+    kind: checkRange('kind of opening', bytes[5], Kind.Open, Kind.ServerLane),
     secret: bytes.toString('hex', 12, 12 + SECRET_BYTES),
     rail: checkRange('rail', bytes.readUInt16BE(28), 0, rails - 1),
     rails,

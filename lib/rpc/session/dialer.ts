@@ -214,12 +214,14 @@ export class SessionDialer {
     for (let joining = firstJoin; ; joining = rejoin()) {
       try {
         const rail = await joining;
-        const lanes = Array.from({ length: this.owner.route.lanes }, () => new Deferred());
-        for (const ready of lanes) void this.keepLane(rail, ready.resolve);
-        void Promise.all(lanes.map(({ promise }) => promise)).then(() => {
-          failures = 0;
-          onResult(true);
-        });
+        const kinds = this.transport === 'rdma' ? [Kind.Lane, Kind.ServerLane] : [Kind.Lane];
+        const lanes = kinds.flatMap((kind) => Array<Kind>(this.owner.route.lanes).fill(kind));
+        void Promise.all(lanes.map((kind) => new Promise<void>((ready) => void this.keepLane(rail, kind, ready)))).then(
+          () => {
+            failures = 0;
+            onResult(true);
+          },
+        );
         await rail.down.promise;
       } catch (error) {
         if (!signal.aborted) this.session.rails.stats[index].error = error as Error;
@@ -230,12 +232,14 @@ export class SessionDialer {
     }
   }
 
-  private async keepLane(rail: Rail, onReady: () => void): Promise<void> {
+  private async keepLane(rail: Rail, kind: Kind, onReady: () => void): Promise<void> {
     const { session, settings } = this;
     for (let failures = 0; rail.isUp;) {
       const fields = this.fieldsFor(rail.index);
-      const opening = encodeOpening(Kind.Lane, settings, fields);
-      const lane = session.lanes.open(fields.subject, rail, (context) => this.dialLane(rail.link, opening, context));
+      const opening = encodeOpening(kind, settings, fields);
+      const lane = session.lanes.open(fields.subject, rail, kind === Kind.Lane, (context) =>
+        this.dialLane(rail.link, opening, context),
+      );
       const wasReady = await lane.ready.promise;
       if (wasReady) onReady();
       const reason = await lane.lost.promise;

@@ -2,6 +2,7 @@ import type { AsyncResource } from 'node:async_hooks';
 import { closedError, Deferred, diagnostics, ignore } from '../../support';
 import type { Choice, Transport } from '../../transport';
 import { Callee, type CalleeSettings, Caller } from '../calls';
+import { LargeReceiver, LargeSender } from '../large';
 import { FirstFrame, type Holder, MessageWriter } from '../messages';
 import {
   type Allowance,
@@ -62,8 +63,10 @@ export class Session implements FrameHandler, Holder {
   readonly lanes: Lanes;
   readonly transfers: Transfers;
   readonly writer: MessageWriter;
+  readonly fetcher: LargeReceiver;
+  private readonly largeSender: LargeSender;
   private readonly firstFrame = new FirstFrame();
-  /** How many pieces of large messages have come. */
+  /** How many pieces of long messages have come. */
   private pieces = 0;
 
   /** `peer` is what handlers get. */
@@ -84,7 +87,8 @@ export class Session implements FrameHandler, Holder {
     this.barrier = new Barrier(outbox);
 
     this.writer = new MessageWriter(outbox, settings.budget);
-    this.caller = new Caller(outbox, this.writer, terms.peer, peer);
+    this.fetcher = new LargeReceiver(this);
+    this.caller = new Caller(outbox, this.writer, this.fetcher, terms.peer, peer);
     this.callee = new Callee(this);
     if (!isClient) settings.budget.join(this);
 
@@ -94,6 +98,15 @@ export class Session implements FrameHandler, Holder {
     const onRoom = (): void => this.transfers.dispatch();
     this.lanes = new Lanes(outbox, this.barrier, this.lender, laneSettings, { onRoom, fail });
     this.transfers = new Transfers(this.lanes, this.borrower, this.barrier, settings, fail);
+    this.largeSender = new LargeSender(outbox, this.writer, this.transfers);
+  }
+
+  get deviceCount(): number {
+    return this.terms.transport === 'rdma' ? this.terms.rails : 0;
+  }
+
+  get writesLate(): boolean {
+    return this.rails.links.some(({ device }) => device?.transport === 'iwarp');
   }
 
   /** Whether calls or transfers are under way, in either direction. */
@@ -106,11 +119,11 @@ export class Session implements FrameHandler, Holder {
   }
 
   get heldBytes(): number {
-    return this.writer.queuedBytes + this.callee.arrivingBytes;
+    return this.writer.queuedBytes + this.caller.waitingBytes + this.callee.arrivingBytes;
   }
 
   get progress(): number {
-    return this.writer.frames + this.pieces;
+    return this.writer.steps + this.pieces + this.fetcher.stepsDone + this.caller.resultsTaken;
   }
 
   accept(type: number, subject: number, bytes: Buffer, start: number, end: number): void {
@@ -132,7 +145,7 @@ export class Session implements FrameHandler, Holder {
       case Frame.MoreToCaller:
         return caller.acceptMore(subject, bytes, start, end);
       default:
-        if (type < Frame.FirstIgnorable) this.acceptControl(type, subject, new Fields(bytes.subarray(start, end)));
+        return this.acceptControl(type, subject, new Fields(bytes.subarray(start, end)));
     }
   }
 
@@ -161,6 +174,12 @@ export class Session implements FrameHandler, Holder {
         return this.callee.acceptItemCredit(subject, fields.number());
       case Frame.InputCredit:
         return this.caller.acceptInputCredit(subject, fields.number());
+      case Frame.Room:
+        return this.largeSender.acceptRoom(subject, fields);
+      case Frame.Placed:
+        return this.fetcher.acceptPlaced(subject, fields);
+      case Frame.Release:
+        return this.lender.acceptRelease(fields.number());
       case Frame.Draining:
         return this.acceptDraining();
       case Frame.Idle:
@@ -187,7 +206,7 @@ export class Session implements FrameHandler, Holder {
       case Frame.Close:
         return this.end(lostError('The peer has closed.'), { resultsTaken: fields.number(), noneRan: subject === 1 });
       default:
-        throw protocolError(`it sent a frame of the unknown type ${type}`);
+        if (type < Frame.FirstIgnorable) throw protocolError(`it sent a frame of the unknown type ${type}`);
     }
   }
 
@@ -214,6 +233,7 @@ export class Session implements FrameHandler, Holder {
     this.settings.budget.leave(this);
     this.outbox.discard();
     this.borrower.leases.clear();
+    this.fetcher.end();
     this.caller.end(reason, farewell?.noneRan ?? false);
     void Promise.all([drained, this.lender.end(reason)]).then(() => this.released.resolve());
     this.onEnd(inOrder ? undefined : reason);

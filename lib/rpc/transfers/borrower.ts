@@ -1,6 +1,6 @@
 // The peer's leases to this side.
 import type { RemoteMemory } from '../../verbs';
-import type { MemoryUser } from '../memory';
+import { type MemoryUser, Right } from '../../memory';
 import {
   checkRange,
   encodeNumbers,
@@ -10,7 +10,6 @@ import {
   Limit,
   type Outbox,
   protocolError,
-  Right,
 } from '../protocol';
 
 export interface Borrowed {
@@ -29,7 +28,7 @@ export class Borrower {
   acceptLease(rights: number, fields: Fields): void {
     const [id, length] = [fields.number(), fields.number()];
     if (this.leases.has(id)) throw protocolError('it gave a lease twice');
-    checkRange('count of leases', this.leases.size + 1, 1, Limit.Leases);
+    checkRange('count of leases', this.leases.size + 1, 1, Limit.Leases + Limit.OwnLeases);
     checkRange('set of rights', rights, Right.Read, Right.Read | Right.Write);
     this.leases.set(id, { rights, length, keys: [], transfers: new Set() });
   }

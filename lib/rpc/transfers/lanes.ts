@@ -1,4 +1,5 @@
 // A session's lanes, from dialling to the fence that follows their loss.
+import { Staging } from '../../memory';
 import { Deadline, Deferred } from '../../support';
 import type { Device, RemoteMemory } from '../../verbs';
 import type { LaneConnection, LaneContext } from '../lanes';
@@ -57,11 +58,15 @@ export class Lane {
   constructor(
     readonly id: number,
     readonly rail: LaneRail,
+    /** With RDMA, one of the two is true, and with TCP both. */
+    readonly posts: boolean,
+    readonly peerPosts: boolean,
   ) {}
 }
 
 export class Lanes {
   private readonly all = new Map<number, Lane>();
+  private readonly staging = new Staging();
   private usable: Lane[] = [];
   /** How many lost lanes had slices in flight, and may still be open at the peer. */
   private fences = 0;
@@ -79,8 +84,9 @@ export class Lanes {
   }
 
   /** It is known from now on, since frames about it can overtake its connection. */
-  open(id: number, rail: LaneRail, connect: (context: LaneContext) => Promise<LaneConnection>): Lane {
-    const lane = new Lane(id, rail);
+  open(id: number, rail: LaneRail, posts: boolean, connect: (context: LaneContext) => Promise<LaneConnection>): Lane {
+    const isTcp = rail.device === undefined;
+    const lane = new Lane(id, rail, posts || isTcp, !posts || isTcp);
     this.all.set(id, lane);
     rail.lanes.add(lane);
     const timeout = this.settings.handshakeTimeout;
@@ -142,14 +148,16 @@ export class Lanes {
 
   /** A lane that is announced later is spared: the peer cannot use it before it has read what was sent until now. */
   prepareCut(): () => void {
-    const lanes = [...this.all.values()].filter(({ announced }) => announced);
+    const lanes = [...this.all.values()].filter(({ announced, peerPosts }) => announced && peerPosts);
     return () => lanes.forEach((lane) => this.lose(lane, lostError('The peer did not drain a lease in time.')));
   }
 
   /** To be called once in each `railTimeout`. A network can drop one flow alone, and rxe then retries for ever. */
   loseStalled(): void {
     for (const lane of this.usable) {
-      if (lane.slices > 0 && ++lane.stalls >= MAX_STALLS) this.lose(lane, lostError('A lane made no progress.'));
+      const isPosted = lane.slices > (lane.connection as LaneConnection).waitingSlices;
+      lane.stalls = isPosted ? lane.stalls + 1 : 0;
+      if (lane.stalls >= MAX_STALLS) this.lose(lane, lostError('A lane made no progress.'));
     }
   }
 
@@ -159,7 +167,14 @@ export class Lanes {
     const { signal } = lane.attempt;
     const numbered = device === undefined ? undefined : this.lender.domainOn(device);
     const findLease: LaneContext['findLease'] = (id, right) => this.lender.find(id, right);
-    const connection = await connect({ domain: numbered?.domain, findLease, signal });
+    const { posts } = lane;
+    const connection = await connect({
+      domain: posts ? numbered?.posting : numbered?.domain,
+      posts,
+      staging: this.staging,
+      findLease,
+      signal,
+    });
     if (signal.aborted) return connection.close();
     lane.connection = connection;
     connection.onLost = (error) => this.lose(lane, error ?? lostError('The peer closed a lane.'));
@@ -173,10 +188,10 @@ export class Lanes {
     };
     if (!isClient) announce();
     await lane.heard.promise;
-    await connection.begin(lane.peer?.scratch, isClient);
+    await connection.begin(lane.peer?.scratch);
     if (isClient) announce();
     signal.throwIfAborted();
-    this.usable.push(lane);
+    if (posts) this.usable.push(lane);
     lane.ready.resolve(true);
     this.owner.onRoom();
   }

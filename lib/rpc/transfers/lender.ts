@@ -2,7 +2,7 @@
 import { randomInt } from 'node:crypto';
 import { clearTimeout, Deferred, setTimeout } from '../../support';
 import type { Device, RemoteMemory } from '../../verbs';
-import { Domain, type Grant, type MemoryUser, type Part } from '../memory';
+import { Domain, type Grant, type MemoryUser, type Part, Right } from '../../memory';
 import { encodeNumbers, Frame, leaseEndedError, Limit, limitError, type Outbox } from '../protocol';
 
 export interface LenderSettings {
@@ -24,8 +24,20 @@ export interface NumberedDomain {
   /** Its device's, which stays the same through a rename. */
   readonly firstName: string;
   readonly domain: Domain;
+  /** For the lanes on which this side posts. On iWARP cards it is the same one. */
+  readonly posting: Domain;
   /** Resolves once the peer has been sent the key of every open lease. */
   covered: Promise<unknown>;
+}
+
+/** Where a read opens its destination to the peer, no other peer may share that domain. */
+function postingDomainBeside(domain: Domain, device: Device): Domain {
+  try {
+    return domain.readsNeedRemoteWrite ? domain : Domain.on(device, 'posting');
+  } catch (error) {
+    void domain.leave();
+    throw error;
+  }
 }
 
 /** A random start keeps a token of another process, or of this one before it restarted, from naming a lease. */
@@ -44,6 +56,8 @@ export class Loan implements MemoryUser {
     private readonly lender: Lender,
     readonly part: Part,
     readonly rights: number,
+    /** The library's own, for a large message. The budget has allowed it, and it counts against no limit of the user's. */
+    readonly isOwn: boolean,
   ) {}
 
   stop(reason?: Error): Promise<void> {
@@ -54,12 +68,13 @@ export class Loan implements MemoryUser {
 }
 
 export class Lender {
+  /** These two count the user's leases, each until its registrations are closed. */
+  count = 0;
   lentBytes = 0;
   draining = 0;
-  /** Each counts against the limits until its registrations are closed. */
-  readonly loans = new Map<number, Loan>();
+  private readonly loans = new Map<number, Loan>();
   private readonly domains = new Set<NumberedDomain>();
-  private readonly leaving = new Set<Promise<void>>();
+  private readonly leaving = new Set<Promise<unknown>>();
 
   constructor(
     private readonly outbox: Outbox,
@@ -69,32 +84,33 @@ export class Lender {
 
   async lend(part: Part, rights: number, timeout: number | undefined): Promise<Loan> {
     const { maxLeases, maxLentBytes } = this.settings;
-    if (this.loans.size >= maxLeases) throw limitError('Another lease to this peer', 'maxLeases', maxLeases);
+    if (this.count >= maxLeases) throw limitError('Another lease to this peer', 'maxLeases', maxLeases);
     if (this.lentBytes + part.length > maxLentBytes) {
       throw limitError(`Lending this peer ${part.length} more bytes`, 'maxLentBytes', maxLentBytes);
     }
-    const loan = new Loan(this, part, rights);
-    this.loans.set(loan.id, loan);
+    this.count++;
     this.lentBytes += part.length;
-    part.backing.users.add(loan);
-    const keys = new Map<NumberedDomain, RemoteMemory | undefined>();
-    try {
-      // A rail may join meanwhile. Nothing waits between the last look at the domains and the announcement.
-      while (loan.state === 'opening') {
-        const missing = this.openDomains().filter((numbered) => !keys.has(numbered));
-        if (missing.length === 0) break;
-        await Promise.all(missing.map(async (numbered) => keys.set(numbered, await this.grant(loan, numbered))));
-      }
-      if (loan.state !== 'opening') throw loan.reason ?? leaseEndedError();
-    } catch (error) {
-      await loan.stop();
-      throw loan.reason ?? error;
-    }
-    loan.state = 'open';
-    this.outbox.send(Frame.Lease, rights, encodeNumbers(loan.id, part.length));
-    for (const [numbered, key] of keys) this.sendKey(loan, numbered, key);
-    if (timeout !== undefined) loan.timer = setTimeout(() => this.revoke(loan), timeout).unref();
+    const loan = await this.open(new Loan(this, part, rights, false));
+    if (timeout !== undefined && loan.state === 'open')
+      loan.timer = setTimeout(() => this.revoke(loan), timeout).unref();
     return loan;
+  }
+
+  /** Lets the peer write a part of a large message there. */
+  lendOwn(part: Part): Promise<Loan> {
+    return this.open(new Loan(this, part, Right.Write, true));
+  }
+
+  /** For a lease of the library's own that an honest peer is not using, so that there is nothing to drain. */
+  endAtOnce(loan: Loan): Promise<void> {
+    if (loan.state === 'open') this.outbox.send(Frame.Revoke, 0, encodeNumbers(loan.id));
+    return this.close(loan);
+  }
+
+  /** The peer has given it back. */
+  acceptRelease(id: number): void {
+    const loan = this.loans.get(id);
+    if (loan?.state === 'open' && !loan.isOwn) this.revoke(loan);
   }
 
   revoke(loan: Loan): void {
@@ -130,8 +146,14 @@ export class Lender {
     let number = 0;
     while (domains.some((numbered) => numbered.number === number)) number++;
     if (number >= Limit.Domains) throw limitError('Another device', "the limit on a peer's devices", Limit.Domains);
-    const domain = Domain.on(device.name, this.settings.trustPeers);
-    const numbered: NumberedDomain = { number, firstName, domain, covered: Promise.resolve() };
+    const domain = Domain.on(device, this.settings.trustPeers ? 'trusted' : 'own');
+    const numbered: NumberedDomain = {
+      number,
+      firstName,
+      domain,
+      posting: postingDomainBeside(domain, device),
+      covered: Promise.resolve(),
+    };
     this.domains.add(numbered);
     const open = [...this.loans.values()].filter(({ state }) => state === 'open');
     numbered.covered = Promise.all(
@@ -151,6 +173,29 @@ export class Lender {
     await Promise.all(this.leaving);
   }
 
+  private async open(loan: Loan): Promise<Loan> {
+    const { part, rights } = loan;
+    this.loans.set(loan.id, loan);
+    part.backing.users.add(loan);
+    const keys = new Map<NumberedDomain, RemoteMemory | undefined>();
+    try {
+      // A rail may join meanwhile. Nothing waits between the last look at the domains and the announcement.
+      while (loan.state === 'opening') {
+        const missing = this.openDomains().filter((numbered) => !keys.has(numbered));
+        if (missing.length === 0) break;
+        await Promise.all(missing.map(async (numbered) => keys.set(numbered, await this.grant(loan, numbered))));
+      }
+      if (loan.state !== 'opening') throw loan.reason ?? leaseEndedError();
+    } catch (error) {
+      await loan.stop();
+      throw loan.reason ?? error;
+    }
+    loan.state = 'open';
+    this.outbox.send(Frame.Lease, rights, encodeNumbers(loan.id, part.length));
+    for (const [numbered, key] of keys) this.sendKey(loan, numbered, key);
+    return loan;
+  }
+
   /** A domain closes when its device is removed. */
   private openDomains(): NumberedDomain[] {
     for (const numbered of this.domains) if (numbered.domain.protectionDomain.closed) this.leave(numbered);
@@ -159,13 +204,16 @@ export class Lender {
 
   private leave(numbered: NumberedDomain): void {
     if (!this.domains.delete(numbered)) return;
-    const leaving: Promise<void> = numbered.domain.leave().finally(() => this.leaving.delete(leaving));
+    const domains = new Set([numbered.domain, numbered.posting]);
+    const leaving: Promise<unknown> = Promise.all([...domains].map((domain) => domain.leave())).finally(() =>
+      this.leaving.delete(leaving),
+    );
     this.leaving.add(leaving);
   }
 
   /** It gives nothing if the domain has gone meanwhile. */
   private async grant(loan: Loan, numbered: NumberedDomain): Promise<RemoteMemory | undefined> {
-    const grant = numbered.domain.grant(loan.part, loan.rights);
+    const grant = numbered.domain.grant(loan.part, loan.rights, loan.isOwn);
     for (const old of loan.grants.keys()) if (old.domain.protectionDomain.closed) loan.grants.delete(old);
     loan.grants.set(numbered, grant);
     try {
@@ -189,7 +237,10 @@ export class Lender {
     // A key that the driver would not take back is of no use without a lane.
     await Promise.all([...loan.grants.values()].map((grant) => grant.close().catch((error) => this.owner.fail(error))));
     this.loans.delete(loan.id);
-    this.lentBytes -= loan.part.length;
+    if (!loan.isOwn) {
+      this.count--;
+      this.lentBytes -= loan.part.length;
+    }
     loan.part.backing.users.delete(loan);
     loan.ended.resolve();
   }

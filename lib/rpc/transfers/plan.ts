@@ -1,11 +1,11 @@
 // What a transfer was asked to move, checked, and cut into slices as they are wanted.
 import { types } from 'node:util';
-import { integer, MAX_UINT32, object, rangeError, typeError } from '../../support';
+import { integer, knownOptions, MAX_UINT32, object, rangeError, typeError } from '../../support';
 import type { Slice } from '../lanes';
-import type { Part } from '../memory';
+import { type Backing, MemorySlice, type Part } from '../../memory';
 import { Limit, WAIT_OPTIONS, type WaitOptions } from '../protocol';
 
-/** Names a lease to the peer that it was given to. It is a JSON value, and opens nothing for anybody else. */
+/** Names a lease to the peer that it was given to. It is a plain object, and opens nothing for anybody else. */
 export interface Token {
   /** The lease's ID. */
   readonly id: number;
@@ -16,10 +16,25 @@ export interface Token {
 /** Indices of blocks. */
 export type BlockList = readonly number[] | (ArrayBufferView & ArrayLike<number | bigint>);
 
-/** Options of a peer's `read` and `write`. Without the three for blocks, all of the local memory moves. */
-export interface TransferOptions extends WaitOptions {
-  /** Where in the lease the range, or block 0, starts. The default is 0. */
+/** This side of a transfer. A Buffer or a typed array is copied through staging, and a Memory is not. */
+export type LocalBytes = MemorySlice | ArrayBufferView;
+
+/** What every transfer takes. */
+export interface ProgressOptions extends WaitOptions {
+  /** Where in the lease the range, block 0, or the `offset` 0 of `ranges` is. The default is 0. */
   offset?: number;
+  /** Called with how many bytes have moved so far, after each slice. If it throws, the transfer rejects with that. */
+  onProgress?: (bytes: number) => void;
+}
+
+/** Options of a transfer of uneven pieces, which may be of several memories. */
+export interface RangesOptions extends ProgressOptions {
+  /** Up to 1,048,576 pieces, each with its place in the lease. */
+  ranges: readonly { local: LocalBytes; offset: number }[];
+}
+
+/** Options of a peer's `read` and `write`. Without the three for blocks, all of the local memory moves. */
+export interface TransferOptions extends ProgressOptions {
   /** The size of each block. */
   blockBytes?: number;
   /** Which blocks of the local memory move. */
@@ -28,9 +43,12 @@ export interface TransferOptions extends WaitOptions {
   remoteBlocks?: BlockList;
 }
 
-export const TRANSFER_OPTIONS = [...WAIT_OPTIONS, 'offset', 'blockBytes', 'localBlocks', 'remoteBlocks'];
+const PROGRESS_OPTIONS = [...WAIT_OPTIONS, 'offset', 'onProgress'];
+export const TRANSFER_OPTIONS = [...PROGRESS_OPTIONS, 'blockBytes', 'localBlocks', 'remoteBlocks'];
+export const RANGES_OPTIONS = [...PROGRESS_OPTIONS, 'ranges'];
 
 const MAX_BLOCKS = 2 ** 24;
+const MAX_RANGES = 2 ** 20;
 
 /** A checked copy, and how many blocks the memory must have for it. */
 function readList(name: string, given: unknown): { indices: Uint32Array; span: number } {
@@ -47,43 +65,24 @@ function readList(name: string, given: unknown): { indices: Uint32Array; span: n
   return { indices, span };
 }
 
-export class Plan {
-  readonly lease: number;
-  readonly bytes: number;
-  private readonly offset: number;
-  private readonly blockBytes: number;
-  private readonly localBlocks: Uint32Array | undefined = undefined;
-  private readonly remoteBlocks: Uint32Array | undefined = undefined;
-  private readonly remoteEnd: number;
+/** Some local bytes, and their place in the lease. */
+export interface Range {
+  readonly local: Part;
+  readonly offset: number;
+}
+
+export abstract class Plan {
+  bytes = 0;
+  /** The memories that it uses. */
+  abstract readonly backings: Iterable<Backing>;
+  protected remoteEnd = 0;
   /** How many bytes have been cut off. */
-  private position = 0;
+  protected position = 0;
 
   constructor(
     readonly writes: boolean,
-    readonly local: Part,
-    token: Token,
-    { offset = 0, blockBytes, localBlocks, remoteBlocks }: TransferOptions,
-  ) {
-    this.lease = integer("the token's id", object('token', token).id, 0);
-    this.offset = integer('offset', offset, 0);
-    if ((blockBytes ?? localBlocks ?? remoteBlocks) === undefined) {
-      this.bytes = this.blockBytes = local.length;
-      this.remoteEnd = offset + local.length;
-      return;
-    }
-    this.blockBytes = integer('blockBytes', blockBytes, 1);
-    const [mine, theirs] = [readList('localBlocks', localBlocks), readList('remoteBlocks', remoteBlocks)];
-    const count = mine.indices.length;
-    if (theirs.indices.length !== count) {
-      throw rangeError('the length of remoteBlocks', `${count}, as that of localBlocks`, theirs.indices.length);
-    }
-    const room = Math.floor(local.length / this.blockBytes);
-    if (mine.span > room) throw rangeError('each of localBlocks', `below ${room}`, mine.span - 1);
-    this.localBlocks = mine.indices;
-    this.remoteBlocks = theirs.indices;
-    this.bytes = integer('the total of the blocks', count * this.blockBytes, 0);
-    this.remoteEnd = offset + theirs.span * this.blockBytes;
-  }
+    readonly lease: number,
+  ) {}
 
   get hasMore(): boolean {
     return this.position < this.bytes;
@@ -95,32 +94,24 @@ export class Plan {
     throw rangeError('the end of the transfer', `within the ${leaseLength} bytes of the lease`, this.remoteEnd);
   }
 
-  /** Several whole blocks, or a range of one. */
-  cut(sliceBytes: number): Slice {
-    const { writes, lease, local, position } = this;
-    let { blockBytes } = this;
-    const index = Math.floor(position / blockBytes);
-    const count = Math.min(Math.floor(Math.min(sliceBytes, this.bytes - position) / blockBytes), Limit.SliceBlocks);
-    let [localStart, remoteStart] = [local.offset, this.offset];
-    let localBlocks, remoteBlocks;
-    if (count > 1) {
-      localBlocks = this.localBlocks?.subarray(index, index + count);
-      remoteBlocks = this.remoteBlocks?.subarray(index, index + count);
-    } else {
-      const done = position % blockBytes;
-      localStart += (this.localBlocks?.[index] ?? 0) * blockBytes + done;
-      remoteStart += (this.remoteBlocks?.[index] ?? 0) * blockBytes + done;
-      blockBytes = Math.min(blockBytes - done, sliceBytes);
-    }
-    const bytes = Math.max(count, 1) * blockBytes;
+  abstract cut(sliceBytes: number): Slice;
+
+  protected cutBytes(
+    { local, offset }: Range,
+    start: number,
+    blockBytes: number,
+    localBlocks?: Uint32Array,
+    remoteBlocks?: Uint32Array,
+  ): Slice {
+    const { writes, lease } = this;
+    const bytes = (localBlocks?.length ?? 1) * blockBytes;
     this.position += bytes;
-    const { backing } = local;
     return {
       writes,
-      backing,
+      backing: local.backing,
       lease,
-      localStart,
-      remoteStart,
+      localStart: local.offset + start,
+      remoteStart: offset + start,
       blockBytes,
       localBlocks,
       remoteBlocks,
@@ -128,4 +119,113 @@ export class Plan {
       failures: 0,
     };
   }
+}
+
+export class RangePlan extends Plan {
+  readonly backings = new Set<Backing>();
+  /** The range that the next slice is of, and how much of it has been cut off. */
+  private index = 0;
+  private done = 0;
+
+  constructor(
+    writes: boolean,
+    lease: number,
+    private readonly ranges: Range[],
+  ) {
+    super(writes, lease);
+    for (const { local, offset } of ranges) {
+      this.backings.add(local.backing);
+      this.bytes += local.length;
+      this.remoteEnd = Math.max(this.remoteEnd, offset + local.length);
+    }
+  }
+
+  cut(sliceBytes: number): Slice {
+    while (this.done === this.ranges[this.index].local.length) {
+      this.index++;
+      this.done = 0;
+    }
+    const range = this.ranges[this.index];
+    const slice = this.cutBytes(range, this.done, Math.min(range.local.length - this.done, sliceBytes));
+    this.done += slice.bytes;
+    return slice;
+  }
+}
+
+class BlockPlan extends Plan {
+  readonly backings: Backing[];
+  private readonly blockBytes: number;
+  private readonly localBlocks: Uint32Array;
+  private readonly remoteBlocks: Uint32Array;
+
+  /** `whole` has block 0 of each side. */
+  constructor(
+    writes: boolean,
+    lease: number,
+    private readonly whole: Range,
+    { blockBytes, localBlocks, remoteBlocks }: TransferOptions,
+  ) {
+    super(writes, lease);
+    this.backings = [whole.local.backing];
+    this.blockBytes = integer('blockBytes', blockBytes, 1);
+    const [mine, theirs] = [readList('localBlocks', localBlocks), readList('remoteBlocks', remoteBlocks)];
+    const count = mine.indices.length;
+    if (theirs.indices.length !== count) {
+      throw rangeError('the length of remoteBlocks', `${count}, as that of localBlocks`, theirs.indices.length);
+    }
+    const room = Math.floor(whole.local.length / this.blockBytes);
+    if (mine.span > room) throw rangeError('each of localBlocks', `below ${room}`, mine.span - 1);
+    this.localBlocks = mine.indices;
+    this.remoteBlocks = theirs.indices;
+    this.bytes = integer('the total of the blocks', count * this.blockBytes, 0);
+    this.remoteEnd = whole.offset + theirs.span * this.blockBytes;
+  }
+
+  /** Several whole blocks, or a range of one. */
+  cut(sliceBytes: number): Slice {
+    const { whole, position, blockBytes, localBlocks, remoteBlocks } = this;
+    const index = Math.floor(position / blockBytes);
+    const count = Math.min(Math.floor(Math.min(sliceBytes, this.bytes - position) / blockBytes), Limit.SliceBlocks);
+    if (count > 1) {
+      return this.cutBytes(
+        whole,
+        0,
+        blockBytes,
+        localBlocks.subarray(index, index + count),
+        remoteBlocks.subarray(index, index + count),
+      );
+    }
+    const local = { ...whole.local, offset: whole.local.offset + localBlocks[index] * blockBytes };
+    const done = position % blockBytes;
+    return this.cutBytes(
+      { local, offset: whole.offset + remoteBlocks[index] * blockBytes },
+      done,
+      Math.min(blockBytes - done, sliceBytes),
+    );
+  }
+}
+
+export const leaseOf = (token: unknown): number => integer("the token's id", object('token', token as Token).id, 0);
+
+export function planTransfer(writes: boolean, local: unknown, token: unknown, options: TransferOptions): Plan {
+  const { offset = 0, blockBytes, localBlocks, remoteBlocks } = options;
+  const whole = { local: MemorySlice.localPartOf('local', local), offset: integer('offset', offset, 0) };
+  const hasBlocks = (blockBytes ?? localBlocks ?? remoteBlocks) !== undefined;
+  return hasBlocks
+    ? new BlockPlan(writes, leaseOf(token), whole, options)
+    : new RangePlan(writes, leaseOf(token), [whole]);
+}
+
+export function planRanges(writes: boolean, token: unknown, { ranges, offset: base = 0 }: RangesOptions): Plan {
+  if (!Array.isArray(ranges)) throw typeError('ranges', 'an array', ranges);
+  integer('the length of ranges', ranges.length, 0, MAX_RANGES);
+  integer('offset', base, 0);
+  const checked = Array.from(ranges, (range: RangesOptions['ranges'][number], index) => {
+    const { local, offset } = knownOptions(range, ['local', 'offset']);
+    return {
+      local: MemorySlice.localPartOf(`ranges[${index}].local`, local),
+      offset: base + integer(`ranges[${index}].offset`, offset, 0),
+    };
+  });
+  return new RangePlan(writes, leaseOf(token), checked);
 }

@@ -1,4 +1,5 @@
 // Spreads the slices of transfers over the lanes, and tries again those that were lost.
+import { AsyncResource } from 'node:async_hooks';
 import {
   clearTimeout,
   Deadline,
@@ -12,11 +13,11 @@ import {
   setTimeout,
 } from '../../support';
 import type { LaneConnection, Slice, Stoppable } from '../lanes';
-import type { MemoryUser } from '../memory';
-import { type Barrier, leaseEndedError, lostError, protocolError, Right, type WaitOptions } from '../protocol';
+import { type MemoryUser, Right } from '../../memory';
+import { type Barrier, leaseEndedError, lostError, protocolError } from '../protocol';
 import type { Borrowed, Borrower } from './borrower';
 import type { Lane, Lanes } from './lanes';
-import type { Plan } from './plan';
+import type { Plan, ProgressOptions } from './plan';
 
 /** A slice that has been lost so often is taken to be the cause. */
 const MAX_FAILURES = 16;
@@ -29,7 +30,7 @@ export interface TransferSettings {
 /** What takes a place on a lane: a slice, or a confirmation, which has no bytes. */
 type Flight = Pick<Slice, 'bytes'>;
 
-class Transfer extends Deferred implements MemoryUser, QueueItem, Stoppable {
+export class Transfer extends Deferred implements MemoryUser, QueueItem, Stoppable {
   queue?: object;
   lease: Borrowed | undefined = undefined;
   /** The bytes that are not known to have arrived. */
@@ -46,13 +47,16 @@ class Transfer extends Deferred implements MemoryUser, QueueItem, Stoppable {
   settled = false;
   deadline: Deadline | undefined = undefined;
   drainTimer: NodeJS.Timeout | undefined = undefined;
-  /** Rejects when it is stopped. Only a transfer that has waited for the thread pool has one. */
+  /** Rejects when it is stopped. Only a transfer that has had to wait for memory has one. */
   stopping: Deferred<never> | undefined = undefined;
   onOutcome: OnOutcome | undefined = undefined;
+  onProgress: ((bytes: number) => void) | undefined = undefined;
 
   constructor(
     private readonly transfers: Transfers,
     readonly plan: Plan,
+    /** Whether it carries a part of a large message, and so is not the user's. */
+    readonly isOwn: boolean,
   ) {
     super();
     this.remaining = plan.bytes;
@@ -64,6 +68,7 @@ class Transfer extends Deferred implements MemoryUser, QueueItem, Stoppable {
 
   unlessStopped<Result>(step: Promise<Result>): Promise<Result> {
     this.stopping ??= new Deferred<never>();
+    if (this.error !== undefined) this.stopping.reject(this.error);
     return Promise.race([step, this.stopping.promise]);
   }
 
@@ -87,11 +92,17 @@ export class Transfers {
     private readonly fail: (error: Error) => void,
   ) {}
 
-  start(plan: Plan, options: WaitOptions, onOutcome?: OnOutcome): Promise<void> {
-    const transfer = new Transfer(this, plan);
+  /** For a large message. Its lease and the keys come before its Room, so it never waits for those. */
+  startOwn(plan: Plan): Transfer {
+    const transfer = this.add(plan, true);
+    this.begin(transfer);
+    return transfer;
+  }
+
+  start(plan: Plan, options: ProgressOptions, onOutcome?: OnOutcome): Promise<void> {
+    const transfer = this.add(plan, false);
     transfer.onOutcome = onOutcome;
-    this.all.add(transfer);
-    plan.local.backing.users.add(transfer);
+    if (options.onProgress !== undefined) transfer.onProgress = AsyncResource.bind(options.onProgress);
     if ((options.timeout ?? options.signal) !== undefined) {
       transfer.deadline = new Deadline(options, 'The transfer', (error) => this.stop(transfer, error));
     }
@@ -132,6 +143,13 @@ export class Transfers {
     return Promise.all([...this.all].map((transfer) => transfer.stop(reason)));
   }
 
+  private add(plan: Plan, isOwn: boolean): Transfer {
+    const transfer = new Transfer(this, plan, isOwn);
+    this.all.add(transfer);
+    for (const backing of plan.backings) backing.users.add(transfer);
+    return transfer;
+  }
+
   private begin(transfer: Transfer): void {
     const { plan } = transfer;
     const lease = this.borrower.leases.get(plan.lease);
@@ -156,14 +174,20 @@ export class Transfers {
   private post(transfer: Transfer, lane: Lane): boolean {
     const connection = lane.connection as LaneConnection;
     const key = transfer.lease?.keys[lane.peer?.domain as number];
-    if (key === undefined && connection.scratch !== undefined) {
+    if (key === undefined && lane.rail.device !== undefined) {
       this.awaitKey(transfer);
       return false;
     }
     const slice = transfer.retries.pop() ?? transfer.plan.cut(this.settings.sliceBytes);
     transfer.doubtful ||= connection.readsLate && !slice.writes;
     this.takeOff(transfer, slice, lane);
-    connection.move(slice, key, transfer).then(
+    let moving;
+    try {
+      moving = connection.move(slice, key, transfer);
+    } catch (error) {
+      moving = Promise.reject(error);
+    }
+    moving.then(
       () => this.arrive(transfer, slice, lane),
       (error) => this.miss(transfer, slice, lane, error),
     );
@@ -200,7 +224,8 @@ export class Transfers {
 
   /** A token that came by another way can be used between Lease and its Keys. */
   private awaitKey(transfer: Transfer): void {
-    if (transfer.awaitedKey) return this.fail(protocolError('it made a lane ready without the key of a lease'));
+    if (transfer.awaitedKey || transfer.isOwn)
+      return this.fail(protocolError('it made a lane ready without the key of a lease'));
     this.barrier.pass(() => {
       transfer.awaitedKey = true;
       if (transfer.error === undefined && transfer.hasMore) this.turns.add(transfer);
@@ -214,11 +239,17 @@ export class Transfers {
     else counts.bytesRead += slice.bytes;
     lane.stalls = 0;
     transfer.remaining -= slice.bytes;
+    try {
+      if (transfer.error === undefined) transfer.onProgress?.(transfer.plan.bytes - transfer.remaining);
+    } catch (error) {
+      this.stop(transfer, error as Error);
+    }
     this.land(transfer, slice, lane);
   }
 
   private miss(transfer: Transfer, slice: Slice, lane: Lane, error: RdmaError): void {
     const { broken } = lane.connection as LaneConnection;
+    if (slice.writes) slice.backing.isSpoiled = true;
     // While the slice still counts as in flight, so that the loss is fenced.
     if (broken) this.lanes.lose(lane, error);
     // A fault of the local memory would only break the next lane too.
@@ -257,7 +288,7 @@ export class Transfers {
     clearTimeout(transfer.drainTimer);
     this.all.delete(transfer);
     transfer.lease?.transfers.delete(transfer);
-    transfer.plan.local.backing.users.delete(transfer);
+    for (const backing of transfer.plan.backings) backing.users.delete(transfer);
     if (transfer.error === undefined) transfer.resolve();
     else transfer.reject(transfer.error);
     transfer.onOutcome?.(transfer.error);

@@ -1,10 +1,11 @@
-// Turns a peer's payload into a value. All that it allocates is for bytes that have arrived.
+// Turns a peer's structure into a value. Beside the attachments, which its caller has allowed, it allocates only for bytes
+// that have arrived.
 import { Buffer } from 'node:buffer';
 import { copyBytes, NO_BYTES, quote, type RdmaError } from '../../support';
 import { checkRange, Limit, protocolError } from '../protocol';
 import { Major, Simple, Tag, TYPED_ARRAY_TAGS } from './cbor';
+import { addKeys } from './collisions';
 import { CborReader } from './cbor-reader';
-import type { Pieces } from './payload';
 
 const TYPED_ARRAY_NAMES = new Map([...TYPED_ARRAY_TAGS].map(([name, tag]) => [tag, name]));
 const ERROR_CLASSES = new Map(
@@ -18,6 +19,11 @@ function copyOf(bytes: Buffer, start: number, length: number): Buffer {
   return copy;
 }
 
+/** The caller fills every byte, except that a peer may skip some of those that it is let to write itself. */
+function roomFor(length: number): Buffer {
+  return length >= Limit.DirectBytes ? Buffer.alloc(length) : Buffer.allocUnsafeSlow(length);
+}
+
 function wrongPart(what: string): RdmaError {
   return protocolError(`it sent a value with ${what}`);
 }
@@ -25,23 +31,23 @@ function wrongPart(what: string): RdmaError {
 /** No users' code runs while it works, so one serves all. */
 class Decoder {
   private readonly reader = new CborReader();
-  private attachments: Pieces | undefined = undefined;
-  /** Where the next attachment starts in the payload. */
-  private attachmentAt = 0;
+  private attachments: Buffer[] | undefined = undefined;
+  /** The bytes of attachments that the structure has not named yet. */
+  private unnamedBytes = 0;
   private depth = 0;
   private items = 0;
   private objects = 0;
   private errors = 0;
 
-  decode(bytes: Buffer, start: number, end: number, attachments: Pieces | undefined): unknown {
+  decode(bytes: Buffer, start: number, end: number, attachedBytes: number, attachments?: Buffer[]): unknown {
     const { reader } = this;
     reader.start(bytes, start, end);
     this.attachments = attachments;
-    this.attachmentAt = end - start;
+    this.unnamedBytes = attachedBytes;
     this.depth = this.items = this.objects = this.errors = 0;
     try {
       const value = this.read();
-      if (reader.remaining > 0 || this.attachmentAt < (attachments?.length ?? 0)) throw wrongPart('bytes left over');
+      if (reader.remaining > 0 || this.unnamedBytes > 0) throw wrongPart('bytes left over');
       return value;
     } catch (error) {
       // A text or a BigInt can be longer than JavaScript allows.
@@ -140,22 +146,22 @@ class Decoder {
   }
 
   private readAttachment(): Buffer {
-    const { attachments, attachmentAt } = this;
-    const length = checkRange(
-      "attachment's length",
-      this.expect(Major.Unsigned),
-      1,
-      (attachments?.length ?? 0) - attachmentAt,
-    );
-    const bytes = Buffer.allocUnsafeSlow(length);
-    attachments?.copyTo(bytes, 0, attachmentAt, length);
-    this.attachmentAt += length;
+    const length = checkRange("attachment's length", this.expect(Major.Unsigned), 1, this.unnamedBytes);
+    const bytes = roomFor(length);
+    this.attachments?.push(bytes);
+    this.unnamedBytes -= length;
     return bytes;
+  }
+
+  private readUtf16(): string {
+    const length = this.expect(Major.Bytes);
+    const start = this.reader.skip(length);
+    return this.reader.bytes.toString('utf16le', start, start + length);
   }
 
   private readTagged(tag: number): unknown {
     const kind = tag === Tag.Named ? this.readName() : tag;
-    if (kind === 'Utf16') return this.readBytes().toString('utf16le');
+    if (kind === 'Utf16') return this.readUtf16();
     if (kind === Tag.BigInt) return this.readMagnitude();
     if (kind === Tag.NegativeBigInt) return -1n - this.readMagnitude();
     this.enter();
@@ -177,7 +183,7 @@ class Decoder {
     if (kind === 'ArrayBuffer') return this.readBytes().buffer;
     if (kind === 'DataView') return new DataView(this.readBytes().buffer);
     if (kind === 'Error') return this.readError();
-    if (kind === Tag.Set) return new Set(this.readList(this.expect(Major.Array)));
+    if (kind === Tag.Set) return this.readSet(this.expect(Major.Array));
     if (kind === Tag.Map) return this.readMap(this.expect(Major.Map));
     if (kind === Tag.Date || kind === 'Date') {
       const time = this.readFrom(this.reader.byte());
@@ -191,9 +197,21 @@ class Decoder {
     return new TypedArray(this.readBytes().buffer);
   }
 
+  private readSet(count: number): Set<unknown> {
+    const [set, keys] = [new Set(), this.readList(count)];
+    addKeys(keys, (index) => set.add(keys[index]));
+    return set;
+  }
+
   private readMap(count: number): Map<unknown, unknown> {
     const map = new Map();
-    for (let index = 0; index < count; index++) map.set(this.read(), this.read());
+    const keys: unknown[] = [];
+    const values: unknown[] = [];
+    while (keys.length < count) {
+      keys.push(this.read());
+      values.push(this.read());
+    }
+    addKeys(keys, (index) => map.set(keys[index], values[index]));
     return map;
   }
 
@@ -213,13 +231,20 @@ const decoder = new Decoder();
 export function decode(bytes: Buffer, start: number, end: number, structureBytes: number): unknown {
   if (structureBytes === 0) return copyOf(bytes, start, end - start);
   checkRange("structure's length", structureBytes, end - start, end - start);
-  return decoder.decode(bytes, start, end, undefined);
+  return decoder.decode(bytes, start, end, 0);
 }
 
-/** The same for one that has been gathered. */
-export function decodePieces(pieces: Pieces): unknown {
-  const { length, structureBytes } = pieces;
-  const first = Buffer.allocUnsafeSlow(structureBytes || length);
-  pieces.copyTo(first, 0, 0, first.length);
-  return structureBytes === 0 ? first : decoder.decode(first, 0, structureBytes, pieces);
+/** A value whose attachments are yet to be filled, in this order. Nobody may see it before. */
+export interface Unfilled {
+  readonly value: unknown;
+  readonly attachments: Buffer[];
+}
+
+export function decodeStructure(structure: Buffer, attachedBytes: number): Unfilled {
+  if (structure.length === 0) {
+    const value = roomFor(attachedBytes);
+    return { value, attachments: [value] };
+  }
+  const attachments: Buffer[] = [];
+  return { value: decoder.decode(structure, 0, structure.length, attachedBytes, attachments), attachments };
 }

@@ -1,13 +1,20 @@
 // Turns a value into a payload, or says which part of it cannot travel.
 import { Buffer } from 'node:buffer';
 import { types } from 'node:util';
+import { MemorySlice, type Part, snapshots } from '../../memory';
 import { bytesOf, copyBytes, NO_BYTES, quote, RdmaError } from '../../support';
-import { Limit } from '../protocol';
+import { type Allowance, Feature, Limit, OWN_VALUE_FEATURES } from '../protocol';
 import { Major, Simple, Tag, TYPED_ARRAY_TAGS } from './cbor';
 import { CborWriter } from './cbor-writer';
-import { type Payload, Pieces } from './payload';
+import { KeptPayload, type Payload } from './payload';
 
 type Fields = Record<PropertyKey, unknown>;
+
+/** What the receiver of a value takes. */
+export type Receiving = Pick<Allowance, 'maxMessageBytes' | 'features'>;
+
+/** For a value whose receiver is not known yet, or that is sure to be small. */
+export const ANY_RECEIVER: Receiving = { maxMessageBytes: Limit.MessageBytes, features: OWN_VALUE_FEATURES };
 
 /** Thrown from the part that cannot travel. Each level on the way up adds its step to the path. */
 class Unsendable {
@@ -47,10 +54,10 @@ class Encoder implements Payload {
   length = 0;
   structureBytes = 0;
   private readonly writer = new CborWriter((length) => this.checkLength(length));
-  /** A value that is a Uint8Array. It is still its owner's. */
+  /** A value that is a short Uint8Array. It is still its owner's. */
   private plainBytes: Uint8Array = NO_BYTES;
-  /** Copies of the large byte strings, and their total. */
-  private readonly attachments: Uint8Array[] = [];
+  /** The long byte strings, and their total. */
+  private readonly attachments: Part[] = [];
   private attachedBytes = 0;
   /** The objects that are being written, the outermost first. */
   private readonly ancestors: object[] = [];
@@ -59,14 +66,17 @@ class Encoder implements Payload {
   private errors = 0;
   private name = '';
   private limit = 0;
+  private features = 0;
 
-  encode(name: string, value: unknown, limit: number): void {
+  encode(name: string, value: unknown, { maxMessageBytes, features }: Receiving): void {
     this.name = name;
-    this.limit = limit;
+    this.limit = maxMessageBytes;
+    this.features = features;
     this.items = this.objects = this.errors = 0;
     this.clear();
     try {
-      if (value instanceof Uint8Array) this.plainBytes = value;
+      if (value instanceof Uint8Array) this.plainBytes = this.shortOrAttached(value) ?? NO_BYTES;
+      else if (MemorySlice.is(value)) this.plainBytes = this.shortOrBorrowed(value) ?? NO_BYTES;
       else this.write(value);
       this.structureBytes = this.writer.length;
       this.length = this.structureBytes + this.attachedBytes + this.plainBytes.length;
@@ -78,17 +88,17 @@ class Encoder implements Payload {
     }
   }
 
-  /** Only for a payload that fits in one piece, and only once. */
-  copyTo(target: Uint8Array, at: number, start: number, length: number): void {
-    copyBytes(this.structureBytes > 0 ? this.writer.buffer : this.plainBytes, start, length, target, at);
+  /** Only once. */
+  copyTo(target: Uint8Array, at: number): void {
+    copyBytes(this.structureBytes > 0 ? this.writer.buffer : this.plainBytes, 0, this.length, target, at);
     this.plainBytes = NO_BYTES;
   }
 
-  keep(): Pieces {
-    const first = this.structureBytes > 0 ? this.writer.take() : Buffer.from(this.plainBytes);
-    const pieces = new Pieces([first, ...this.attachments], this.length, this.structureBytes);
+  keep(): KeptPayload {
+    const head = this.structureBytes > 0 ? this.writer.take() : Buffer.from(this.plainBytes);
+    const kept = new KeptPayload(head, [...this.attachments], this.length, this.structureBytes);
     this.clear();
-    return pieces;
+    return kept;
   }
 
   private clear(): void {
@@ -124,7 +134,7 @@ class Encoder implements Payload {
   private writeText(text: string): void {
     if (this.writer.text(text)) return;
     this.beginNamed('Utf16', 1);
-    this.writeBytes(Buffer.from(text, 'utf16le'));
+    this.writer.bytes(Buffer.from(text, 'utf16le'));
   }
 
   private writeBigInt(value: bigint): void {
@@ -133,11 +143,29 @@ class Encoder implements Payload {
     this.writer.bytes(Buffer.from(digits.length % 2 === 0 ? digits : `0${digits}`, 'hex'));
   }
 
-  private writeBytes(bytes: Uint8Array): void {
-    if (bytes.length <= Limit.Piece) return this.writer.bytes(bytes);
+  /** Gives the bytes back if they are short, and otherwise attaches a copy. */
+  private shortOrAttached(bytes: Uint8Array): Uint8Array | undefined {
+    if (bytes.length <= Limit.Piece) return bytes;
     this.attachedBytes += bytes.length;
     this.checkLength(this.writer.length);
-    this.attachments.push(Buffer.from(bytes));
+    this.attachments.push(snapshots.take(bytes));
+    return undefined;
+  }
+
+  /** The same for a slice of a Memory, which is attached as it is. */
+  private shortOrBorrowed(slice: MemorySlice): Uint8Array | undefined {
+    const part = MemorySlice.partOf(this.name, slice);
+    if (!part.backing.isInHostMemory) throw new Unsendable('a dma-buf, which only a lease or a transfer can move');
+    part.backing.check(false, true);
+    if (part.length <= Limit.Piece) return part.backing.view(part.offset, part.length);
+    this.attachedBytes += part.length;
+    this.attachments.push(part);
+    return undefined;
+  }
+
+  private writeBytes(bytes: Uint8Array | MemorySlice): void {
+    const short = MemorySlice.is(bytes) ? this.shortOrBorrowed(bytes) : this.shortOrAttached(bytes);
+    if (short !== undefined) return this.writer.bytes(short);
     this.beginNamed('Attached', 1);
     this.writer.number(bytes.length);
   }
@@ -177,10 +205,14 @@ class Encoder implements Payload {
     const { writer } = this;
     if (ArrayBuffer.isView(object)) {
       const kind = Reflect.get(object, Symbol.toStringTag) as string;
+      if (kind === 'Float16Array' && !(this.features & Feature.Float16))
+        throw new Unsendable("a Float16Array, which the receiver's Node lacks");
       const tag = TYPED_ARRAY_TAGS.get(kind);
       if (tag !== undefined) writer.head(Major.Tag, tag);
       else if (types.isDataView(object)) this.beginNamed('DataView', 1);
       this.writeBytes(kind === 'Uint8Array' ? (object as Uint8Array) : bytesOf(this.name, object));
+    } else if (MemorySlice.is(object)) {
+      this.writeBytes(object);
     } else if (types.isAnyArrayBuffer(object)) {
       this.beginNamed('ArrayBuffer', 1);
       this.writeBytes(new Uint8Array(object));
@@ -258,14 +290,14 @@ class Encoder implements Payload {
 let spare: Encoder | undefined;
 
 /**
- * `name` says in errors what the value is, and `limit` is the most bytes. The payload must be copied or kept before
+ * `name` says in errors what the value is. The payload must be copied or kept before
  * anything else is encoded, and before users' code runs.
  */
-export function encode(name: string, value: unknown, limit: number): Payload {
+export function encode(name: string, value: unknown, receiver: Receiving): Payload {
   const encoder = spare ?? new Encoder();
   spare = undefined;
   try {
-    encoder.encode(name, value, limit);
+    encoder.encode(name, value, receiver);
     return encoder;
   } finally {
     spare = encoder;

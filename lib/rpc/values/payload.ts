@@ -1,45 +1,82 @@
+import { Buffer } from 'node:buffer';
+import { type Part, snapshots } from '../../memory';
 import { copyBytes } from '../../support';
 
-/** A value as bytes: its structure in CBOR, and then the large byte strings that this refers to. */
+/** A value as bytes: its structure in CBOR, and then its attachments, the long byte strings that this refers to. */
 export interface Payload {
   readonly length: number;
   /** It is 0 for a value that is a Uint8Array, which needs no structure. */
   readonly structureBytes: number;
-  /** Copies out `length` bytes from `start` on. */
-  copyTo(target: Uint8Array, at: number, start: number, length: number): void;
-  /** The same bytes in memory that nobody else changes. */
-  keep(): Pieces;
+  /** Only for one that fits in a piece, and so has no attachments. */
+  copyTo(target: Uint8Array, at: number): void;
+  /** The same bytes, which nobody else changes. Each call needs one of `drop`. */
+  keep(): KeptPayload;
 }
 
-/** A payload in several pieces of its own. */
-export class Pieces implements Payload {
-  /** The piece that was read last, and the position of its first byte. Reads mostly go on from there. */
+export class KeptPayload implements Payload {
+  private keepers = 1;
+  /** The attachment that was read last, and the position of its first byte. Reads mostly go on from there. */
   private index = 0;
-  private position = 0;
+  private position: number;
 
+  /** `head` is all that comes before the attachments. */
   constructor(
-    private readonly pieces: Uint8Array[],
+    private readonly head: Uint8Array,
+    private readonly attachments: Part[],
     readonly length: number,
     readonly structureBytes: number,
-  ) {}
+  ) {
+    this.position = head.length;
+  }
 
-  copyTo(target: Uint8Array, at: number, start: number, length: number): void {
-    if (start < this.position) this.index = this.position = 0;
+  /** Whether it has a slice of the user's Memory, which is not copied. */
+  get borrows(): boolean {
+    return this.attachments.some(({ owner }) => owner !== undefined);
+  }
+
+  copyTo(target: Uint8Array, at: number): void {
+    copyBytes(this.head, 0, this.length, target, at);
+  }
+
+  keep(): KeptPayload {
+    this.keepers++;
+    return this;
+  }
+
+  drop(): void {
+    this.keepers--;
+    if (this.keepers > 0) return;
+    for (const { backing } of this.attachments) if (backing.isSnapshot) snapshots.giveBack(backing);
+  }
+
+  /** Some of its bytes, to be used at once. It throws if they are in a Memory that has closed. */
+  view(start: number, length: number): Uint8Array {
+    const head = this.head.subarray(start, start + length);
+    if (head.length === length) return head;
+    const parts = this.partsOf(start + head.length, length - head.length);
+    const views = parts.map(({ backing, offset, length }) => backing.view(offset, length));
+    return head.length === 0 && views.length === 1 ? views[0] : Buffer.concat([head, ...views]);
+  }
+
+  /** Where a range of its attachments is. */
+  partsOf(start: number, length: number): Part[] {
+    if (start < this.position) {
+      this.index = 0;
+      this.position = this.head.length;
+    }
+    const parts = [];
     for (let done = 0; done < length;) {
-      const piece = this.pieces[this.index];
+      const attachment = this.attachments[this.index];
       const from = start + done - this.position;
-      const count = Math.min(piece.length - from, length - done);
+      const count = Math.min(attachment.length - from, length - done);
       if (count > 0) {
-        copyBytes(piece, from, count, target, at + done);
+        parts.push({ ...attachment, offset: attachment.offset + from, length: count });
         done += count;
       } else {
-        this.position += piece.length;
+        this.position += attachment.length;
         this.index++;
       }
     }
-  }
-
-  keep(): Pieces {
-    return this;
+    return parts;
   }
 }

@@ -1,6 +1,8 @@
 // What TypeScript knows of values. It can tell a plain object from an instance only by whether its type is written out
 // as a literal, so the functions of any other type are taken for methods, which stay behind.
 
+import type { MemorySlice } from '../../memory';
+
 /** What travels as it is, and arrives as the same type. */
 export type PlainValue =
   null | undefined | void | boolean | number | bigint | string | Date | ArrayBuffer | ArrayBufferView;
@@ -33,7 +35,7 @@ export type FieldOf<Value, Key extends keyof Value> = Key extends symbol
 /** A value as it arrives. A part that cannot travel is `never`. */
 export type Arrived<Value> = unknown extends Value
   ? Value
-  : Value extends Uint8Array
+  : Value extends Uint8Array | MemorySlice
     ? Buffer
     : Value extends PlainValue
       ? Value
@@ -63,7 +65,7 @@ export type Arrived<Value> = unknown extends Value
 export type Sendable<Value> = unknown extends Value
   ? Value
   : Value extends Uint8Array
-    ? Uint8Array
+    ? Uint8Array | MemorySlice
     : Value extends PlainValue
       ? Value
       : Value extends readonly (infer Item)[]
@@ -74,14 +76,14 @@ export type Sendable<Value> = unknown extends Value
           ? ReadonlyMap<Sendable<Key>, Sendable<Item>>
           : Value extends ReadonlySet<infer Item>
             ? ReadonlySet<Sendable<Item>>
-            : Value extends NonValue
+            : Value extends NonValue | MemorySlice
               ? never
               : { [Key in keyof Value]: Sendable<Value[Key]> };
 
 /** A `Value` with `never` for each part that cannot travel, so that it extends this only if all of it can. */
 export type Travelling<Value> = unknown extends Value
   ? Value
-  : Value extends PlainValue | SharedArrayBuffer | { toJSON(): unknown }
+  : Value extends PlainValue | SharedArrayBuffer | MemorySlice | { toJSON(): unknown }
     ? Value
     : Value extends readonly (infer Item)[]
       ? readonly Travelling<Item>[]

@@ -13,7 +13,7 @@ interface Mark {
  * The counts are of frames, and none is above the sender's `framesPosted`. Also `framesOfData <= framesOfStream`.
  */
 export class Arrivals {
-  /** The device is done with the stream's bytes up to this position. */
+  /** The device is done with the stream's bytes up to this position. Soft-iWARP may read them until the peer has them. */
   completed = 0;
   /** The device is done with these frames. */
   framesCompleted = 0;
@@ -54,10 +54,10 @@ export class Arrivals {
     const { frames, position } = (isProbe ? this.probeMark : this.marks.shift()) as Mark;
     if (isProbe) this.probeMark = undefined;
     this.framesCompleted = Math.max(this.framesCompleted, frames);
+    if (!isProbe && !this.acknowledged) return false;
     this.completed = Math.max(this.completed, position);
-    const peerAnswered = isProbe || this.acknowledged;
-    if (peerAnswered) this.noteArrived(frames);
-    return peerAnswered;
+    this.noteArrived(frames);
+    return true;
   }
 
   noteArrived(frames: number): void {

@@ -1,3 +1,4 @@
+import { pinBudget } from '../../memory';
 import { wordAt } from '../../support';
 import { type Batch, type Completions, type MemoryRegion, type QueuePair, RemoteMemory } from '../../verbs';
 import {
@@ -9,11 +10,13 @@ import {
   FrameType,
   protocolError,
   type Receiver,
+  WIDEN_BYTES,
   WINDOW_BYTES,
 } from '../protocol';
+import { WIDE_BYTES } from './growth';
 import type { Span } from './link';
 import type { Outbound } from './outbound';
-import type { Widening } from './widening';
+import type { WideRing, Widening } from './widening';
 
 /** The memory and the receives of a verbs link's receiving half. */
 export class Inbound {
@@ -27,9 +30,17 @@ export class Inbound {
   private readonly firstSlot: number;
   /** The window in use. Byte `p` of the stream belongs at `p % receiver.windowBytes`. */
   private ring: Buffer;
-  /** A wider window that the peer has been offered, and has not moved to. */
-  private offeredRing: Buffer | undefined = undefined;
-  private askedToWiden = false;
+  /** The windows that the peer has left with bytes unread, the oldest first. Each has the stream up to its `end`. */
+  private readonly formerRings: { ring: Buffer; windowBytes: number; end: number }[] = [];
+  /** Present while the window in use is not the first. */
+  private wide: WideRing | undefined = undefined;
+  /** The window that the peer has been offered and has not moved to. Without `wide` it is the first. */
+  private offered: { wide: WideRing | undefined } | undefined = undefined;
+  /** The size that the peer has asked for and has had no answer to, or 0. */
+  private wantedBytes = 0;
+  /** Whether the peer has promised to move to every window that it is offered, a narrower one too. */
+  private peerFollows = false;
+  private arrivedAtTrim = 0;
   /** The slot that the next frame comes in. The `freeSlots` before it have no receive. */
   private nextSlot = 0;
   private freeSlots = FRAME_SLOTS;
@@ -67,6 +78,11 @@ export class Inbound {
   peek(span: Span): Span {
     const { available, consumed, windowBytes } = this.receiver;
     if (this.unreadInSlot >= 0) return span.set(this.slots, this.unreadInSlot, available);
+    if (this.formerRings.length > 0) {
+      const [former] = this.formerRings;
+      const at = consumed % former.windowBytes;
+      return span.set(former.ring, at, Math.min(former.end - consumed, former.windowBytes - at));
+    }
     const at = consumed % windowBytes;
     return span.set(this.ring, at, Math.min(available, windowBytes - at));
   }
@@ -75,6 +91,30 @@ export class Inbound {
     const { receiver } = this;
     receiver.consumed += length;
     if (this.unreadInSlot >= 0) this.unreadInSlot = receiver.available > 0 ? this.unreadInSlot + length : -1;
+    else if (this.formerRings.length > 0 && receiver.consumed >= this.formerRings[0].end) this.formerRings.shift();
+  }
+
+  /** Answers a Widen. Beyond the first step that waits for the reader, since a wider window does nothing for a slow one. */
+  offerWiderWindow(outbound: Outbound): void {
+    const { wantedBytes, receiver } = this;
+    // Former windows are held for as long as they have one byte unread, so a peer must not pile them up.
+    if (wantedBytes === 0 || this.offered !== undefined || this.formerRings.length > 1) return;
+    const isBehind = 2 * receiver.available > Math.max(receiver.windowBytes, WIDE_BYTES);
+    if (isBehind) return;
+    this.wantedBytes = 0;
+    const wide = this.widening.allocate(wantedBytes, receiver.windowBytes, { remoteWrite: true });
+    if (wide === undefined) return;
+    this.offered = { wide };
+    outbound.offerWindow(wide.region.remote());
+  }
+
+  /** Has the peer go back to the first window. */
+  trim(isShort: boolean, outbound: Outbound): void {
+    const isQuiet = this.receiver.arrived === this.arrivedAtTrim;
+    this.arrivedAtTrim = this.receiver.arrived;
+    if (this.wide === undefined || this.offered !== undefined || !this.peerFollows || !(isQuiet || isShort)) return;
+    this.offered = { wide: undefined };
+    outbound.offerWindow(this.window);
   }
 
   /** Moves the bytes that are still in a slot to their place in the ring. */
@@ -127,30 +167,32 @@ export class Inbound {
       this.receiver.ended = true;
     } else if (type === FrameType.Close) {
       this.receiver.closed = true;
-    } else if (type === FrameType.Widen && !this.askedToWiden) {
-      this.askedToWiden = true;
-      const region = this.widening.allocate({ remoteWrite: true });
-      this.offeredRing = region?.buffer;
-      if (region !== undefined) outbound.offerWindow(region.remote());
+    } else if (type === FrameType.Widen) {
+      this.peerFollows = body.length >= WIDEN_BYTES;
+      // Under a limit, what could not be taken back is better spent on more sockets.
+      if (this.peerFollows) this.wantedBytes = wordAt(body, 0) > WIDE_BYTES ? Infinity : WIDE_BYTES;
+      else if (pinBudget.limitBytes === Infinity) this.wantedBytes = Infinity;
     } else if (type === FrameType.Window) {
       if (body.length >= WINDOW_BYTES) outbound.acceptWindow(RemoteMemory.fromBytes(body));
-    } else if (type === FrameType.Moved && this.offeredRing !== undefined) {
-      this.moveTo(this.offeredRing);
+    } else if (type === FrameType.Moved && this.offered !== undefined) {
+      this.moveTo(this.offered.wide);
     } else if (type < FIRST_IGNORABLE_TYPE) {
       throw protocolError(`it sent a frame of the unknown type ${type}`);
     }
   }
 
-  /** Unread bytes go to their places in the new ring. The peer has no credit for those, so it cannot be writing there. */
-  private moveTo(ring: Buffer): void {
+  /**
+   * Unread bytes stay where they are, since a region's bytes outlive it. If the peer comes back to the first window while
+   * that has some, it has no credit for their places.
+   */
+  private moveTo(wide: WideRing | undefined): void {
     const { consumed, arrived, windowBytes } = this.receiver;
-    for (let position = consumed; position < arrived;) {
-      const from = position % windowBytes;
-      const end = Math.min(from + arrived - position, windowBytes);
-      position += this.ring.copy(ring, position % ring.length, from, end);
-    }
-    this.ring = ring;
-    this.receiver.windowBytes = ring.length;
-    this.offeredRing = undefined;
+    if (arrived > (this.formerRings.at(-1)?.end ?? consumed))
+      this.formerRings.push({ ring: this.ring, windowBytes, end: arrived });
+    if (this.wide !== undefined) this.widening.free(this.wide);
+    this.wide = wide;
+    this.offered = undefined;
+    this.ring = wide?.region.buffer ?? this.slots;
+    this.receiver.windowBytes = (wide?.region ?? this.window).length;
   }
 }

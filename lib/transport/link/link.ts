@@ -83,8 +83,8 @@ export abstract class Link implements Notified {
   abstract skip(length: number): void;
   /** No more bytes will be written. */
   abstract end(): void;
-  /** Nor will any be read. What was committed still leaves, and the owner hears no more. */
-  abstract close(): void;
+  /** Nor will any be read. What was committed still leaves, and perhaps the start of `unsent`. The owner hears no more. */
+  abstract close(unsent?: Uint8Array[]): void;
   /** Disconnects at once. */
   abstract abort(reason?: Error): void;
   /** Probes a peer that has been silent for `delay`, and gives up `timeout` later. */

@@ -1,3 +1,4 @@
+import { putWord } from '../../support';
 import type { Batch, MemoryRegion, QueuePair, RemoteMemory } from '../../verbs';
 import {
   checkRange,
@@ -8,14 +9,17 @@ import {
   type Hello,
   MAX_DATA_BYTES,
   MAX_WINDOW_BYTES,
+  MIN_WINDOW_BYTES,
   type Sender,
+  WIDEN_BYTES,
   WINDOW_BYTES,
   writeFrameHeader,
 } from '../protocol';
 import { Arrivals } from './arrivals';
+import { Growth } from './growth';
 import type { Span } from './link';
 import { Purpose } from './pump';
-import { STALLS_BEFORE_WIDENING, WIDE_WINDOW_BYTES, type Widening } from './widening';
+import type { Widening } from './widening';
 
 /** A frame can take a write and a send, and most are unsignaled, so they keep their places for a while. */
 export const SEND_DEPTH = 48;
@@ -46,28 +50,27 @@ export class Outbound {
   private confirming = false;
   /** How many requests have been staged since the last signaled one. */
   private unsignaled = 0;
-  /** How often the writer has filled the window. */
-  private stalls = 0;
-  private awaitsWindow = false;
-  /** This side's wider window, for the Window frame. */
+  private readonly growth: Growth;
+  /** This side's next window, for the Window frame. */
   private offeredWindow: RemoteMemory | undefined = undefined;
-  /** What takes the place of the ring and the window, behind the Moved frame. */
-  private wider: { ring: MemoryRegion; window: RemoteMemory } | undefined = undefined;
+  /** What takes the place of the peer's window, behind the Moved frame. */
+  private nextWindow: RemoteMemory | undefined = undefined;
 
   /** Probes land in the last byte of `probeLanding`. */
   constructor(
     { protectionDomain, batch }: QueuePair,
     private readonly id: number,
     private readonly sender: Sender,
-    private readonly widening: Widening,
+    widening: Widening,
     private readonly probeLanding: MemoryRegion,
-    private readonly onWidened: () => void,
+    private readonly onRoom: () => void,
   ) {
     this.batch = batch;
     this.arrivals = new Arrivals(protectionDomain.device.transport !== 'iwarp');
     this.ring = this.region = protectionDomain.allocate(sender.ringBytes + FRAME_SLOTS * FRAME_BYTES);
     this.ringBuffer = this.slots = this.region.buffer;
     this.firstSlot = sender.ringBytes;
+    this.growth = new Growth(sender, widening);
   }
 
   /** Whether the peer's program has taken every byte. */
@@ -87,10 +90,13 @@ export class Outbound {
     return !hasUnposted && arrivals.framesArrived >= arrivals.framesOfStream;
   }
 
-  /** Bytes are out of the ring once the device is done with them, or the peer has read them. */
+  /**
+   * Bytes are out of the ring once the device is done with them, or the peer has read them. It counts those in an earlier
+   * ring too, so that the first ring is free by the time that it is used again.
+   */
   private get ringRoom(): number {
     const { sender } = this;
-    return Math.max(this.arrivals.completed, sender.returned) + sender.ringBytes - sender.staged;
+    return Math.max(Math.max(this.arrivals.completed, sender.returned) + sender.ringBytes - sender.staged, 0);
   }
 
   private get nextSlot(): number {
@@ -131,9 +137,7 @@ export class Outbound {
 
   commit(length: number): void {
     this.sender.stage(length);
-    if (this.sender.byteCredit > 0 && this.ringRoom > 0) return;
-    this.stalls++;
-    if (this.stalls === STALLS_BEFORE_WIDENING) this.askToWiden();
+    if (this.sender.byteCredit === 0 || this.ringRoom === 0) this.growth.noteStall();
   }
 
   /** It throws if the peer broke a rule. */
@@ -144,23 +148,26 @@ export class Outbound {
 
   /** Takes in a completion, and returns whether it is the peer's answer. */
   complete(purpose: Purpose): boolean {
-    return this.arrivals.complete(purpose);
+    const peerAnswered = this.arrivals.complete(purpose);
+    this.growth.freeRetired(this.arrivals.framesCompleted);
+    return peerAnswered;
   }
 
-  /** Has the peer told of this side's wider window. */
+  trim(isShort: boolean): void {
+    this.growth.trim(isShort);
+  }
+
+  /** Has the peer told of this side's next window. */
   offerWindow(window: RemoteMemory): void {
     this.offeredWindow = window;
     this.sender.notes.push(FrameType.Window);
   }
 
-  /** Takes the peer's wider window, if that was asked for and there is memory for a ring to match. */
+  /** Takes the peer's next window, unless that is out of turn. */
   acceptWindow(window: RemoteMemory): void {
-    if (!this.awaitsWindow) return;
-    this.awaitsWindow = false;
-    checkRange('window size', window.length, this.sender.windowBytes, MAX_WINDOW_BYTES);
-    const ring = this.widening.allocate({ remoteWrite: false });
-    if (ring === undefined) return;
-    this.wider = { ring, window };
+    if (!this.growth.hasAsked || this.nextWindow !== undefined) return;
+    checkRange('window size', window.length, MIN_WINDOW_BYTES, MAX_WINDOW_BYTES);
+    this.nextWindow = window;
     this.sender.notes.push(FrameType.Moved);
   }
 
@@ -171,7 +178,12 @@ export class Outbound {
     while (sender.framesStaged > 0 && this.canStageFrame) this.stageData();
     if (sender.framesStaged > 0) return;
     while (this.canStageFrame && this.stageSignal());
-    if (this.confirming && this.arrivals.needsProbe) this.stageProbe();
+    if (this.growth.isDue) this.changeRing();
+    const { arrivals } = this;
+    // A peer with a wider window grants too late to free the ring. On iWARP, no completion but a probe's does that.
+    const isRingStuck =
+      sender.windowBytes > sender.ringBytes && this.ringRoom === 0 && arrivals.framesWatched < arrivals.framesOfData;
+    if ((this.confirming && arrivals.needsProbe) || isRingStuck || this.growth.hasRetired) this.stageProbe();
   }
 
   /** Stages a read of the peer's first window. Its answer shows that all before it has arrived. */
@@ -180,11 +192,6 @@ export class Outbound {
     if (arrivals.isProbing || firstWindow === undefined) return;
     this.batch.read(this.id | Purpose.Probe, probeLanding, probeLanding.length - 1, 1, firstWindow);
     arrivals.expect(Purpose.Probe, sender.framesPosted, sender.posted);
-  }
-
-  private askToWiden(): void {
-    this.awaitsWindow = this.sender.windowBytes < WIDE_WINDOW_BYTES && this.widening.hasRoom;
-    if (this.awaitsWindow) this.sender.notes.push(FrameType.Widen);
   }
 
   private stageData(): void {
@@ -214,21 +221,36 @@ export class Outbound {
     const type = sender.takeSignal();
     if (type === undefined) return false;
     if (type === FrameType.End || type === FrameType.Close) this.arrivals.framesOfStream = sender.framesPosted;
-    if (type === FrameType.Window)
-      this.slots.set((this.offeredWindow as RemoteMemory).toBytes(), slot + FRAME_HEADER_BYTES);
-    this.stageSend(slot, type, 0, type === FrameType.Window ? WINDOW_BYTES : 0);
-    if (type === FrameType.Moved) this.moveToWider();
+    const body = slot + FRAME_HEADER_BYTES;
+    let bodyBytes = 0;
+    if (type === FrameType.Window) {
+      this.slots.set((this.offeredWindow as RemoteMemory).toBytes(), body);
+      bodyBytes = WINDOW_BYTES;
+    } else if (type === FrameType.Widen) {
+      putWord(this.slots, body, this.growth.wantedBytes);
+      bodyBytes = WIDEN_BYTES;
+    }
+    this.stageSend(slot, type, 0, bodyBytes);
+    if (type === FrameType.Moved) this.moveToNextWindow();
     return true;
   }
 
-  private moveToWider(): void {
-    const { ring, window } = this.wider as NonNullable<Outbound['wider']>;
+  private moveToNextWindow(): void {
+    this.window = this.nextWindow as RemoteMemory;
+    this.nextWindow = undefined;
+    this.sender.windowBytes = this.window.length;
+    this.growth.noteMove();
+    this.onRoom();
+  }
+
+  /** No bytes may be staged. */
+  private changeRing(): void {
+    const ring = this.growth.chooseRing() ?? this.region;
+    if (ring === this.ring) return;
     this.ring = ring;
     this.ringBuffer = ring.buffer;
-    this.window = window;
-    this.sender.ringBytes = ring.length;
-    this.sender.windowBytes = window.length;
-    this.onWidened();
+    this.sender.ringBytes = ring === this.region ? this.firstSlot : ring.length;
+    this.onRoom();
   }
 
   private stageSend(slot: number, type: FrameType, length: number, bodyBytes: number): void {
@@ -243,7 +265,8 @@ export class Outbound {
     this.unsignaled++;
     const queueIsFilling = this.unsignaled >= SEND_DEPTH / 2;
     // A peer with more room than this side grants too late to free the ring and the slots.
-    const peerIsLarger = sender.windowBytes > sender.ringBytes || sender.frameLimit > FRAME_SLOTS;
+    const peerIsLarger =
+      (arrivals.acknowledged && sender.windowBytes > sender.ringBytes) || sender.frameLimit > FRAME_SLOTS;
     const isAwaited = this.confirming && arrivals.acknowledged && sender.framesPosted === arrivals.framesOfStream;
     if (!queueIsFilling && !peerIsLarger && !isAwaited) return false;
     this.unsignaled = 0;

@@ -1,7 +1,8 @@
 import type { Connection, Preparation } from '../../cm';
+import { pinBudget, type Trimmable } from '../../memory';
 import { clearTimeout, nextTurn, NO_BYTES, now, type RdmaError, setTimeout, socketError } from '../../support';
 import type { Completions, FeatureName } from '../../verbs';
-import { FRAME_SLOTS, FrameType, type Hello, linkError, Receiver, Sender } from '../protocol';
+import { FRAME_BYTES, FRAME_SLOTS, FrameType, type Hello, linkError, Receiver, Sender } from '../protocol';
 import { Inbound } from './inbound';
 import { type LinkStats, type Span, timeLimits } from './link';
 import { Outbound, SEND_DEPTH } from './outbound';
@@ -9,13 +10,19 @@ import { Purpose } from './pump';
 import { linkQueueOptions, QueuePairLink } from './queue-pair-link';
 import { Widening } from './widening';
 
-/** With its frames, and the queues that hardware pins, a link then stays within 256 KiB. */
-const DEFAULT_WINDOW_BYTES = 112 * 1024;
+/** With its frames, each half of an idle link then pins three pages. */
+const FIRST_WINDOW_BYTES = 8 * 1024 - 64;
+
+/**
+ * Programs count on TCP's send buffer, as when they write a reply and destroy the socket at once. So with what is under
+ * way, a closing link tries to send so much, however narrow its window is.
+ */
+const LAST_BYTES = 112 * 1024;
 
 export const VERBS_LINK_OPTIONS = linkQueueOptions(SEND_DEPTH, FRAME_SLOTS);
 
 /** A link that speaks the socket protocol. */
-export class VerbsLink extends QueuePairLink {
+export class VerbsLink extends QueuePairLink implements Trimmable {
   /** How many frames have come. */
   framesReceived = 0;
   private readonly receiver: Receiver;
@@ -27,25 +34,32 @@ export class VerbsLink extends QueuePairLink {
   private earlyFlush: Error | undefined = undefined;
   /** Runs from `close` until it is down. */
   private lingerTimer: NodeJS.Timeout | undefined = undefined;
+  /** What a closing link has yet to find room for. Close waits for that, but only while it lingers. */
+  private tail = NO_BYTES;
   /** Since when the writer has found no room. It is absent while there is some. */
   private stalledSince: number | undefined = undefined;
   /** The milliseconds of the stalls that are over. */
   private stalledBefore = 0;
   private flushesNextTurn = false;
 
-  /** Without `windowBytes`, the window may grow. */
-  constructor({ protectionDomain: domain, queuePair }: Preparation, windowBytes: number | undefined) {
+  private constructor({ protectionDomain: domain, queuePair }: Preparation, size: number, mayGrow: boolean) {
     super(queuePair);
-    const size = windowBytes ?? DEFAULT_WINDOW_BYTES;
-    this.widening = new Widening(domain, windowBytes === undefined);
+    this.widening = new Widening(domain, this, mayGrow);
     this.receiver = new Receiver(size);
     this.sender = new Sender(this.receiver, size);
     this.inbound = new Inbound(queuePair, this.id, this.receiver, this.widening);
-    const onWidened = (): void => this.notifySoon();
-    this.outbound = new Outbound(queuePair, this.id, this.sender, this.widening, this.inbound.region, onWidened);
-    queuePair.once('close', () => this.widening.release());
+    const onRoom = (): void => this.notifySoon();
+    this.outbound = new Outbound(queuePair, this.id, this.sender, this.widening, this.inbound.region, onRoom);
+    queuePair.once('close', () => this.widening.freeAll());
     this.inbound.stageReceives();
     queuePair.batch.post();
+  }
+
+  /** Without `windowBytes`, the window grows while the link is busy. */
+  static create(preparation: Preparation, windowBytes: number | undefined): Promise<VerbsLink> {
+    const size = windowBytes ?? FIRST_WINDOW_BYTES;
+    const make = (): VerbsLink => new VerbsLink(preparation, size, windowBytes === undefined);
+    return pinBudget.pinNeeded('A connection', 2 * (size + FRAME_SLOTS * FRAME_BYTES), make);
   }
 
   /** This side's part of a hello. */
@@ -66,7 +80,7 @@ export class VerbsLink extends QueuePairLink {
   }
 
   get isFlushed(): boolean {
-    return this.outbound.isFlushed;
+    return this.tail.length === 0 && this.outbound.isFlushed;
   }
 
   protected get hasWork(): boolean {
@@ -128,14 +142,24 @@ export class VerbsLink extends QueuePairLink {
   }
 
   /** It asks the peer to disconnect. If this side did, iWARP could lose the tail. */
-  close(): void {
+  close(unsent: Uint8Array[] = []): void {
     this.detach();
     if (!this.isOpen) return;
+    const { staged, returned } = this.sender;
+    const room = this.widening.isAllowed ? Math.max(LAST_BYTES - (staged - returned), 0) : 0;
     this.keepAlive.stop();
-    this.lingerTimer = setTimeout(() => this.abort(), timeLimits.linger).unref();
+    this.lingerTimer = setTimeout(() => this.stopLingering(), timeLimits.linger).unref();
     this.referenced = false;
     this.endStall();
-    this.sender.endings.push(FrameType.Close);
+    this.setTail(
+      Buffer.concat(
+        unsent,
+        Math.min(
+          unsent.reduce((sum, { length }) => sum + length, 0),
+          room,
+        ),
+      ),
+    );
     this.flushSoon();
   }
 
@@ -146,6 +170,13 @@ export class VerbsLink extends QueuePairLink {
     this.endStall();
     clearTimeout(this.lingerTimer);
     super.abort(reason);
+  }
+
+  trim(isShort: boolean): void {
+    if (!this.isOpen) return;
+    this.inbound.trim(isShort, this.outbound);
+    this.outbound.trim(isShort);
+    this.flushSoon();
   }
 
   override stats(): LinkStats {
@@ -180,7 +211,9 @@ export class VerbsLink extends QueuePairLink {
   }
 
   protected stage(): void {
+    if (this.tail.length > 0) this.stageTail();
     this.inbound.stageReceives();
+    if (this.isOpen) this.inbound.offerWiderWindow(this.outbound);
     // If either process may end, no grant can be counted on to show what has arrived.
     this.outbound.stageFrames(!this.referenced || this.receiver.ended);
   }
@@ -211,6 +244,29 @@ export class VerbsLink extends QueuePairLink {
     // After End the peer owes no reading, as on TCP. What is on its way must still be seen to arrive.
     if (receiver.ended ? outbound.allArrived : outbound.allRead) return this.leaveInOrder();
     if (!receiver.ended) this.abort(socketError('ECONNRESET', 'The peer closed the socket with bytes unread.'));
+  }
+
+  private setTail(tail: Buffer): void {
+    this.tail = tail;
+    if (tail.length === 0) this.sender.endings.push(FrameType.Close);
+  }
+
+  private stageTail(): void {
+    while (this.tail.length > 0) {
+      const { bytes, start, length } = this.outbound.reserve(this.tail.length, this.span);
+      if (length === 0) return;
+      this.tail.copy(bytes, start, 0, length);
+      this.outbound.commit(length);
+      this.setTail(this.tail.subarray(length));
+    }
+  }
+
+  /** No write was told that the tail would arrive, so the peer may still get a clean end without it. */
+  private stopLingering(): void {
+    if (this.tail.length === 0) return this.abort();
+    this.setTail(NO_BYTES);
+    this.lingerTimer?.refresh();
+    this.flushSoon();
   }
 
   private leaveInOrder(): void {

@@ -1,52 +1,59 @@
-// The memory for windows that grow. docs/socket-protocol.md says how two links agree on that.
-import { lockedMemory, type MemoryRegion, type ProtectionDomain } from '../../verbs';
+// The memory for windows and rings that grow. docs/socket-protocol.md says how two links agree on that.
+import { type Claim, pinBudget, startTrimming, stopTrimming, type Trimmable, Use } from '../../memory';
+import type { MemoryRegion, ProtectionDomain } from '../../verbs';
 
-export const WIDE_WINDOW_BYTES = 1024 * 1024;
-/** A thread's links together pin at most so many wide rings. */
-const MAX_WIDE_RINGS = 64;
-/** How often a writer must have filled the window before it asks for a wider one. */
-export const STALLS_BEFORE_WIDENING = 16;
+/** A window or a ring beyond a link's first. */
+export interface WideRing {
+  readonly region: MemoryRegion;
+  readonly claim: Claim;
+}
 
-let wideRings = 0;
-
-/** One link's share of the wide rings. */
+/** One link's wide rings. While it has any, the link is asked now and then whether it still needs them. */
 export class Widening {
-  private rings = 0;
+  pinnedBytes = 0;
+  private readonly rings = new Set<WideRing>();
 
   constructor(
     private readonly domain: ProtectionDomain,
-    private readonly allowed: boolean,
+    private readonly link: Trimmable,
+    readonly isAllowed: boolean,
   ) {}
 
-  /** Under a limit on locked memory, that is better spent on more sockets. */
-  get hasRoom(): boolean {
-    try {
-      return this.allowed && wideRings < MAX_WIDE_RINGS && lockedMemory().limitBytes === Infinity;
-    } catch {
-      return false;
-    }
+  /** As much of that as a ring could have now, or 0. */
+  roomFor(bytes: number): number {
+    if (!this.isAllowed) return 0;
+    const allowed = Math.min(bytes, pinBudget.widestBytes);
+    return pinBudget.hasRoom(allowed, Use.Spare) ? allowed : 0;
   }
 
-  get pinnedBytes(): number {
-    return this.rings * WIDE_WINDOW_BYTES;
-  }
-
-  /** Without the memory, the link goes on as it is. */
-  allocate(access: { remoteWrite: boolean }): MemoryRegion | undefined {
-    if (!this.hasRoom) return undefined;
+  /** One of up to `bytes` and of more than `leastBytes`. Without the memory, the link goes on as it is. */
+  allocate(bytes: number, leastBytes: number, access: { remoteWrite: boolean }): WideRing | undefined {
+    const length = this.roomFor(bytes);
+    const claim = length > leastBytes ? pinBudget.tryClaim(length, Use.Spare) : undefined;
+    if (claim === undefined) return undefined;
     try {
-      const region = this.domain.allocate(WIDE_WINDOW_BYTES, access);
-      this.rings++;
-      wideRings++;
-      return region;
+      const ring = { region: this.domain.allocate(length, access), claim };
+      this.rings.add(ring);
+      this.pinnedBytes += length;
+      startTrimming(this.link);
+      return ring;
     } catch {
+      claim.release();
       return undefined;
     }
   }
 
-  /** The regions close with the domain. */
-  release(): void {
-    wideRings -= this.rings;
-    this.rings = 0;
+  /** No work may have it. Its bytes stay readable. */
+  free(ring: WideRing): void {
+    if (!this.rings.delete(ring)) return;
+    ring.region.close();
+    ring.claim.release();
+    this.pinnedBytes -= ring.region.length;
+    if (this.rings.size === 0) stopTrimming(this.link);
+  }
+
+  /** Once the queue pair is closed. */
+  freeAll(): void {
+    for (const ring of this.rings) this.free(ring);
   }
 }

@@ -22,6 +22,8 @@ export const FrameType = {
 } as const;
 export type FrameType = (typeof FrameType)[keyof typeof FrameType];
 
+/** The body of a Widen frame, from a writer that follows every Window. */
+export const WIDEN_BYTES = 4;
 /** The body of a Window frame. */
 export const WINDOW_BYTES = 20;
 /** Of a type from here on that a release does not know, only the grant counts. */

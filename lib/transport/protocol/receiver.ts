@@ -4,7 +4,7 @@ import { FRAME_SLOTS, grantOf } from './frames';
 /**
  * The receiving half of the credit protocol: what has arrived, and what the peer is owed for it.
  *
- * Positions count the stream's bytes, and `granted <= consumed <= arrived <= granted + windowBytes`.
+ * Positions count the stream's bytes, and `granted <= consumed <= arrived`. No byte may come beyond `granted + windowBytes`.
  */
 export class Receiver {
   /** The peer has been told that the bytes up to here are out of the window. */

@@ -9,7 +9,7 @@ const MAX_FRAME_DATA = 256 * 1024;
 /**
  * The sending half of the credit protocol. It decides which frame goes next, and moves no byte itself.
  *
- * Positions count the stream's bytes, and `returned <= posted <= staged <= returned + windowBytes`. For frames,
+ * Positions count the stream's bytes, and `returned <= posted <= staged`. Bytes are staged only up to `returned + windowBytes`, though a move to a narrower window can leave more than that under way. For frames,
  * `framesReturned <= framesPosted <= framesPosted + framesStaged <= framesReturned + frameLimit`.
  *
  * Credit comes back only in frames, and a frame needs credit. If both sides spent their last one, neither could grant
@@ -55,7 +55,7 @@ export class Sender {
   }
 
   get byteCredit(): number {
-    return this.returned + this.windowBytes - this.staged;
+    return Math.max(this.returned + this.windowBytes - this.staged, 0);
   }
 
   /** How many bytes `stage` may take next. */

@@ -78,7 +78,7 @@ export async function admit(
     timeout: 0,
     async prepare(preparation) {
       const features = (await featuresOf(request.device)).filter((name) => hello.features.includes(name));
-      link = new VerbsLink(preparation, windowBytes);
+      link = await VerbsLink.create(preparation, windowBytes);
       link.agree(hello, features);
       const fields = { ...link.offer, features, channelHeaderLength: 0, handshakeLength: 0, opening: NO_BYTES };
       const affinity = isShared ? ANY_WORKER : undefined;

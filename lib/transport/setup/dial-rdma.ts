@@ -136,7 +136,7 @@ export class RdmaDial {
           const { device } = preparation.protectionDomain;
           progress?.onRoute(device);
           this.features = await featuresOf(device);
-          this.link = new VerbsLink(preparation, windowBytes);
+          this.link = await VerbsLink.create(preparation, windowBytes);
           const hello = { ...this.link.offer, ...lengths, features: this.features, opening, affinity };
           const { bytes, taken } = encodeHello(hello, privateDataLimits(device).connect);
           this.hello = bytes;

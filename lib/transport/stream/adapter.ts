@@ -35,6 +35,19 @@ function writeError(link: Link): Error {
   return link.endedInOrder ? socketError('EPIPE', 'The peer has closed the socket.') : (link.failure as Error);
 }
 
+/** The rest of a pending write, and the writes that wait behind it in its stream. */
+function unsentChunksOf(stream: Duplex, { chunks, index, offset }: PendingWrite): Uint8Array[] {
+  const waiting: { chunk: string | Uint8Array; encoding: BufferEncoding }[] =
+    stream.writableCorked > 0 ? [] : Reflect.get(stream, 'writableBuffer');
+  const later = waiting.map(({ chunk, encoding }) =>
+    typeof chunk === 'string' ? Buffer.from(chunk, encoding) : chunk,
+  );
+  const all = [...chunks.slice(index), ...later];
+  // One that is empty may have been detached, and no byte must follow a gap.
+  const gap = all.findIndex(({ length }, at) => length <= (at === 0 ? offset : 0));
+  return (gap < 0 ? all : all.slice(0, gap)).map((chunk, at) => (at === 0 ? chunk.subarray(offset) : chunk));
+}
+
 /**
  * Moves bytes between a Duplex and any link, and decides how the stream ends. Destroying a stream discards what it has
  * not handed out, so an error waits until the bytes that arrived before it have been read.
@@ -110,7 +123,9 @@ export class StreamAdapter {
     if (this.forgivesLateBytes && link?.isOpen && !stream.writableEnded && unfinished === undefined) {
       if (link.available + stream.readableLength === 0) link.end();
     }
-    link?.close();
+    const { pendingWrite: write } = this;
+    const hasUnsent = write !== undefined && !write.isLent && link?.isOpen;
+    link?.close(hasUnsent ? unsentChunksOf(stream, write) : undefined);
     clearTimeout(this.idleTimer);
     clearTimeout(this.readerTimer);
     this.link = this.pendingWrite = this.pendingEnd = this.idleTimer = undefined;

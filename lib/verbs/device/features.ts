@@ -1,4 +1,4 @@
-import { addon, type Handle, type NativeDevice } from '../../binding';
+import { addon, Backing, type Handle, type NativeDevice } from '../../binding';
 import { RdmaError } from '../../support';
 import type { OpenDevice } from './open-device';
 import { type QueuePairType, TRANSPORTS } from './transports';
@@ -127,7 +127,9 @@ function trialInDomain({ lifetime }: OpenDevice, what: string, attempt: (domain:
 
 // A driver that has the call gets as far as complaining about the descriptor.
 const dmabuf: Check = (device) =>
-  trialInDomain(device, 'the dma-buf registration call', (domain) => addon().createDmabufRegion(domain, -1, 0, 1, 0));
+  trialInDomain(device, 'the dma-buf registration call', (domain) =>
+    addon().createRegion(domain, 1, 0, Backing.Dmabuf, -1, 0),
+  );
 
 const atomics: Check = (_, advertised) => claim(advertised.atomics, 'atomics');
 

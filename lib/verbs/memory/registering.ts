@@ -1,6 +1,6 @@
 import { constants } from 'node:buffer';
 import { closeSync, constants as fileConstants, fstatSync, openSync } from 'node:fs';
-import { addon, Backing, type Handle, type RegionArguments, toRdmaError } from '../../binding';
+import { addon, Backing, type Handle, type NativePages, type RegionArguments, toRdmaError } from '../../binding';
 import {
   flag,
   handledIf,
@@ -56,9 +56,12 @@ export interface Plan {
   length: number;
   access: number;
   given?: GivenMemory;
-  backing?: Backing;
-  /** It is open until the plan has been carried out. */
-  file?: { fd: number; offset: number };
+  /** What the addon takes. */
+  arguments: RegionArguments;
+  /** The descriptor of a file, which is open until the plan has been carried out. */
+  file?: number;
+  /** That of a dma-buf, which is the user's. */
+  dmabuf?: number;
 }
 
 const ACCESS_OPTIONS = [...REMOTE_RIGHTS, 'windowBinding', 'onDemandPaging', 'relaxedOrdering'] as const;
@@ -79,7 +82,8 @@ export function planAllocation(domain: Domain, length: number, given: RegionOpti
   integer('length', length, 1, constants.MAX_LENGTH);
   const options = knownOptions(given, [...OPTION_NAMES, 'hugePages']);
   const backing = flag('hugePages', options.hugePages) ? Backing.HugePages : Backing.Pages;
-  return { length, access: accessFor(domain, options), backing };
+  const access = accessFor(domain, options);
+  return { length, access, arguments: [length, access, backing] };
 }
 
 export function planRegistration(
@@ -90,7 +94,36 @@ export function planRegistration(
   // The options first: a call that fails must not have marked the buffer, and a getter could detach it.
   const access = accessFor(domain, knownOptions(options, OPTION_NAMES));
   const given = existingMemory(view);
-  return { length: given.length, access, given };
+  return { length: given.length, access, given, arguments: [given.view, access] };
+}
+
+/** For bytes that the library has made: `pages`, or else a buffer that no user's code can see or detach meanwhile. */
+export function planOwn(
+  domain: Domain,
+  bytes: Uint8Array,
+  pages: NativePages | undefined,
+  options: RemoteAccess,
+): Plan {
+  const { buffer, byteOffset, length } = bytes;
+  const access = accessFor(domain, options);
+  const view = new DataView(buffer, byteOffset, length);
+  const given = { view, buffer, byteOffset, length, sentinel: null };
+  return {
+    length,
+    access,
+    given,
+    arguments: pages === undefined ? [view, access] : [pages.handle, access, byteOffset, length],
+  };
+}
+
+export function planDmabuf(domain: Domain, given: Dmabuf, options: RegionOptions): Plan {
+  const dmabuf = knownOptions(given, ['fd', 'offset', 'length']);
+  const fd = integer('fd', dmabuf.fd, 0, 2 ** 31 - 1);
+  const offset = integer('offset', dmabuf.offset ?? 0, 0);
+  const length = integer('length', dmabuf.length, 1);
+  const access = accessFor(domain, knownOptions(options, OPTION_NAMES));
+  domain.device.support.require('dmabuf');
+  return { length, access, dmabuf: fd, arguments: [length, access, Backing.Dmabuf, fd, offset] };
 }
 
 export function planMapping(domain: Domain, path: string | URL, given: MapFileOptions): Plan {
@@ -111,7 +144,7 @@ export function planMapping(domain: Domain, path: string | URL, given: MapFileOp
       throw rangeError('path', 'that of a regular file that is not empty', path);
     const offset = integer('start', options.start ?? 0, 0, status.size - 1);
     const length = integer('end', options.end ?? status.size, offset + 1, status.size) - offset;
-    return { length, access, backing: Backing.File, file: { fd, offset } };
+    return { length, access, file: fd, arguments: [length, access, Backing.File, fd, offset] };
   } catch (error) {
     closeSync(fd);
     throw error;
@@ -124,20 +157,22 @@ function begin<Result>(
   plan: Plan,
   create: (domain: Handle, ...what: RegionArguments) => Result,
 ): Result {
-  const { length, access, given, backing, file } = plan;
   try {
-    return create(domain.lifetime.handle, given?.view ?? length, access, backing, file?.fd, file?.offset);
+    return create(domain.lifetime.handle, ...plan.arguments);
   } catch (error) {
     throw explainFailure(error, plan);
   } finally {
-    if (file !== undefined) closeSync(file.fd);
+    if (plan.file !== undefined) closeSync(plan.file);
   }
 }
 
-function explainFailure(error: unknown, { length, access, file }: Plan): unknown {
+function explainFailure(error: unknown, { length, access, file, dmabuf }: Plan): unknown {
   const { code, syscall = '', errno = 0 } = error as RdmaError;
   let advice: string | undefined;
-  if (file !== undefined && code === 'EFAULT')
+  if (dmabuf !== undefined && (code === 'EBADF' || code === 'EINVAL'))
+    advice = `Check that ${dmabuf} is the open descriptor of a dma-buf, and that the range lies within it.`;
+  else if (dmabuf !== undefined) return error;
+  else if (file !== undefined && code === 'EFAULT')
     advice = 'The file has become shorter, or its file system cannot pin its pages.';
   else if (file !== undefined && code === 'ENODEV')
     advice = 'Its file system cannot map files. Read the file into a region.';
@@ -171,29 +206,4 @@ export function registerAsync<Result>(
     return wrap(new Registration(domain, handle, plan.length, plan.access, plan.given));
   };
   return handledIf(run(), () => begun && domain.lifetime.closed);
-}
-
-export function registerDmabuf(domain: Domain, given: Dmabuf, options: RegionOptions): Registration {
-  const dmabuf = knownOptions(given, ['fd', 'offset', 'length']);
-  const fd = integer('fd', dmabuf.fd, 0, 2 ** 31 - 1);
-  const offset = integer('offset', dmabuf.offset ?? 0, 0);
-  const length = integer('length', dmabuf.length, 1);
-  const access = accessFor(domain, knownOptions(options, OPTION_NAMES));
-  domain.device.support.require('dmabuf');
-  try {
-    return new Registration(
-      domain,
-      addon().createDmabufRegion(domain.lifetime.handle, fd, offset, length, access),
-      length,
-      access,
-    );
-  } catch (error) {
-    const { code, syscall = '', errno = 0 } = error as RdmaError;
-    if (code !== 'EBADF' && code !== 'EINVAL') throw error;
-    throw systemError(
-      syscall,
-      -errno,
-      `Check that ${fd} is the open descriptor of a dma-buf, and that the range lies within it.`,
-    );
-  }
 }

@@ -1,4 +1,4 @@
-import { addon } from '../../binding';
+import { addon, type NativePages } from '../../binding';
 import { inspectAs } from '../../support';
 import { type AddressHandleOptions, type DatagramAddress, Destination } from '../address';
 import type { QueuePairType } from '../device';
@@ -12,7 +12,9 @@ import {
   type RegionOptions,
   register,
   registerAsync,
-  registerDmabuf,
+  planDmabuf,
+  planOwn,
+  type RemoteAccess,
 } from '../memory';
 import { Lifetime, Resource } from '../resource';
 import { AddressHandle } from './address-handle';
@@ -79,7 +81,20 @@ export class ProtectionDomain extends Resource {
 
   /** Registers a dma-buf, such as GPU memory. The region has no `buffer`. */
   registerDmabuf(dmabuf: Dmabuf, options: RegionOptions = {}): MemoryRegion {
-    return new MemoryRegion(this, registerDmabuf(this, dmabuf, options));
+    return this.region(planDmabuf(this, dmabuf, options));
+  }
+
+  /** The same as `registerDmabuf`, but off the event loop. Keep `fd` open until it has settled. */
+  registerDmabufAsync(dmabuf: Dmabuf, options: RegionOptions = {}): Promise<MemoryRegion> {
+    return this.regionAsync(() => planDmabuf(this, dmabuf, options));
+  }
+
+  /**
+   * Registers bytes that the library has made, and leaves their buffer as it is.
+   * @internal
+   */
+  registerOwn(bytes: Uint8Array, pages: NativePages | undefined, access: RemoteAccess): Promise<MemoryRegion> {
+    return this.regionAsync(() => planOwn(this, bytes, pages, access));
   }
 
   /** Creates a queue pair. It takes receives at once; a `ud` one can send at once too. */

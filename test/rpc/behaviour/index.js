@@ -9,6 +9,7 @@ module.exports = function describeBehaviour(place, { secondProcess, slow = false
   const lab = useRpc(place);
   describe('calls', () => require('./calls')(lab, place));
   describe('values', () => require('./values')(lab));
+  describe('large bytes', () => require('./large')(lab));
   describe('streams', () => require('./streams')(lab));
   describe('order and limits', () => require('./limits')(lab, slow));
   describe('context', () => require('./context')(lab));

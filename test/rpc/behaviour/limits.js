@@ -1,3 +1,6 @@
+const { once } = require('node:events');
+const { Readable } = require('node:stream');
+const { setTimeout: delay } = require('node:timers/promises');
 const { codeOf, latch, pause, range, readAll, until } = require('../peers');
 
 const MIB = 2 ** 20;
@@ -73,6 +76,47 @@ module.exports = (lab, slow) => {
     await until(() => ((most = Math.max(most, bytesHeldBy(served[0]))), reasons.length > 0));
     expect([reasons[0], most > limit / 2, most <= limit]).toEqual(['ERR_RDMA_LIMIT', true, true]);
     expect(unit.equals(await healthy.call('get'))).toBe(true);
+  });
+
+  test.each(['answers none of its calls', 'reads none of its streams, although one of them trickles'])(
+    'a client that %s is closed too',
+    async (way) => {
+      async function* ticks(_, { signal }) {
+        for (;;) yield delay(100, 1, { signal });
+      }
+      const large = async function* () {
+        yield Buffer.alloc(200_000);
+      };
+      const { server, client, served } = await lab.pair(
+        { methods: { ticks, large }, maxBufferedBytes: MIB },
+        { methods: { wait: () => latch().opened }, maxCalls: 1 },
+      );
+      const healthy = await lab.connect(server);
+      if (way.includes('calls'))
+        for (let count = 0; count < 8; count++) void served.call('wait', Buffer.alloc(200_000));
+      else for (const name of ['ticks', ...Array(8).fill('large')]) client.stream(name);
+      const closed = once(served, 'close');
+      await until(() => bytesHeldBy(served) > 0.75 * MIB);
+      expect([await healthy.call('echo', 1), (await closed)[0].code]).toEqual([1, 'ERR_RDMA_LIMIT']);
+    },
+  );
+
+  test('an argument that is larger than the whole budget holds up neither its input nor its nested call', async () => {
+    const both = async (_, { input, peer }) => [(await input.next()).value.length, await peer.call('back')];
+    const back = (_, { peer }) => peer.call('lengthOf', Buffer.alloc(40_000));
+    const methods = { both, lengthOf: ({ length }) => length };
+    const { client } = await lab.pair({ methods, maxBufferedBytes: MIB }, { methods: { back } });
+    const input = Readable.from([Buffer.alloc(300_000)]);
+    expect(await client.call('both', Buffer.alloc(MIB + 1), { input })).toEqual([300_000, 40_000]);
+  });
+
+  test('inputs that are idle take little of the budget', async () => {
+    const { client, served } = await lab.pair({
+      methods: { listen: (_, { input }) => readAll(input) },
+      maxBufferedBytes: MIB,
+    });
+    for (let count = 0; count < 20; count++) void client.call('listen', null, { input: new Readable({ read() {} }) });
+    expect([await client.call('echo', 1), served.stats().incomingCalls]).toEqual([1, 20]);
   });
 
   test('a timeout holds whatever a call waits for, and says whether it may have run', async () => {

@@ -37,6 +37,12 @@ module.exports = (lab, slow) => {
     await expect(pool.call('name')).rejects.toMatchObject({ code: 'ERR_RDMA_CLOSED', notRun: true });
   });
 
+  test('its calls nest as those of a peer do', async () => {
+    const server = await lab.listen({ methods: { outer: (_, { peer }) => peer.call('middle') }, maxCalls: 1 });
+    const pool = lab.pool([server], { methods: { middle: () => pool.call('echo', 'inner') } });
+    expect(await pool.call('outer')).toBe('inner');
+  });
+
   test('it never sends again a call that may have run, and does not wait for servers that refuse it', async () => {
     const crash = jest.fn((_, { peer }) => void peer.close());
     const servers = await Promise.all(range(2).map(() => lab.listen({ methods: { crash } })));

@@ -118,6 +118,21 @@ module.exports = (lab) => {
     expect(await seen.opened).toEqual([[1, 2], 'ABORT_ERR']);
   });
 
+  test('an input that fails because another call did not run does not say so of its own call', async () => {
+    const { client } = await lab.pair({ methods: { collect: (_, { input }) => readAll(input) } });
+    const error = await client.call('collect', null, { input: client.stream('missing') }).catch((error) => error);
+    expect([error.code, error.notRun, error.cause.notRun]).toEqual(['ERR_RDMA_NO_METHOD', undefined, true]);
+  });
+
+  test('a web stream is cancelled although no further chunk comes', async () => {
+    const cancelled = latch();
+    const body = () => new ReadableStream({ start: (controller) => controller.enqueue(1), cancel: cancelled.open });
+    const { client, served } = await lab.pair({ methods: { body } });
+    for await (const item of client.stream('body')) if (item === 1) break;
+    await cancelled.opened;
+    await until(() => served.stats().incomingCalls === 0);
+  });
+
   test('a handler that waits between items is told at once that its reader has left', async () => {
     const cleaned = latch();
     async function* waits(_, { signal }) {

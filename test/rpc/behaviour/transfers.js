@@ -124,6 +124,71 @@ module.exports = (lab) => {
     expect(hashOf(mine.buffer)).toBe(hashOf(pool.buffer));
   });
 
+  test('an ordinary Buffer or typed array moves too, whole or in blocks', async () => {
+    const { client, served } = await lab.pair();
+    const pool = await lab.zeros(700_000);
+    const { token } = await served.lend(pool, BOTH);
+    const [bytes, floats] = [randomBytes(600_001), new Float32Array(150_002)];
+    await client.write(bytes.subarray(1), token, { offset: 8 });
+    await client.read(floats, token);
+    expect(hashOf(floats.subarray(2))).toBe(hashOf(bytes.subarray(1)));
+    const blocks = Buffer.alloc(3000);
+    await client.read(blocks, token, { offset: 8, blockBytes: 1000, localBlocks: [2, 0], remoteBlocks: [0, 500] });
+    expect(blocks).toEqual(
+      Buffer.concat([bytes.subarray(500_001, 501_001), Buffer.alloc(1000), bytes.subarray(1, 1001)]),
+    );
+  });
+
+  test.each(['read', 'write'])('one that is detached during a %s rejects, and the peer goes on', async (way) => {
+    const { client, served } = await lab.pair({}, { sliceBytes: 4096 });
+    const { token } = await served.lend(await lab.random(100_000), BOTH);
+    const bytes = new Uint8Array(100_000);
+    const moving = client[way](bytes, token);
+    structuredClone(bytes.buffer, { transfer: [bytes.buffer] });
+    await expect(moving).rejects.toThrow(/detached/);
+    await client.read(Buffer.alloc(10), token);
+  });
+
+  test('ranges move uneven pieces of several memories, with their progress', async () => {
+    const { client, served } = await lab.pair({}, { sliceBytes: 65_536 });
+    const [pool, first] = [await lab.zeros(300_000), await lab.random(150_000)];
+    const { token } = await served.lend(pool, BOTH);
+    const pieces = [first.slice(1), Buffer.alloc(0), randomBytes(3), Uint16Array.of(1, 2), first.slice(0, 1)];
+    const offsets = [100_000, 0, 5, 10, 0];
+    const progress = [];
+    await client.write(token, {
+      ranges: pieces.map((local, index) => ({ local, offset: offsets[index] })),
+      offset: 1,
+      onProgress: (bytes) => progress.push(bytes),
+    });
+    expect([progress.length, progress.at(-1), progress.toSorted((a, b) => a - b)]).toEqual([6, 150_007, progress]);
+    const [long, short] = [Buffer.alloc(149_999), await lab.zeros(15)];
+    await client.read(token, {
+      ranges: [
+        { local: long, offset: 100_001 },
+        { local: short, offset: 0 },
+      ],
+    });
+    expect([hashOf(long), [...short.buffer]]).toEqual([
+      hashOf(first.buffer.subarray(1)),
+      [0, first.buffer[0], 0, 0, 0, 0, ...pieces[2], 0, 0, 1, 0, 2, 0],
+    ]);
+    expect(await codeOf(client.read(token, { ranges: [{ local: short, offset: 299_986 }] }))).toBe('RangeError');
+    const onProgress = () => JSON.parse('{');
+    expect(await codeOf(client.read(long, token, { onProgress }))).toBe('SyntaxError');
+  });
+
+  test('a borrower gives a lease back, and no other', async () => {
+    const { server, client, served } = await lab.pair();
+    const pool = await lab.zeros(10);
+    const [lease, stranger] = [await served.lend(pool, BOTH), await lab.connect(server)];
+    await stranger.release(lease.token);
+    await client.read(Buffer.alloc(10), lease.token);
+    await client.release(lease.token);
+    expect(await codeOf(client.read(Buffer.alloc(10), lease.token))).toBe('ERR_RDMA_LEASE_ENDED');
+    await Promise.all([lease.ended, client.release(lease.token)]);
+  });
+
   test("a file and a user's own memory can be lent and written from", async () => {
     const folder = mkdtempSync(join(tmpdir(), 'rpc-'));
     const contents = randomBytes(50_000);

@@ -109,6 +109,8 @@ long standInControl(const char* command, const char* name, const long* values) {
     faults.post = (struct PostFault){true, values[0], (int)values[1]};
   } else if (is(command, "delay")) {
     faults.shortestDelay = values[0], faults.longestDelay = values[1], faults.seed = values[2];
+  } else if (is(command, "limitPinning")) {
+    faults.pinLimit = values[0];
   } else if (is(command, "holdAll")) {
     setAllHeld(values[0] != 0);
   } else if (is(command, "raiseOnDevice")) {

@@ -83,16 +83,26 @@ static bool canPin(char* start, size_t length, unsigned access) {
          madvise(last - (uintptr_t)last % pageBytes, 1, advice) == 0;
 }
 
+// The kernel charges whole pages, and nothing for a dma-buf.
+static long chargeFor(const void* start, size_t length) {
+  const uintptr_t pageBytes = getpagesize();
+  const uintptr_t lead = (uintptr_t)start % pageBytes;
+  return start == NULL ? 0 : (long)((lead + length + pageBytes - 1) / pageBytes * pageBytes);
+}
+
 static struct ibv_mr* addRegion(struct ibv_pd* domain, void* start, struct Grant grant) {
   const bool peerWrites = (grant.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) != 0;
   if (grant.length == 0 || (peerWrites && (grant.access & IBV_ACCESS_LOCAL_WRITE) == 0)) return refuse(EINVAL);
   if ((grant.access & IBV_ACCESS_ON_DEMAND) != 0) return refuse(EOPNOTSUPP);
+  const long charge = chargeFor(start, grant.length);
+  if (faults.pinLimit > 0 && counts.pinnedBytes + charge > faults.pinLimit) return refuse(ENOMEM);
   const uint32_t key = addGrant(grant);
   if (key == 0) return refuse(ENOMEM);
   if (grant.ownsBytes) grantAt(key)->bytes = allocate(grant.length);
   struct ibv_mr* region = allocate(sizeof *region);
   *region = (struct ibv_mr){domain->context, domain, start, grant.length, 0, key, key};
   counts.regions++;
+  counts.pinnedBytes += charge;
   return region;
 }
 
@@ -124,6 +134,7 @@ int ibv_dereg_mr(struct ibv_mr* region) {
   LOCKED;
   if (injectedError(__func__) != 0) return errno;
   removeGrant(region->lkey);
+  counts.pinnedBytes -= chargeFor(region->addr, region->length);
   free(region);
   counts.regions--;
   return 0;

@@ -150,6 +150,8 @@ struct Faults {
   uint64_t shortestDelay;
   uint64_t longestDelay;
   unsigned seed;
+  // The most bytes that regions may pin, or 0.
+  long pinLimit;
   struct RequestFault {
     bool armed;
     uint32_t queuePair;
@@ -168,5 +170,5 @@ struct Faults {
 // What `standIn.counts()` reports, in this order.
 struct Counts {
   long contexts, domains, completionQueues, queuePairs, sharedQueues, regions, windows, addressHandles, identifiers;
-  long requests, bytes, earlyRequests;
+  long requests, bytes, earlyRequests, pinnedBytes;
 };

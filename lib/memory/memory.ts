@@ -1,9 +1,25 @@
 import { constants } from 'node:buffer';
-import { constants as fileFlags, type FileHandle, open } from 'node:fs/promises';
+import { readSync } from 'node:fs';
+import { constants as fileFlags, open } from 'node:fs/promises';
 import { types } from 'node:util';
-import { inspectAs, integer, knownOptions, rangeError, RdmaError, typeError } from '../../support';
-import { type Dmabuf, lengthOfRange } from '../../verbs';
-import { Backing, type Part, type Source } from './backing';
+import {
+  flag,
+  inspectAs,
+  integer,
+  knownOptions,
+  markHandled,
+  nextTurn,
+  rangeError,
+  RdmaError,
+  typeError,
+} from '../support';
+import { type Dmabuf, lengthOfRange } from '../verbs';
+import { Backing, type Part, partOver, type Source } from './backing';
+import { pagesSource } from './pages';
+
+const MEMORY = "memory from the allocate, register, mapFile or registerDmabuf of 'rdma-verbs/rpc'";
+
+const dropped = new FinalizationRegistry<Backing>((backing) => markHandled(backing.close()));
 
 /** A range of a {@link Memory}. It copies nothing. */
 export class MemorySlice {
@@ -23,9 +39,24 @@ export class MemorySlice {
   }
 
   /** @internal */
+  static is(value: unknown): value is MemorySlice {
+    return typeof value === 'object' && value !== null && #part in value;
+  }
+
+  /** @internal */
   static partOf(name: string, value: unknown): Part {
-    if (typeof value === 'object' && value !== null && #part in value) return value.#part;
-    throw typeError(name, "memory from the allocate, register, mapFile or registerDmabuf of 'rdma-verbs/rpc'", value);
+    if (MemorySlice.is(value)) return value.#part;
+    throw typeError(name, MEMORY, value);
+  }
+
+  /**
+   * The same for a transfer, which takes ordinary bytes too.
+   * @internal
+   */
+  static localPartOf(name: string, value: unknown): Part {
+    if (MemorySlice.is(value)) return value.#part;
+    if (!ArrayBuffer.isView(value)) throw typeError(name, `a Buffer, a typed array, or ${MEMORY}`, value);
+    return partOver(Buffer.from(value.buffer, value.byteOffset, value.byteLength));
   }
 
   /** Its bytes, which stay usable after it is closed. A mapped file and a dma-buf have none, and throw. */
@@ -38,19 +69,21 @@ export class MemorySlice {
 
   /** A part of it, in bytes from its start. It never clamps. */
   slice(start = 0, end = this.length): MemorySlice {
-    const { backing, offset, length } = this.#part;
-    return new MemorySlice({ backing, length: lengthOfRange(start, end, length), offset: offset + start });
+    const { backing, owner, offset, length } = this.#part;
+    return new MemorySlice({ backing, owner, length: lengthOfRange(start, end, length), offset: offset + start });
   }
 }
 
-/** Memory that belongs to no device. It is registered where it is first needed, and stays so until it is closed. */
+/** Memory that belongs to no device. It is registered where it is first needed, and closes when it is dropped. */
 export class Memory extends MemorySlice {
   readonly #backing: Backing;
 
   /** @internal */
   constructor(source: Source) {
     const backing = new Backing(source);
-    super({ backing, offset: 0, length: source.length });
+    const owner = {};
+    super({ backing, owner, offset: 0, length: source.length });
+    dropped.register(owner, backing);
     this.#backing = backing;
   }
 
@@ -75,9 +108,13 @@ export class Memory extends MemorySlice {
   }
 }
 
-/** Memory of `length` zeroed bytes, at least 1, in a SharedArrayBuffer. */
-export async function allocate(length: number): Promise<Memory> {
-  return register(new SharedArrayBuffer(integer('length', length, 1, constants.MAX_LENGTH)));
+/** Memory of `length` zeroed bytes, at least 1. `hugePages` asks for pages that a card translates faster. */
+export async function allocate(length: number, options: { hugePages?: boolean } = {}): Promise<Memory> {
+  integer('length', length, 1, constants.MAX_LENGTH);
+  const hugePages = flag('hugePages', knownOptions(options, ['hugePages']).hugePages);
+  // The pages of memory that has been collected are freed only between turns, and a loop of these may have none.
+  await nextTurn();
+  return new Memory(pagesSource(length, hugePages));
 }
 
 /** Memory over a SharedArrayBuffer, or over a view of one. A plain ArrayBuffer could be freed under the device. */
@@ -99,8 +136,7 @@ export async function register(shared: SharedArrayBuffer | ArrayBufferView): Pro
   });
 }
 
-async function readFully(file: FileHandle, position: number, target: Buffer): Promise<void> {
-  const { bytesRead } = await file.read(target, 0, target.length, position);
+function checkRead(bytesRead: number, target: Uint8Array): void {
   if (bytesRead < target.length) throw new RdmaError('EIO', 'The file has become shorter than its mapping.');
 }
 
@@ -116,11 +152,14 @@ export async function mapFile(path: string | URL, options: { start?: number; end
     if (length === 0) throw rangeError('the mapped range', 'at least 1 byte long', length);
     return new Memory({
       length,
-      readOnly: true,
       // By its descriptor, since the path may name another file by the time that a peer comes.
       register: (domain, start, end, { remoteRead }) =>
         domain.mapFileAsync(`/proc/self/fd/${file.fd}`, { start: first + start, end: first + end, remoteRead }),
-      copyOut: (start, target) => readFully(file, first + start, target),
+      file: {
+        read: async (start, target) =>
+          checkRead((await file.read(target, 0, target.length, first + start)).bytesRead, target),
+        readSync: (start, target) => checkRead(readSync(file.fd, target, 0, target.length, first + start), target),
+      },
       close: () => file.close(),
     });
   } catch (error) {
@@ -136,7 +175,7 @@ export async function registerDmabuf(dmabuf: Dmabuf): Promise<Memory> {
   const offset = integer('offset', given.offset ?? 0, 0);
   return new Memory({
     length: integer('length', given.length, 1),
-    register: async (domain, start, end, access) =>
-      domain.registerDmabuf({ fd, offset: offset + start, length: end - start }, access),
+    register: (domain, start, end, access) =>
+      domain.registerDmabufAsync({ fd, offset: offset + start, length: end - start }, access),
   });
 }

@@ -1,0 +1,10 @@
+export * from './backing';
+export * from './budget';
+export type { Chunk } from './chunks';
+export * from './domain';
+export * from './memory';
+export * from './pages';
+export * from './pin';
+export * from './snapshots';
+export * from './staging';
+export * from './trimming';

@@ -1,0 +1,2 @@
+export * from './large-receiver';
+export * from './large-sender';

@@ -1,3 +1,0 @@
-export * from './backing';
-export * from './domain';
-export * from './memory';
