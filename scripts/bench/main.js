@@ -8,7 +8,7 @@ const { text } = require('node:stream/consumers');
 const { OFFLINE, ROOT, runScript, setup } = require('../setup');
 const { buildBench, PATHS } = require('./build');
 
-const SECTION_LIMIT_SECONDS = 900;
+const SECTION_LIMIT_SECONDS = 3600;
 const GUEST_FLAGS = { instructions: ['--count-instructions'], guest: [] };
 
 function chooseSections(words, names) {
