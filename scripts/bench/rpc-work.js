@@ -104,6 +104,8 @@ const WORK = {
   /** The least that any way of receiving ordinary bytes costs: one copy into a fresh Buffer, and freeing that. */
   async copy() {
     const bytes = Buffer.alloc(size, 1);
+    // V8 starts no full collection in a heap of under 8 MB, which only a program that does nothing else has.
+    globalThis.restOfProgram = Array.from({ length: 32 }, () => Array(8192).fill(0.5));
     return { operate: (_, length) => nextTurn(Buffer.from(bytes.subarray(0, length))) };
   },
 
