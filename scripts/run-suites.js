@@ -4,7 +4,7 @@ const { randomInt } = require('node:crypto');
 const { once } = require('node:events');
 const { existsSync, mkdirSync, readFileSync, rmSync } = require('node:fs');
 const { availableParallelism, totalmem } = require('node:os');
-const { join } = require('node:path');
+const { join, relative } = require('node:path');
 const { createInterface } = require('node:readline');
 const { nodeOf } = require('./environments');
 const { OFFLINE, ROOT } = require('./setup');
@@ -16,6 +16,7 @@ const isLight = ({ guest, needs, slowBuild }) => !guest && !needs && !slowBuild;
 const BYTES_PER_CORE = 1.5 * 2 ** 30;
 const CORES = Math.max(1, Math.min(availableParallelism(), Math.floor(totalmem() / BYTES_PER_CORE)));
 const SUITE_LIMIT_MINUTES = 60;
+const MAX_NAMED_FAILURES = 10;
 const REPORTS = join(ROOT, 'build/reports');
 
 const stopping = new AbortController();
@@ -37,6 +38,13 @@ function commandOf({ guest, together }, variables, reportFile, { jestArguments =
   const node = [process.execPath, ...(together && !variables.RDMA_VERBS_WHOLE ? ['--no-opt', '--no-sparkplug'] : [])];
   // One emulated CPU does about twice the work of each of two.
   return ['dist/cli/main.js', 'vm', '--cpus', '1', ...guest, ...writable, '--', ...env, ...node, ...jest];
+}
+
+/** A file that could not be loaded has no tests, and so stands for itself. */
+function namesOfFailed({ name, assertionResults }) {
+  const file = relative(ROOT, name);
+  const failed = assertionResults.filter(({ status }) => status === 'failed');
+  return failed.length === 0 ? [file] : failed.map(({ fullName }) => `${file}: ${fullName}`);
 }
 
 async function runJest(name, environment, given, print) {
@@ -72,10 +80,11 @@ async function runJest(name, environment, given, print) {
 
   const report = JSON.parse(readFileSync(reportFile, 'utf8'));
   const counts = { passed: report.numPassedTests, failed: report.numFailedTests + report.numRuntimeErrorTestSuites };
-  const failures = report.testResults.filter(({ status }) => status === 'failed').map(({ message }) => message);
+  const failedFiles = report.testResults.filter(({ status }) => status === 'failed');
+  const failures = failedFiles.map(({ message }) => message);
   if (counts.passed + counts.failed === 0 && !options.jestArguments?.length) throw new Error('No test ran.');
   if (status !== 0 && counts.failed === 0) throw new Error(`Ended with ${signal ?? `status ${status}`}.`);
-  return { ...counts, failures };
+  return { ...counts, failures, failedTests: failedFiles.flatMap(namesOfFailed) };
 }
 
 /** Settles with the suite's variables, or with the reason why it cannot run. */
@@ -103,6 +112,9 @@ function sumUp(results, width) {
     const outcome = problem ?? (failed > 0 ? `${failed} of ${passed + failed} tests failed` : `${passed} tests`);
     console.log(`${failed > 0 ? 'FAIL' : 'ok  '}  ${name.padEnd(width)}  ${String(seconds).padStart(4)} s  ${outcome}`);
   }
+  // Their names come last, since a log is often cut down to its end.
+  for (const { name, failedTests = [] } of results)
+    for (const test of failedTests.slice(0, MAX_NAMED_FAILURES)) console.log(`Failed in ${name}: ${test}`);
   const total = (key) => results.reduce((sum, result) => sum + result[key], 0);
   console.log(`\n${total('passed')} passed, ${total('failed')} failed`);
   return total('failed') === 0 && total('passed') > 0;

@@ -5,7 +5,7 @@ const { setTimeout: delay } = require('node:timers/promises');
 const { Worker } = require('node:worker_threads');
 const { connect, listen, RemoteMemory } = require('rdma-verbs');
 const { standIn } = require('./control');
-const { connections, failure, nextRequest, useDevice } = require('../helpers/device');
+const { connections, eventually, failure, nextRequest, useDevice } = require('../helpers/device');
 const { ADDRESS } = require('../helpers/drivers');
 
 const lab = useDevice();
@@ -95,14 +95,21 @@ test('no disconnect crosses a cut', async () => {
   expect([(await closed)[0].code, server.closed]).toEqual(['ETIMEDOUT', false]);
 });
 
-test.each(['request', 'reply'])('a lost %s times the connection out, and the next one works', async (message) => {
+test.each(['request', 'reply'])('a lost %s leaves the connection waiting, and the next one works', async (message) => {
   const [listener] = keep(await listen({ host: ADDRESS }));
   const to = { host: ADDRESS, port: listener.address().port };
   (async () => {
     for await (const request of listener) request.accept().then(keep, () => {});
   })();
+  const sent = standIn.calls(message);
   standIn.lose(message);
-  expect((await failure(connect({ ...to, timeout: 50 }))).code).toBe('ETIMEDOUT');
+  const givingUp = new AbortController();
+  const failed = failure(connect({ ...to, signal: givingUp.signal }));
+  // A time limit could pass before the message has left, and the next connection would then lose its own.
+  await eventually(() => expect(standIn.calls(message)).toBe(sent + 1));
+  await delay(50);
+  givingUp.abort();
+  expect((await failed).name).toBe('AbortError');
   expect(keep(await connect(to))[0].remoteAddress.port).toBe(to.port);
 });
 
