@@ -34,7 +34,7 @@ test('a loop of allocating, filling and closing does not grow the process', asyn
       memory.buffer.fill(1);
       await memory.close();
     }
-    console.log(JSON.stringify(process.resourceUsage().maxRSS / 1024));
+    console.log(JSON.stringify(require('./test/helpers/peak-memory').peakMebibytes()));
   }
   expect(JSON.parse((await startScript(churn).done).stdout)).toBeLessThan(400);
 });

@@ -169,19 +169,19 @@ if (driver.iwarp) {
 }
 
 if (driver.readsNeedRemoteWrite) {
-  test("a read's destination is open to the peer only where and while it is read into", async () => {
-    const { client, mine, token } = await lent();
-    const { regions } = standIn.counts();
+  test("a read never opens the user's memory to the peer", async () => {
+    const { client, pool, mine, token } = await lent();
+    pool.buffer.fill(9);
     standIn.hold(laneOf(client));
     const reading = client.read(mine, token, { blockBytes: 100, localBlocks: [0, 1, 50], remoteBlocks: [3, 4, 5] });
-    await until(() => standIn.counts().regions === regions + 2);
-    const pins = [...lanesOf(client)[0].connection.domain.pins];
-    await Promise.all(pins.map(({ made }) => made));
-    const writable = pins.filter(({ region }) => region.registration.access & 2).map(({ region }) => region.length);
-    expect(writable).toEqual([200, 100]);
+    await until(() => lanesOf(client)[0].connection.staged.count === 1);
+    const regions = await Promise.all([...lanesOf(client)[0].connection.domain.pins].map(({ made }) => made));
+    expect(regions.map(({ registration }) => registration.access & 2)).toEqual([0]);
     standIn.restore();
     await reading;
-    expect(standIn.counts().regions).toBe(regions);
+    expect([mine.buffer.subarray(0, 200), mine.buffer.subarray(5000, 5100)]).toEqual(
+      [200, 100].map((length) => Buffer.alloc(length, 9)),
+    );
   });
 }
 

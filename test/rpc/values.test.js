@@ -181,9 +181,8 @@ test('what is nested, counted or announced past a limit is refused, within a cap
       }
     });
     const { user, system } = process.cpuUsage();
-    console.log(
-      JSON.stringify({ messages, seconds: (user + system) / 1e6, mebibytes: process.resourceUsage().maxRSS / 1024 }),
-    );
+    const mebibytes = require('./test/helpers/peak-memory').peakMebibytes();
+    console.log(JSON.stringify({ messages, seconds: (user + system) / 1e6, mebibytes }));
   }
   const cases = [
     ['', '81', 1e6, 'depth'],

@@ -50,7 +50,7 @@ async function fetchAll(port) {
 async function callAll() {
   // This leaves room for about half of them.
   const device = openDevice();
-  device.createProtectionDomain().allocate(6.4 * 1024 * 1000);
+  const ballast = device.createProtectionDomain().allocate(6.4 * 1024 * 1000);
   const options = { host, port: 8081, railTimeout: 600_000 };
   const server = await rpc.listen({ ...options, ...AUTO, methods: { echo: (value) => value } });
   const peers = [];
@@ -58,6 +58,8 @@ async function callAll() {
   const ask = async (peer, index) => ((await peer.call('echo', index)) === index ? peer.transport : 'wrong');
   const transports = await Promise.all(peers.map(ask));
   await server.close();
+  // Until here, the garbage collector must not give it back.
+  ballast.close();
   device.close();
   return tally(transports);
 }

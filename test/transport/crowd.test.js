@@ -9,6 +9,8 @@ test(
   async () => {
     const { clients, ...short } = await run(['--cpus', '1']);
     expect(clients).toEqual({ rdma: 100 });
+    const both = { rdma: expect.any(Number), tcp: expect.any(Number) };
+    expect(short).toEqual({ peers: both, wideClients: both });
     const served = Object.entries(short).map(([kind, { rdma, tcp }]) => [kind, rdma + tcp]);
     expect(Object.fromEntries(served)).toEqual({ peers: 20, wideClients: 100 });
   },

@@ -75,8 +75,9 @@ module.exports = (lab) => {
       ['read', foreign],
     ];
     for (const [way, { id, known }] of attempts) {
-      await until(() => lanesOf(client).some((lane) => lane.peer !== undefined));
-      const [lane] = lanesOf(client);
+      const isUsable = ({ posts, peer }) => posts && peer !== undefined;
+      await until(() => lanesOf(client).some(isUsable));
+      const lane = lanesOf(client).find(isUsable);
       client.session.borrower.leases.set(id, known);
       const stop = new AbortController();
       const moving = codeOf(client[way](mine.slice(0, known.length), { id }, { signal: stop.signal }));

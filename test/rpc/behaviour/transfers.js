@@ -116,9 +116,10 @@ module.exports = (lab) => {
     resume();
     if (client.transport === 'rdma') {
       const free = occupyThreadPool();
-      const outcome = await codeOf(client.read(mine, token, { timeout: 20 }));
+      const outcome = await codeOf(client.write(mine, token, { timeout: 20 }));
       await free();
-      expect([outcome, mine.buffer.some(Boolean)]).toEqual(['ETIMEDOUT', false]);
+      await client.call('echo');
+      expect([outcome, pool.buffer.some(Boolean)]).toEqual(['ETIMEDOUT', true]);
     }
     await client.read(mine, token);
     expect(hashOf(mine.buffer)).toBe(hashOf(pool.buffer));
