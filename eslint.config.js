@@ -17,7 +17,7 @@ const layers = {
   valkey: ['support', 'verbs', 'cm', 'memory', 'transport'],
   fabric: ['support', 'binding', 'verbs', 'cm', 'capabilities'],
   vm: ['support'],
-  cli: ['support', 'binding', 'verbs', 'cm', 'capabilities', 'net', 'rpc', 'fabric', 'vm'],
+  cli: ['support', 'binding', 'verbs', 'cm', 'capabilities', 'transport', 'net', 'rpc', 'fabric', 'vm'],
 };
 
 // Each of these may use those before it.

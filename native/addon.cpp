@@ -22,6 +22,7 @@ Napi::Object initialize(Napi::Env env, Napi::Object exports) {
   rdma::exportQueuePairs(exports);
   rdma::exportBlockLists(exports);
   rdma::exportTrials(exports);
+  rdma::exportRouteTrials(exports);
   rdma::exportIdentifiers(exports);
   rdma::exportManagement(exports);
   return exports;

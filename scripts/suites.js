@@ -32,6 +32,11 @@ const SERVICES = [
   ...['net/service-connector', 'net/service-http', 'net/service-model', 'net/service-protections', 'net/frameworks'],
   ...['transport/rollout', 'transport/shared-port', 'transport/fallback'],
 ];
+/** The tables of behaviours, which run once more with `setup: 'tcp'`. */
+const TABLES = ['net/behaviour', 'net/endings', 'net/service-http', 'rpc/over-rdma'];
+/** These need groups, or clients that cannot be given the option. */
+const NOT_BY_MEETING = ['node:net', 'group', 'listeners that throw', 'on both families', 'ended before it connects'];
+const meeting = () => ({ RDMA_VERBS_TEST_SETUP: 'tcp' });
 /** These run the C peers and the examples, which only the usual guests are set up for. */
 const WITH_OTHER_PROGRAMS = ['cm/c-peers', 'docs/examples'];
 const SIW = ['--device', 'siw'];
@@ -86,6 +91,8 @@ module.exports = {
   ...Object.fromEntries(newerNodes),
   'runtimes-rxe': inGuest([], { environment: prepare.otherRuntimes }),
   'runtimes-stand-in': onStandIn('roce', { others: prepare.otherRuntimes, runs: 'with --all' }),
+  'setup-rxe': inGuest([], { ...repeating(...TABLES), environment: meeting, except: NOT_BY_MEETING }),
+  'setup-siw': inGuest(SIW, { ...repeating(...TABLES), environment: meeting, except: NOT_BY_MEETING }),
   'rxe-new-library': inGuest([], { ...repeating(PROBE), environment: prepare.newLibrary }),
   'rxe-6.1': inGuest(['--kernel', '6.1'], { ...repeating(PROBE), runs: onlyIf(debian === 12, 'with --all') }),
   'siw-6.1': inGuest([...SIW, '--kernel', '6.1'], {
@@ -114,6 +121,13 @@ module.exports = {
   'sanitized-stand-in': { files: () => filesIn('stand-in'), runs: 'with --all', environment: prepare.sanitizers },
   // Its files wait for longer than they compute, so it takes several to keep a core busy.
   simulated: onStandIn('roce', { workers: 3 }),
+  'setup-stand-in': onStandIn('mlx5-no-ipoib', {
+    ...repeating(...TABLES, 'net/service-connector', 'net/service-protections', 'transport/meeting'),
+    others: meeting,
+    except: NOT_BY_MEETING,
+    workers: 2,
+  }),
+  'two-cards': onStandIn('mlx5-roce,mlx5-roce'),
   // These two wait much as well, and so leave the files above some of their core.
   fabric: { packages: 'check' },
   'stand-in': { packages: 'check' },

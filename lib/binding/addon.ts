@@ -54,6 +54,7 @@ interface Addon {
     length: number;
   };
   createAddressHandle(domain: Handle, address: Native.NativeAddress): Native.HeldHandle;
+  startRouteTrial(device: Handle, address: Native.NativeAddress): Handle;
 
   createCompletionQueue(
     device: Handle,

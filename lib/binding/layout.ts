@@ -175,4 +175,6 @@ export const enum Notice {
   ConnectionEvent = 4,
   /** A call on a background thread failed; the value is its error number. */
   CallFailed = 5,
+  /** A call on a background thread has returned; the value is its error number, or 0. */
+  CallEnded = 6,
 }

@@ -20,7 +20,7 @@ export {
   listenDatagram,
   lookupDatagram,
 } from './datagram';
-export { addressesByPortSpace, localAddress } from './devices';
+export { addressesByPortSpace, deviceFor, keptDevice, localAddress } from './devices';
 export { listen, Listener, type ListenerEvents, type ListenOptions, listenWith } from './listener';
 export { joinMulticast, type MulticastEvents, MulticastMembership, type MulticastOptions } from './multicast';
 export { privateDataLimits, type PrivateDataLimits, type PrivateDataOptions } from './private-data';

@@ -12,6 +12,7 @@ export type {
   LinkStats,
   OnReadOptions,
   SharingOptions,
+  SkippedPair,
   Transport,
   TransportOptions,
 } from '../transport';

@@ -63,6 +63,15 @@ export async function withDeadline<Result>(
   }
 }
 
+/** Waits for a step that cannot be cancelled, unless the signal fires first. */
+export function unlessAborted<Result>(step: Promise<Result>, signal: AbortSignal | undefined): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    if (signal?.aborted) reject(abortError(signal));
+    const stopListening = onAbort(signal, () => reject(abortError(signal as AbortSignal)));
+    step.then(resolve, reject).finally(stopListening);
+  });
+}
+
 /** Calls back after a silence, unless it is cancelled. What arrived while this process was busy is seen first. */
 export function afterSilence(milliseconds: number, callback: () => void): () => void {
   let cancelled = false;

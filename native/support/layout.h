@@ -141,6 +141,7 @@ struct Notice {
   static constexpr size_t kDeviceEvent = 3;
   static constexpr size_t kConnectionEvent = 4;
   static constexpr size_t kCallFailed = 5;
+  static constexpr size_t kCallEnded = 6;
 };
 
 }  // namespace rdma

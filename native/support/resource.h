@@ -21,6 +21,7 @@ enum class Kind : uint8_t {
   kQueuePair,
   kSharedReceiveQueue,
   kAddressHandle,
+  kRouteTrial,
   kRegion,
   kCompletionQueue,
   kProtectionDomain,

@@ -16,5 +16,6 @@ void exportSharedReceiveQueues(Napi::Object exports);
 void exportQueuePairs(Napi::Object exports);
 void exportBlockLists(Napi::Object exports);
 void exportTrials(Napi::Object exports);
+void exportRouteTrials(Napi::Object exports);
 
 }  // namespace rdma

@@ -8,7 +8,7 @@ const { ROOT, start, startNode } = require('../helpers/processes');
 
 /** Inside the checkout, where the package's name resolves. */
 const FOLDER = join(ROOT, 'build/manual');
-const GUIDES = ['connections', 'features', 'from-c', 'rpc', 'safety', 'troubleshooting', 'tuning', 'verbs'];
+const GUIDES = ['clusters', 'connections', 'features', 'from-c', 'rpc', 'safety', 'troubleshooting', 'tuning', 'verbs'];
 
 beforeAll(() => {
   rmSync(FOLDER, { recursive: true, force: true });

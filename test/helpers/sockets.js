@@ -29,8 +29,12 @@ function useSockets(net) {
     startWorker(script, values, from = join(__dirname, '../../package.json')) {
       const source = `const { parentPort, workerData } = require('node:worker_threads');
         const load = require('node:module').createRequire(workerData.from);
-        (${script})(load('rdma-verbs/net'), workerData.values, (message) => parentPort.postMessage(message), load);`;
-      const worker = new Worker(source, { eval: true, workerData: { from, values } });
+        const net = require(workerData.helper).withSetup(load('rdma-verbs/net'));
+        (${script})(net, workerData.values, (message) => parentPort.postMessage(message), load);`;
+      const worker = new Worker(source, {
+        eval: true,
+        workerData: { from, values, helper: require.resolve('./with-setup') },
+      });
       const messages = [];
       worker.on('message', (message) => messages.push(message));
       lab.later(() => worker.terminate());

@@ -9,6 +9,7 @@ const { promisify } = require('node:util');
 const { eventually } = require('../helpers/device');
 const { ADDRESS, driver } = require('../helpers/drivers');
 const { next, outcomeOf, readAll, useSockets } = require('../helpers/sockets');
+const { SETUP, withOptions, withSetup } = require('../helpers/with-setup');
 
 function record(socket, names) {
   const events = [];
@@ -16,19 +17,9 @@ function record(socket, names) {
   return events;
 }
 
-/** Our sockets, carried by TCP. */
-function overTcp(ours) {
-  const connect = (...parameters) => {
-    const [first, host] = parameters;
-    const options = typeof first === 'object' ? first : { port: first, host };
-    return ours.connect({ ...options, transport: 'tcp' }, ...parameters.filter((each) => typeof each === 'function'));
-  };
-  const createServer = (options, listener) => ours.createServer({ ...options, transport: 'tcp' }, listener);
-  return { ...ours, connect, createConnection: connect, createServer };
-}
-
-const MODULES = { 'node:net': require('node:net'), 'rdma-verbs/net': require('rdma-verbs/net') };
-if (driver.standIn) MODULES["transport 'tcp'"] = overTcp(MODULES['rdma-verbs/net']);
+const ours = require('rdma-verbs/net');
+const MODULES = { 'node:net': require('node:net'), 'rdma-verbs/net': withSetup(ours) };
+if (driver.standIn) MODULES["transport 'tcp'"] = withOptions(ours, { ...SETUP, transport: 'tcp' });
 
 describe.each(Object.keys(MODULES))('%s', (name) => {
   const net = MODULES[name];

@@ -8,7 +8,7 @@ const { driver } = require('../helpers/drivers');
 const { next, useSockets } = require('../helpers/sockets');
 const { testWithSeeds } = require('../helpers/seeds');
 
-const ours = useSockets(require('rdma-verbs/net'));
+const ours = useSockets(require('../helpers/with-setup').withSetup(require('rdma-verbs/net')));
 const model = useSockets(require('node:net'));
 
 // With --all there are ten times as many lives.

@@ -10,12 +10,13 @@ const { text } = require('node:stream/consumers');
 const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promises');
 const tls = require('node:tls');
 const { promisify } = require('node:util');
-const rdma = require('rdma-verbs/net');
 const { makeCertificate } = require('./certificate');
 const { eventually, failure } = require('../helpers/device');
 const { ADDRESS: host, driver, testLogic } = require('../helpers/drivers');
 const { next, useSockets } = require('../helpers/sockets');
+const { SETUP, withOptions, withSetup } = require('../helpers/with-setup');
 
+const rdma = withSetup(require('rdma-verbs/net'));
 const lab = useSockets(rdma);
 const identity = makeCertificate();
 const trust = { ca: identity.cert, servername: 'localhost' };
@@ -25,7 +26,11 @@ const clientsOnTcp = { connect: tcp.connect, connectTls: tls.connect, Agent: htt
 const NETWORKS = {
   'node:net': { ...clientsOnTcp, serve: listenOnTcp },
   'rdma-verbs/net': { ...rdma, serve: (server) => rdma.serve(server, { host }) },
-  'auto, with clients on TCP': { ...clientsOnTcp, serve: (server) => rdma.serve(server, { host, transport: 'auto' }) },
+  'auto, with clients on TCP': {
+    // Node's own clients cannot meet, so those are ours, and stay.
+    ...(SETUP.setup ? withOptions(rdma, { transport: 'tcp' }) : clientsOnTcp),
+    serve: (server) => rdma.serve(server, { host, transport: 'auto' }),
+  },
 };
 const PROTOCOLS = {
   'HTTP/1.1': { version: 1, create: http.createServer },
@@ -126,7 +131,8 @@ describe.each(networks.flatMap((network) => Object.keys(PROTOCOLS).map((name) =>
       };
       server.keepAliveTimeout = 0;
       const options = { host, port: server.address().port, ...trust };
-      const { reports } = lab.startWorker(script, { isOurs: network === 'rdma-verbs/net', version, secure, options });
+      const isOurs = network === 'rdma-verbs/net' || (network !== 'node:net' && SETUP.setup !== undefined);
+      const { reports } = lab.startWorker(script, { isOurs, version, secure, options });
       expect(await reports).toEqual([200]);
     });
 

@@ -14,13 +14,13 @@ test('a write that the network has held back does not land after its retry', asy
   const [pool, mine] = [await lab.zeros(100), await lab.zeros(100)];
   const { token } = await served.lend(pool, { write: true });
   await client.call('echo');
-  const sockets = lanesOf(served).map(({ connection }) => connection.link.socket.pause());
+  const sockets = lanesOf(served).map(({ connection }) => connection.pipe.link.socket.pause());
   mine.buffer.fill(1);
   const writing = client.write(mine, token);
   await until(() => sockets.some(({ readableLength }) => readableLength > 100));
   const held = sockets.find(({ readableLength }) => readableLength > 0);
   // The target hears of the loss only through the protocol.
-  const { link } = lanesOf(client).find(({ slices }) => slices > 0).connection;
+  const { link } = lanesOf(client).find(({ slices }) => slices > 0).connection.pipe;
   link.socket.resetAndDestroy = () => lab.keep({ close: () => link.socket.destroy() });
   link.abort();
   sockets.find((socket) => socket !== held).resume();

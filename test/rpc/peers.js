@@ -46,7 +46,11 @@ function useRpc({ host, ...common }) {
       return keep(server, { signal: AbortSignal.abort() });
     },
     async connect(server, { rails, ...options } = {}) {
-      const where = rails === undefined ? { host } : { hosts: Array(rails).fill(host) };
+      const repeated = (name) => Array(rails).fill(name);
+      const ofRails = common.setup
+        ? { host, devices: repeated(process.env.RDMA_VERBS_DEVICE) }
+        : { hosts: repeated(host) };
+      const where = rails === undefined ? { host } : ofRails;
       return keep(await rpc.connect({ ...where, port: server.address().port, ...common, ...options }));
     },
     pool(servers, options) {

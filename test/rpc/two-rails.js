@@ -1,16 +1,19 @@
 // Runs in both guests of `vm --guests 2 --device rxe,siw`, whose two links become two rails of one driver. Guest 0
-// serves, and guest 1 prints what it saw as JSON. Its argument is JSON: `driver`, `length`, and for timing a `rate`.
+// serves, and guest 1 prints what it saw as JSON. Its argument is JSON: `driver`, `length`, `setup`, and for timing a
+// `rate`.
 const { execFileSync } = require('node:child_process');
 const { createHash, randomFillSync } = require('node:crypto');
 const { once } = require('node:events');
+const { rmSync } = require('node:fs');
 const { setTimeout: delay } = require('node:timers/promises');
 const { allocate, connect, listen } = require('rdma-verbs/rpc');
+const { startProxy } = require('../transport/proxy');
 
-const { driver, length, rate } = JSON.parse(process.argv[2]);
+const { driver, length, rate, setup } = JSON.parse(process.argv[2]);
 const { RDMA_VERBS_GUEST, RDMA_VERBS_ADDRESS_RXE0, RDMA_VERBS_ADDRESS_SIW0, PATH } = process.env;
 const INTERFACES = ['net-rxe', 'net-siw'];
 const ADDRESSES = [RDMA_VERBS_ADDRESS_RXE0, RDMA_VERBS_ADDRESS_SIW0];
-const OPTIONS = { port: 7471, railTimeout: 8000, sliceBytes: rate === undefined ? 65_536 : undefined };
+const OPTIONS = { port: 7471, setup, railTimeout: 8000, sliceBytes: rate === undefined ? 65_536 : undefined };
 
 /** It blocks, so that a transfer cannot finish while `ip` starts. */
 const run = (program, ...words) => execFileSync(program, words, { env: { PATH: `${PATH}:/usr/sbin` } });
@@ -36,9 +39,15 @@ async function serve(memory) {
 
 async function open(rails) {
   const hosts = ADDRESSES.slice(0, rails).map((address) => address.replace(/2$/, '1'));
+  // With a meeting, the client knows only a proxy, at an address that has no card.
+  const proxy = setup && (await startProxy({ host: hosts[0], port: OPTIONS.port }));
   let peer;
-  await until(async () => (peer = await connect({ ...OPTIONS, hosts }).catch(() => delay(500))));
+  await until(
+    async () => (peer = await connect({ ...OPTIONS, ...(proxy?.where ?? { hosts }) }).catch(() => delay(500))),
+  );
   await until(() => peer.stats().rails.every(({ state }) => state === 'up'));
+  // The rails must come back without it.
+  proxy?.close();
   return { peer, token: await peer.call('open') };
 }
 
@@ -47,7 +56,9 @@ async function loseEachRail(memory) {
   const rounds = [];
   let calls = 0;
   for (const rail of [0, 1]) {
-    const address = [`${ADDRESSES[rail]}/24`, 'dev', INTERFACES[rail]];
+    // A meeting numbers the rails as it finds them.
+    const card = Number(peer.stats().rails[rail].device.at(-1)) ^ Number(driver === 'siw');
+    const address = [`${ADDRESSES[card]}/24`, 'dev', INTERFACES[card]];
     const state = () => peer.stats().rails[rail].state;
     randomFillSync(memory.buffer);
     const before = sum(written(peer));
@@ -99,6 +110,9 @@ async function main() {
   for (const name of rate === undefined ? [] : INTERFACES) {
     run('tc', 'qdisc', 'replace', 'dev', name, 'root', 'netem', 'rate', rate);
   }
+  // The server's MTU is 1500, with which rdma_cm on RoCE would fail.
+  if (setup && RDMA_VERBS_GUEST === '1') for (const name of INTERFACES) run('ip', 'link', 'set', name, 'mtu', '9000');
+  if (setup && driver === 'rxe') rmSync('/dev/infiniband/rdma_cm');
   const memory = await allocate(length);
   if (RDMA_VERBS_GUEST === '0') await serve(memory);
   else console.log(JSON.stringify(await (rate === undefined ? loseEachRail : timeRails)(memory)));

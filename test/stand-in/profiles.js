@@ -30,6 +30,7 @@ const PROFILES = {
   iwarp: { ...plain, iwarp: true, readsNeedRemoteWrite: true, supported: [...RELIABLE, 'sharedReceiveQueue'] },
   'mlx5-infiniband': mlx5,
   'mlx5-virtual': mlx5,
+  'mlx5-no-ipoib': { ...mlx5, address: plain.address, connects: false },
   'mlx5-roce': mlx5,
   'mlx5-no-gids': { ...mlx5, connects: false },
   'mlx5-pod': mlx5,

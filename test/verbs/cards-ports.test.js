@@ -95,3 +95,20 @@ test('on mlx5, where asking about a port is a firmware command, connecting does 
   });
   expect(result).toMatchObject({ queries: 0, whileDown: [{ code: 'ERR_RDMA_PORT_DOWN' }] });
 });
+
+test("without IPoIB or without rdma_cm, the errors of sockets and calls name setup: 'tcp', and so does doctor", async () => {
+  async function attempt(require, { withoutCm }) {
+    if (withoutCm)
+      require('./test/stand-in/control').standIn.failCall('rdma_create_event_channel', 'ENOENT', { times: 99 });
+    const { connect, listen } = require('rdma-verbs/rpc');
+    const attempts = [connect({ host: '198.51.100.1', port: 1 }), listen({ host: '198.51.100.1' })];
+    for (const { reason } of await Promise.allSettled(attempts)) console.log(reason.message);
+  }
+  const advice = expect.stringContaining("With setup: 'tcp'");
+  for (const card of ['mlx5-no-ipoib', 'mlx5-roce']) {
+    const { stdout } = await startScript(attempt, { withoutCm: card === 'mlx5-roce' }, { env: environmentOf(card) })
+      .done;
+    expect(stdout.split('\n')).toEqual([advice, advice, '']);
+  }
+  expect((await startNode([CLI, 'doctor'], { env: environmentOf('mlx5-no-ipoib') }).done).stdout).toEqual(advice);
+});

@@ -1,6 +1,7 @@
 import { requireFeatures } from '../../capabilities';
 import { listen } from '../../cm';
 import type { RdmaError } from '../../support';
+import { withCmAdvice } from '../../transport';
 import { assess, type Device, listDevices, lockedMemory, MEMLOCK_ADVICE, openDevice, Standing } from '../../verbs';
 
 export interface Finding {
@@ -45,7 +46,7 @@ function activePorts(device: Device): string {
 
 function ipAddresses(device: Device): string {
   const { addresses, problem } = assess(device);
-  if (problem !== undefined) throw problem;
+  if (problem !== undefined) throw withCmAdvice(problem);
   return `${device.name} is at ${addresses.join(', ')}.`;
 }
 
@@ -82,7 +83,7 @@ export async function examine(wanted: string | undefined): Promise<{ findings: F
   if (devices.length > 0) await examination.check('locked memory', lockedMemoryLimit, 'warning');
   if (addressed) {
     await examination.check('connection manager', async () => {
-      (await listen()).close();
+      (await listen().catch((error) => Promise.reject(withCmAdvice(error)))).close();
       return 'It listens.';
     });
   }

@@ -20,6 +20,8 @@ const OWN_OPTIONS = [
   'transport',
   'rdmaPort',
   'fallbackDelay',
+  'setup',
+  'devices',
 ] as const;
 
 /** The options of an `http.Agent`, and those of its sockets. `keepAlive` means reusing sockets, as in `node:http`. */

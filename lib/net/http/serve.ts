@@ -36,6 +36,15 @@ function bothBlockLists(server: NodeServer, given: BlockList | undefined): Block
   return { check } as BlockList;
 }
 
+/** The counts of a client that has stayed on TCP must not include its set-up. */
+function discountEarlierBytes(socket: TcpSocket): void {
+  const earlier = { bytesRead: socket.bytesRead - socket.readableLength, bytesWritten: socket.bytesWritten };
+  for (const [name, count] of Object.entries(earlier)) {
+    const get = (): number => Reflect.get(Object.getPrototypeOf(socket), name, socket) - count;
+    Object.defineProperty(socket, name, { get, configurable: true });
+  }
+}
+
 /** Listens on behalf of a server of Node's. */
 class Front extends Server {
   private readonly tcpSettings: Settings & ServerOptions;
@@ -72,6 +81,7 @@ class Front extends Server {
       const { bytesRead, bytesWritten } = socket;
       return { transport: 'tcp', device: undefined, bytesRead, bytesWritten, ...NO_STATS };
     };
+    if (socket.bytesWritten > 0) discountEarlierBytes(socket);
     const { local, remote } = endsOf(socket);
     if (local.family !== socket.localFamily) replaceAddresses(socket, local, remote);
     socket.setNoDelay(noDelay).setKeepAlive(keepAlive, keepAliveInitialDelay);

@@ -30,6 +30,7 @@ import {
   type PendingHandshake,
   type Refusal,
   RefusalCode,
+  requireCm,
   requireRdma,
   TcpLink,
 } from '../../transport';
@@ -216,6 +217,7 @@ export class Server extends EventEmitter<ServerEvents> {
    */
   async connectGroup(options: GroupOptions): Promise<ChannelGroup> {
     requireRdma(this.choice.transport, { 'a group': true });
+    requireCm(this.choice, { 'A group': true });
     const plan = planFrom(options, this.settings);
     if (this.acceptor === undefined) throw new RdmaError('ERR_SERVER_NOT_RUNNING', 'Call listen before connectGroup.');
     return this.groups.open({ ...plan, build: (members) => this.countGroup(plan.build(members)) });

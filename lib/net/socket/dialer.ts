@@ -9,6 +9,7 @@ import {
   type Established,
   handshakeFrom,
   portFor,
+  requireCm,
   requireRdma,
   type Ways,
 } from '../../transport';
@@ -30,6 +31,7 @@ export function dialerFrom(options: ConnectOptions, settings: Settings): (signal
   const search = { resolver: resolverFrom(options), attemptTimeout: attemptTimeoutFrom(options) };
   const handshake = handshakeFrom(options.handshake);
   requireRdma(choice.transport, pick(options, ['handshake', 'gid', 'serviceId', 'pkey']));
+  requireCm(choice, pick(options, ['gid', 'serviceId', 'pkey']));
   const { host, localAddress, family } = options;
   const port = portFrom('port', options.port ?? 0);
   const { handshakeTimeout: timeout, windowBytes, typeOfService } = settings;
@@ -37,7 +39,7 @@ export function dialerFrom(options: ConnectOptions, settings: Settings): (signal
   const ways: Ways<Established> = {
     connect(transport, signal, progress) {
       const destination = pick({ ...options, port: portFor(transport, choice, options.port) }, DESTINATION_OPTIONS);
-      return dial(transport, { ...dialing, destination, signal, progress });
+      return dial(transport, { ...dialing, choice, destination, signal, progress });
     },
     discard: ({ link }) => link.close(),
   };

@@ -46,6 +46,7 @@ export class Socket extends Duplex {
   private settings: Settings;
   private addresses: { local: Address; remote: Address } | undefined = undefined;
   private dialing: AbortController | undefined = undefined;
+  private skippedPairs: SocketStats['skippedPairs'] = undefined;
 
   static {
     inspectAs(this, (socket) => summaryOf(socket, socket));
@@ -120,8 +121,9 @@ export class Socket extends Duplex {
 
   /** Its device, and what it has moved and holds. It still answers once it is closed. */
   stats(): SocketStats {
-    const { transport, device, bytesRead, bytesWritten } = this;
-    return { transport, device, bytesRead, bytesWritten, ...(this.adapter.link?.stats() ?? this.lastStats) };
+    const { transport, device, bytesRead, bytesWritten, skippedPairs } = this;
+    const ofLink = this.adapter.link?.stats() ?? this.lastStats;
+    return { transport, device, bytesRead, bytesWritten, ...ofLink, ...(skippedPairs && { skippedPairs }) };
   }
 
   /** Connects it, once. Writes wait until it is connected. */
@@ -231,11 +233,12 @@ export class Socket extends Duplex {
   }
 
   /** @internal */
-  adopt({ link, peerHandshake, ends }: Established, side: 'client' | 'server', paused = false): this {
+  adopt({ link, peerHandshake, ends, met }: Established, side: 'client' | 'server', paused = false): this {
     this.addresses = ends ?? { local: link.localAddress, remote: link.remoteAddress };
     this.device = link.device?.name;
     this.transport = this.device === undefined ? 'tcp' : 'rdma';
     this.peerHandshake = peerHandshake;
+    this.skippedPairs = met?.skippedPairs;
     this.adapter.attach(link);
     // Reading starts by itself, so that a socket which nobody reads still sees its end.
     if (paused) super.pause();

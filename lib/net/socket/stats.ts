@@ -1,5 +1,5 @@
 import { isIPv6, type Socket as TcpSocket } from 'node:net';
-import type { LinkStats, Transport } from '../../transport';
+import type { LinkStats, SkippedPair, Transport } from '../../transport';
 
 /** What sockets have moved and hold. */
 export interface Traffic extends LinkStats {
@@ -15,6 +15,8 @@ export interface SocketStats extends Traffic {
   transport: Transport | undefined;
   /** The name of its RDMA device. */
   device: string | undefined;
+  /** For a client with `setup: 'tcp'`: the pairs of cards that did not answer when it connected, or shortly before. */
+  skippedPairs?: SkippedPair[];
 }
 
 type Shown =

@@ -1,12 +1,7 @@
-import {
-  connect,
-  type Connection,
-  type ConnectionOptions,
-  type ConnectionRequest,
-  type DestinationOptions,
-} from '../../cm';
+import type { ConnectionOptions } from '../../cm';
 import { type Domain, isLackOfRoom, type KeptPin, Right } from '../../memory';
 import { allOf, ignore, markHandled } from '../../support';
+import type { Carrier, CarrierRequest } from '../../transport';
 import type { MemoryRegion, QueuePair, RegionSlice, RemoteMemory } from '../../verbs';
 import { protocolError } from '../protocol';
 import type { LaneConnection, LaneContext, Stoppable } from './connection';
@@ -20,7 +15,7 @@ function connectionOptions({ domain, signal, posts }: LaneContext): ConnectionOp
 }
 
 /**
- * A lane over a plain connection of rdma_cm, whose request has the opening as its private data. Only one side posts on it.
+ * A lane over a queue pair of its own, whose request has the opening as its private data. Only one side posts on it.
  * That side's queue pair is in a domain where the peer can reach nothing, and the other's where its leases are.
  */
 export class RdmaLane implements LaneConnection {
@@ -42,7 +37,7 @@ export class RdmaLane implements LaneConnection {
   private unregistered = 0;
 
   private constructor(
-    private readonly connection: Connection,
+    private readonly connection: Carrier,
     context: LaneContext,
     private readonly hasDialled: boolean,
   ) {
@@ -62,15 +57,19 @@ export class RdmaLane implements LaneConnection {
     connection.once('close', (error) => this.onLost(error));
   }
 
-  static async dial(destination: DestinationOptions, privateData: Buffer, context: LaneContext): Promise<RdmaLane> {
-    return RdmaLane.over(await connect({ ...destination, ...connectionOptions(context), privateData }), context, true);
+  static async dial(
+    connect: (options: ConnectionOptions) => Promise<Carrier>,
+    privateData: Buffer,
+    context: LaneContext,
+  ): Promise<RdmaLane> {
+    return RdmaLane.over(await connect({ ...connectionOptions(context), privateData }), context, true);
   }
 
-  static async accept(request: ConnectionRequest, context: LaneContext): Promise<RdmaLane> {
+  static async accept(request: CarrierRequest, context: LaneContext): Promise<RdmaLane> {
     return RdmaLane.over(await request.accept(connectionOptions(context)), context, false);
   }
 
-  private static over(connection: Connection, context: LaneContext, hasDialled: boolean): RdmaLane {
+  private static over(connection: Carrier, context: LaneContext, hasDialled: boolean): RdmaLane {
     try {
       return new RdmaLane(connection, context, hasDialled);
     } catch (error) {

@@ -4,6 +4,7 @@ import { dial, type TcpLink, writeAll } from '../../transport';
 import { Right } from '../../memory';
 import { checkRange, encodeNumbers, Fields, greet, Limit, lostError, protocolError, Size } from '../protocol';
 import type { LaneConnection, LaneContext, Stoppable } from './connection';
+import { LinkPipe, type Pipe } from './pipes';
 import { type Run, runsOf, type Slice } from './slice';
 
 const enum Type {
@@ -45,24 +46,24 @@ export class TcpLane implements LaneConnection {
   private owedAnswers = 0;
   private owedBytes = 0;
 
-  private constructor(
-    private readonly link: TcpLink,
+  constructor(
+    private readonly pipe: Pipe,
     private readonly context: LaneContext,
   ) {
-    link.attach(undefined, () => this.receive());
-    link.notifySoon();
+    pipe.onBytes = (bytes) => this.receive(bytes);
+    pipe.onEnd = (error) => this.fail(error);
   }
 
   static async dial(destination: DestinationOptions, opening: Buffer, context: LaneContext): Promise<TcpLane> {
     // The signal has the time limit.
     const { link } = await dial('tcp', { destination, timeout: MAX_DURATION, signal: context.signal });
     await greet(link, opening, context.signal);
-    return new TcpLane(link as TcpLink, context);
+    return new TcpLane(new LinkPipe(link as TcpLink), context);
   }
 
   static async accept(link: TcpLink, welcome: Buffer, context: LaneContext): Promise<TcpLane> {
     await writeAll(link, welcome);
-    return new TcpLane(link, context);
+    return new TcpLane(new LinkPipe(link), context);
   }
 
   async begin(): Promise<void> {}
@@ -86,13 +87,13 @@ export class TcpLane implements LaneConnection {
     if (this.broken) throw lostError('The lane was closed.');
     const done = new Deferred();
     this.asked.push({ slice, runs, done });
-    this.link.borrow([request], ignore);
+    this.pipe.send(request, ignore);
     return done.promise;
   }
 
   close(reason: Error = lostError('The lane was closed.')): void {
     this.broken = true;
-    this.link.abort();
+    this.pipe.close();
     for (const { done } of this.asked.splice(0)) done.reject(reason);
   }
 
@@ -102,12 +103,14 @@ export class TcpLane implements LaneConnection {
     this.onLost(error);
   }
 
-  private receive(): void {
-    const { link, header } = this;
+  private receive(bytes: Buffer): void {
+    const { header } = this;
     try {
-      while (!this.broken) {
+      for (let at = 0; !this.broken;) {
         const { incoming } = this;
-        this.filled += link.readInto(incoming.subarray(this.filled));
+        const copied = bytes.copy(incoming, this.filled, at);
+        at += copied;
+        this.filled += copied;
         if (this.filled < incoming.length) break;
         this.filled = 0;
         if (incoming === header) {
@@ -120,7 +123,6 @@ export class TcpLane implements LaneConnection {
           else this.serve(header[0] === Type.Write, new Fields(incoming));
         }
       }
-      if (link.isDown) throw link.failure;
     } catch (error) {
       this.fail(error as Error);
     }
@@ -164,7 +166,7 @@ export class TcpLane implements LaneConnection {
       this.owedBytes -= bytes;
     };
     this.answering = Promise.all([copying, this.answering]).then(
-      () => this.broken || this.link.borrow([answer], onSent),
+      () => this.broken || this.pipe.send(answer, onSent),
       (error) => this.fail(error),
     );
   }

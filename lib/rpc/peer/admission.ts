@@ -1,12 +1,13 @@
 // The server's side of the openings: new peers, and the rails and lanes that join them.
 import { randomBytes } from 'node:crypto';
-import type { ConnectionRequest } from '../../cm';
 import { ignore, type RdmaError } from '../../support';
 import {
   type Applicant,
+  type CarrierRequest,
   type Gate,
   type HandshakeRequest,
   type Link,
+  type Meeting,
   type PendingHandshake,
   RefusalCode,
   TcpLink,
@@ -61,8 +62,8 @@ export class Admission {
     private readonly onPeer: (peer: Peer) => void,
   ) {}
 
-  /** Takes a request of rdma_cm if it is for a lane. One that is left unanswered is refused. */
-  takeLaneRequest(request: ConnectionRequest): Promise<void> | undefined {
+  /** Takes a request if it is for a lane. One that is left unanswered is refused. */
+  takeLaneRequest(request: CarrierRequest): Promise<void> | undefined {
     if (!hasMagic(request.privateData)) return undefined;
     const opening = decodeOpening(request.privateData);
     if (opening.kind !== Kind.Lane && opening.kind !== Kind.ServerLane)
@@ -76,13 +77,13 @@ export class Admission {
       throw protocolError('it is a plain socket');
     }
     await applicant.accept(MAGIC);
-    await this.takeLink(applicant.link, handshake);
+    await this.takeLink(applicant.link, handshake, applicant.meeting);
   }
 
-  async takeLink(link: Link, handshake: PendingHandshake): Promise<void> {
+  async takeLink(link: Link, handshake: PendingHandshake, meeting?: Meeting): Promise<void> {
     try {
       const opening = await readOpening(link);
-      if (opening.kind === Kind.Open) await this.admit(opening, link, handshake);
+      if (opening.kind === Kind.Open) await this.admit(opening, link, handshake, meeting);
       else if (opening.kind === Kind.Join) await this.join(opening, link);
       else if (opening.kind === Kind.Lane && link instanceof TcpLink) await this.addTcpLane(opening, link);
       else throw protocolError('it opened a connection of the wrong kind');
@@ -102,7 +103,7 @@ export class Admission {
     link.close();
   }
 
-  private async admit(opening: Opening, link: Link, handshake: PendingHandshake): Promise<void> {
+  private async admit(opening: Opening, link: Link, handshake: PendingHandshake, meeting?: Meeting): Promise<void> {
     if (this.closing) return this.refuse(link, CLOSING);
     let identity: unknown;
     const identify = (value: unknown): void => {
@@ -117,7 +118,7 @@ export class Admission {
     if (this.closing) return this.refuse(link, CLOSING);
     if (this.members.size >= this.maxPeers) return this.refuse(link, 'The server has too many peers.');
 
-    const peer = this.addMember(opening, link, identity);
+    const peer = this.addMember(opening, link, identity, meeting);
     const { session } = peer;
     const { secret, rails } = session.terms;
     try {
@@ -135,6 +136,7 @@ export class Admission {
     { maxCalls, maxMessageBytes, features, rails, body }: Opening,
     link: Link,
     identity: unknown,
+    meeting: Meeting | undefined,
   ): Peer {
     const secret = randomBytes(SECRET_BYTES).toString('hex');
     const peer = new Peer(this.settings, false);
@@ -145,6 +147,7 @@ export class Admission {
       secret,
       rails,
       peer: { maxCalls, maxMessageBytes, features },
+      meeting,
     };
     const session = new Session(this.settings, terms, peer);
     session.onEnd = (error) => peer.finish(error, session.reason);

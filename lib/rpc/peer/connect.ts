@@ -1,6 +1,14 @@
 import { type IpDestination, ipDestinationFrom } from '../../cm';
 import { backOff, flag, integer, knownOptions, typeError, withDeadline } from '../../support';
-import { chooseTransport, type Handshake, handshakeFrom, onAnyWorker, type Ways } from '../../transport';
+import {
+  chooseTransport,
+  type Handshake,
+  handshakeFrom,
+  choiceFrom,
+  onAnyWorker,
+  requireCm,
+  type Ways,
+} from '../../transport';
 import { checkWaitOptions, Limit, RefusedError, WAIT_OPTIONS, type WaitOptions } from '../protocol';
 import { destinationsOf, type Route, type Session, SessionDialer, type SessionOwner, type Settings } from '../session';
 import { PEER_OPTIONS, type PeerOptions, settingsFrom } from './options';
@@ -21,7 +29,7 @@ export interface RailAddress {
 
 /** Options of `connect`. Its `timeout` and `signal` are for the first connecting alone. */
 export interface ConnectOptions extends PeerOptions, RailAddress, WaitOptions {
-  /** Instead of `host`: 1 to 8 addresses of one server, each of which becomes a rail. */
+  /** Instead of `host`: 1 to 8 addresses of one server, each of which becomes a rail. Not with `setup: 'tcp'`, which finds them. */
   hosts?: readonly (string | RailAddress)[];
   /** How many queue pairs each rail has for the transfers of each side, 1 to 8. The default is 1. */
   lanes?: number;
@@ -122,6 +130,7 @@ class Client implements SessionOwner {
 }
 
 export function routeFrom(options: ConnectOptions): Route {
+  requireCm(choiceFrom(options), { hosts: options.hosts });
   return {
     targets: targetsFrom(options),
     lanes: integer('lanes', options.lanes ?? 1, 1, Limit.Lanes),

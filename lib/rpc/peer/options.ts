@@ -1,5 +1,5 @@
 import { duration, flag, integer, object, Origin, positiveDuration, typeError } from '../../support';
-import { choiceFrom, type FallbackOptions } from '../../transport';
+import { choiceFrom, type FallbackOptions, type TransportOptions } from '../../transport';
 import type { Handler } from '../calls';
 import { Budget } from '../messages';
 import { Feature, Limit, OWN_VALUE_FEATURES } from '../protocol';
@@ -7,13 +7,11 @@ import type { Settings } from '../session';
 import type { Methods } from './types';
 
 /** What `connect` and `listen` both take. Each limit but `maxBufferedBytes` is for one peer. */
-export interface PeerOptions {
+export interface PeerOptions extends Omit<TransportOptions, 'transport'> {
   /** What the other side may call: the object's own properties, as they are now. */
   methods?: Methods;
   /** The default is `'rdma'`. `'tcp'` copies, and needs no device. `'auto'` makes a server take both, and a client prefer RDMA. */
   transport?: 'rdma' | 'tcp' | 'auto';
-  /** The port for RDMA, if it is not `port`. iWARP shares TCP's ports, so there `'auto'` uses RDMA only with this. */
-  rdmaPort?: number | string;
   /** How many of the peer's calls may be under way. Further ones wait on its side. The default is 1,024. */
   maxCalls?: number;
   /** The longest argument, result or item that this side takes, 1 KiB to 1 GiB. The default is 64 MiB. */
@@ -41,6 +39,7 @@ export interface PeerOptions {
 export const PEER_OPTIONS = [
   ...['methods', 'transport', 'maxCalls', 'maxMessageBytes', 'maxUnsentBytes', 'maxLeases', 'maxLentBytes'],
   ...['trustPeers', 'revokeTimeout', 'railTimeout', 'handshakeTimeout', 'sliceBytes', 'rdmaPort', 'maxBufferedBytes'],
+  ...['setup', 'devices'],
 ];
 
 const MIB = 2 ** 20;

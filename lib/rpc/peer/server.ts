@@ -1,18 +1,15 @@
-import cluster from 'node:cluster';
 import { EventEmitter } from 'node:events';
 import { type Address, portFrom } from '../../cm';
+import { Deferred, inspectAs, integer, knownOptions, onAbort, optionalSignal, type Origin, text } from '../../support';
 import {
-  Deferred,
-  flag,
-  inspectAs,
-  integer,
-  knownOptions,
-  onAbort,
-  optionalSignal,
-  type Origin,
-  text,
-} from '../../support';
-import { Acceptor, gateFrom, type Handshake, type SharingOptions } from '../../transport';
+  Acceptor,
+  type Choice,
+  gateFrom,
+  type Handshake,
+  hasPlainPort,
+  isShared,
+  type SharingOptions,
+} from '../../transport';
 import { drain } from '../session';
 import { Admission, type PeerRequest } from './admission';
 import { PEER_OPTIONS, type PeerOptions, settingsFrom } from './options';
@@ -22,11 +19,11 @@ import type { UnknownMethods } from './types';
 const MAX_HANDSHAKES = 64;
 const BACKLOG = 1024;
 
-function checkSharing({ exclusive, reusePort }: SharingOptions, transport: string): void {
-  const shares = flag('reusePort', reusePort) || (cluster.isWorker && !flag('exclusive', exclusive));
-  if (!shares || transport === 'rdma') return;
+function checkSharing(options: SharingOptions, choice: Choice, port: number): void {
+  const { transport } = choice;
+  if (!isShared(options) || transport === 'rdma' || !hasPlainPort(choice, port)) return;
   throw new TypeError(
-    `Workers cannot share a port with transport '${transport}', since TCP would spread one peer's lanes among them. Use 'rdma', or give each worker its own port and exclusive: true.`,
+    `Workers cannot share a port with transport '${transport}', since TCP would spread one peer's lanes among them. Use setup: 'tcp' without rdmaPort, or transport 'rdma', or give each worker its own port and exclusive: true.`,
   );
 }
 
@@ -89,7 +86,7 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
     const gate = typeof handshake === 'function' ? handshake : gateFrom(handshake);
     const { origin, handshakeTimeout, choice } = settings;
     const where = { host: host === undefined ? undefined : text('host', host), port: portFrom('port', port) };
-    checkSharing(given, choice.transport);
+    checkSharing(given, choice, where.port);
     const server = new Server<Remote>(origin);
     const onPeer = (peer: Peer): void => server.#emitSoon('peer', peer as Peer<Remote>);
     const admission = new Admission(settings, gate, integer('maxPeers', maxPeers, 1), onPeer);

@@ -31,6 +31,9 @@ export const enum Frame {
   Room,
   Placed,
   Release,
+  Meeting,
+  OpenLane,
+  LaneBytes,
   FirstIgnorable = 128,
 }
 

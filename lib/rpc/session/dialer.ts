@@ -1,20 +1,24 @@
 // The client's side: opens a session, and keeps its rails and lanes up for as long as it lasts.
 import { randomInt } from 'node:crypto';
-import type { IpDestination } from '../../cm';
-import { backOff, Deadline, Deferred, ignore, now, onAbort, type TimeLimit, withDeadline } from '../../support';
+import { connect, type IpDestination } from '../../cm';
+import { backOff, Deadline, Deferred, ignore, now, onAbort, pause, type TimeLimit, withDeadline } from '../../support';
 import {
   ANY_WORKER,
+  describePair,
   dial,
   type Dialing,
+  type Established,
   guardOf,
   isFinal,
   type Link,
+  type Pair,
   portFor,
   type Progress,
+  railsWith,
   type Transport,
 } from '../../transport';
 import { type LaneConnection, type LaneContext, RdmaLane, TcpLane } from '../lanes';
-import { encodeOpening, greet, Kind, MAGIC, type Opening, protocolError } from '../protocol';
+import { encodeOpening, Frame, greet, Kind, Limit, MAGIC, type Opening, protocolError } from '../protocol';
 import type { Rail } from './rails';
 import { Session, type Settings } from './session';
 
@@ -26,6 +30,9 @@ const MIN_RAIL_WAIT = 1000;
 const MAX_RAIL_WAIT = 5000;
 
 const FIRST_RAIL_PAUSE = 50;
+/** A pair of cards that has never answered may have no cable between them, so it is asked ever more seldom. */
+const FIRST_PAIR_PAUSE = 1000;
+const LONGEST_PAIR_PAUSE = 300_000;
 
 export interface Route {
   targets: IpDestination[];
@@ -70,6 +77,10 @@ export class SessionDialer {
   private serial = 0;
   private readonly settings: Settings;
   private readonly destinations: IpDestination[];
+  /** Present once the sides have met over TCP, and go on by RDMA. Each rail then has a pair of cards. */
+  private met: (Required<Established>['met'] & { rails: Pair[] }) | undefined = undefined;
+  /** Whether they have met and stayed on that connection. */
+  private hasStayed = false;
 
   constructor(
     private readonly owner: SessionOwner,
@@ -88,13 +99,16 @@ export class SessionDialer {
     try {
       const first = await firstToConnect(links);
       const rail = await this.start(await links[first], first);
+      const { met } = this;
+      for (let index = 1; index < (met?.rails.length ?? 0); index++) links.push(this.dialLink(index, {}));
       const joins = links.map((link, index) => (index === rail.index ? Promise.resolve(rail) : this.join(index, link)));
       const outcomes = joins.map(
         (join, index) => new Promise<boolean>((done) => void this.keepRail(index, join, done)),
       );
       await Promise.any(outcomes.map(async (isUp) => (await isUp) || Promise.reject())).catch(ignore);
       stopListening();
-      if (links.length > 1) await this.awaitOtherRails(Promise.all(outcomes), now() - began, signal);
+      // Rails that were asked for by name are waited for. A pair of cards that does not answer must delay nothing.
+      if (this.destinations.length > 1) await this.awaitOtherRails(Promise.all(outcomes), now() - began, signal);
       if (this.session.ended) throw this.session.reason;
     } catch (error) {
       this.lifetime.abort();
@@ -135,36 +149,47 @@ export class SessionDialer {
   }
 
   private async dialLink(index: number, more: Pick<Dialing, 'affinity' | 'progress'>): Promise<Link> {
-    const { transport } = this;
-    const advertised = this.destinations[index];
+    const { settings, met } = this;
+    const advertised = this.destinations[met === undefined ? index : 0];
     const destination = { ...advertised, port: this.workerPort ?? advertised.port };
-    const { link, peerHandshake } = await dial(transport, { destination, handshake: MAGIC, ...this.limit, ...more });
-    if (transport === 'tcp' || MAGIC.equals(peerHandshake)) return link;
+    const over = met && { meeting: met.meeting, pair: met.rails[index] };
+    const dialing = { destination, handshake: MAGIC, choice: settings.choice, over, ...this.limit, ...more };
+    const { link, peerHandshake, hasStayed = false, met: found } = await dial(this.transport, dialing);
+    this.hasStayed = hasStayed;
+    this.met ??= found && { ...found, rails: railsWith(found.pair, found.pairs, Limit.Rails) };
+    if (link.device === undefined || MAGIC.equals(peerHandshake)) return link;
     link.abort();
     throw protocolError('it is a server of plain sockets');
   }
 
   /** A lane joins the same two ends as its rail's link. */
-  private dialLane(
-    { localAddress, remoteAddress }: Link,
-    opening: Buffer,
-    context: LaneContext,
-  ): Promise<LaneConnection> {
+  private dialLane(rail: Rail, id: number, opening: Buffer, context: LaneContext): Promise<LaneConnection> {
+    const { met, session } = this;
+    if (met !== undefined)
+      return RdmaLane.dial((options) => met.meeting.connect(met.rails[rail.index], options), opening, context);
+    if (this.hasStayed) {
+      session.outbox.send(Frame.OpenLane, id);
+      return session.laneInStream(id, context);
+    }
+    const { localAddress, remoteAddress } = rail.link;
     const destination = { host: remoteAddress.address, port: remoteAddress.port, localAddress: localAddress.address };
-    return (this.transport === 'rdma' ? RdmaLane : TcpLane).dial(destination, opening, context);
+    if (rail.device === undefined) return TcpLane.dial(destination, opening, context);
+    return RdmaLane.dial((options) => connect({ ...destination, ...options }), opening, context);
   }
 
   /** Opens the session on the link that came first, and gives that link's rail. */
   private async start(link: Link, first: number): Promise<Rail> {
-    const { owner } = this;
+    const { owner, met } = this;
     const { address, port } = link.remoteAddress;
     if (port !== this.destinations[first].port) this.workerPort = port;
-    const rails = this.destinations.length;
+    const rails = (met?.rails ?? this.destinations).length;
     const fields = { secret: owner.secret, rail: first, rails, body: owner.route.handshake };
     const welcome = await this.greet(link, Kind.Open, fields);
     this.lifetime.signal.throwIfAborted();
-    const terms = { isClient: true, transport: this.transport, secret: welcome.secret, rails, peer: welcome };
-    this.session = new Session(this.settings, terms, owner.peer);
+    const transport = link.device === undefined ? 'tcp' : 'rdma';
+    const terms = { isClient: true, secret: welcome.secret, rails, peer: welcome, meeting: met?.meeting };
+    this.session = new Session(this.settings, { ...terms, transport }, owner.peer);
+    met?.rails.forEach((pair, index) => Object.assign(this.session.rails.stats[index], describePair(pair)));
     this.session.onEnd = (error) => {
       this.lifetime.abort();
       owner.onSessionEnd(error);
@@ -208,13 +233,15 @@ export class SessionDialer {
   /** `onResult` is called whenever the rail has come up whole, or has failed. */
   private async keepRail(index: number, firstJoin: Promise<Rail>, onResult: (isUp: boolean) => void): Promise<void> {
     const { signal } = this.lifetime;
-    const progress = guardOf(this.settings.choice, this.owner.route.targets[index].port);
+    const progress = guardOf(this.settings.choice, this.owner.route.targets[this.met === undefined ? index : 0].port);
     const rejoin = (): Promise<Rail> => this.join(index, this.dialLink(index, { progress }));
     let failures = 0;
+    let isDoubtful = this.met !== undefined;
     for (let joining = firstJoin; ; joining = rejoin()) {
       try {
         const rail = await joining;
-        const kinds = this.transport === 'rdma' ? [Kind.Lane, Kind.ServerLane] : [Kind.Lane];
+        isDoubtful = false;
+        const kinds = rail.device === undefined ? [Kind.Lane] : [Kind.Lane, Kind.ServerLane];
         const lanes = kinds.flatMap((kind) => Array<Kind>(this.owner.route.lanes).fill(kind));
         void Promise.all(lanes.map((kind) => new Promise<void>((ready) => void this.keepLane(rail, kind, ready)))).then(
           () => {
@@ -227,7 +254,9 @@ export class SessionDialer {
         if (!signal.aborted) this.session.rails.stats[index].error = error as Error;
       }
       onResult(false);
-      if (!signal.aborted) await backOff(FIRST_RAIL_PAUSE, failures++, signal);
+      if (signal.aborted) return;
+      if (isDoubtful) await pause(Math.min(FIRST_PAIR_PAUSE * 2 ** failures++, LONGEST_PAIR_PAUSE), signal);
+      else await backOff(FIRST_RAIL_PAUSE, failures++, signal);
       if (signal.aborted) return;
     }
   }
@@ -238,7 +267,7 @@ export class SessionDialer {
       const fields = this.fieldsFor(rail.index);
       const opening = encodeOpening(kind, settings, fields);
       const lane = session.lanes.open(fields.subject, rail, kind === Kind.Lane, (context) =>
-        this.dialLane(rail.link, opening, context),
+        this.dialLane(rail, fields.subject, opening, context),
       );
       const wasReady = await lane.ready.promise;
       if (wasReady) onReady();

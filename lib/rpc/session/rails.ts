@@ -11,7 +11,7 @@ const IDLE_PROBE_DELAY = 60_000;
 
 /** One of a peer's rails, in its `stats()`. */
 export interface RailStats {
-  /** The local device. TCP has none, and nor has a rail that has never joined. */
+  /** The local device. TCP has none, and nor has a rail of rdma_cm that has never joined. */
   device: string | undefined;
   /** What it runs on. */
   transport: 'rdma' | 'tcp';
@@ -88,7 +88,7 @@ export class Rails {
     const rail = new Rail(index, link, this.stats[index]);
     this.rails[index] = rail;
     if (old !== undefined) this.drop(old, lostError('The peer has replaced the link of a rail.'));
-    const remoteAddress = link.remoteAddress.address;
+    const remoteAddress = link.remoteCardAddress;
     Object.assign(rail.counts, { device: link.device?.name, state: 'up', remoteAddress, error: undefined });
     if (outbox.link === undefined) outbox.moveTo(link);
     link.attach(this.owner.context, () => this.attend(rail));

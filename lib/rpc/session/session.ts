@@ -1,7 +1,8 @@
 import type { AsyncResource } from 'node:async_hooks';
 import { closedError, Deferred, diagnostics, ignore } from '../../support';
-import type { Choice, Transport } from '../../transport';
+import type { Choice, Meeting, Transport } from '../../transport';
 import { Callee, type CalleeSettings, Caller } from '../calls';
+import { type LaneContext, StreamPipes, TcpLane } from '../lanes';
 import { LargeReceiver, LargeSender } from '../large';
 import { FirstFrame, type Holder, MessageWriter } from '../messages';
 import {
@@ -34,6 +35,8 @@ export interface Terms {
   secret: string;
   rails: number;
   peer: Allowance;
+  /** Present if the sides met over TCP, and went on by RDMA. */
+  meeting: Meeting | undefined;
 }
 
 /** All that two sides share from an opening until their last rail dies. A peer that reconnects gets another. */
@@ -65,6 +68,7 @@ export class Session implements FrameHandler, Holder {
   readonly writer: MessageWriter;
   readonly fetcher: LargeReceiver;
   private readonly largeSender: LargeSender;
+  private readonly pipes: StreamPipes;
   private readonly firstFrame = new FirstFrame();
   /** How many pieces of long messages have come. */
   private pieces = 0;
@@ -80,11 +84,13 @@ export class Session implements FrameHandler, Holder {
     const severalRails = terms.rails > 1;
     const fail = (error: Error): void => this.fail(error);
     this.rails = new Rails(this, terms.rails, terms.transport, settings.railTimeout);
-    const refill = (): boolean => this.writer.refill();
+    const refill = (): boolean => this.refill();
     const outbox = new Outbox({ refill, noteActivity: () => this.rails.noteActivity(), fail }, severalRails);
     this.outbox = outbox;
     this.inbox = new Inbox(this, severalRails ? outbox : undefined);
     this.barrier = new Barrier(outbox);
+    this.pipes = new StreamPipes(outbox);
+    if (terms.meeting !== undefined) terms.meeting.relay = (message) => outbox.send(Frame.Meeting, 0, message);
 
     this.writer = new MessageWriter(outbox, settings.budget);
     this.fetcher = new LargeReceiver(this);
@@ -144,6 +150,8 @@ export class Session implements FrameHandler, Holder {
         return callee.acceptMore(subject, bytes, start, end);
       case Frame.MoreToCaller:
         return caller.acceptMore(subject, bytes, start, end);
+      case Frame.LaneBytes:
+        return this.pipes.accept(subject, bytes.subarray(start, end));
       default:
         return this.acceptControl(type, subject, new Fields(bytes.subarray(start, end)));
     }
@@ -160,6 +168,16 @@ export class Session implements FrameHandler, Holder {
 
   fail(error: Error): void {
     this.end(error, undefined);
+  }
+
+  /** A lane whose bytes go in the session's own stream. */
+  async laneInStream(id: number, context: LaneContext): Promise<TcpLane> {
+    return new TcpLane(this.pipes.open(id), context);
+  }
+
+  private refill(): boolean {
+    const hadLaneBytes = this.pipes.refill();
+    return this.writer.refill() || hadLaneBytes;
   }
 
   private acceptControl(type: number, subject: number, fields: Fields): void {
@@ -203,11 +221,24 @@ export class Session implements FrameHandler, Holder {
         return this.lanes.acceptReady(subject, fields);
       case Frame.CloseLane:
         return this.lanes.acceptClose(subject);
+      case Frame.OpenLane:
+        return this.acceptOpenLane(subject);
+      case Frame.Meeting:
+        if (this.terms.meeting === undefined) throw protocolError('it went on with a meeting that never was');
+        return this.terms.meeting.acceptRelayed(Buffer.from(fields.bytes(fields.remaining)));
       case Frame.Close:
         return this.end(lostError('The peer has closed.'), { resultsTaken: fields.number(), noneRan: subject === 1 });
       default:
         if (type < Frame.FirstIgnorable) throw protocolError(`it sent a frame of the unknown type ${type}`);
     }
+  }
+
+  private acceptOpenLane(id: number): void {
+    const { isClient, transport, rails } = this.terms;
+    const rail = isClient || transport === 'rdma' || rails > 1 ? undefined : this.rails.at(0);
+    if (rail === undefined || rail.lanes.size >= Limit.LanesOfRail || this.lanes.has(id))
+      throw protocolError('it opened a lane that cannot be');
+    this.lanes.open(id, rail, true, (context) => this.laneInStream(id, context));
   }
 
   private acceptDraining(): void {
@@ -224,6 +255,7 @@ export class Session implements FrameHandler, Holder {
     const inOrder = farewell !== undefined;
     this.ended = true;
     this.reason = reason;
+    if (this.terms.meeting !== undefined) this.terms.meeting.relay = undefined;
     // The transfers first, so that they reject with this reason, and none is posted again or taken as confirmed.
     const drained = this.transfers.end(reason);
     this.lanes.loseAll(reason);

@@ -1,3 +1,4 @@
+export * from './carrier';
 export * from './exchange';
 export * from './link';
 export * from './pump';

@@ -20,6 +20,10 @@ export class KeepAlive {
     private readonly onDead: () => void,
   ) {}
 
+  get isWaiting(): boolean {
+    return this.stopWaiting !== undefined;
+  }
+
   /** Notes a sign of life. */
   heard(): void {
     this.silentSweeps = 0;
@@ -56,10 +60,14 @@ export class KeepAlive {
     this.delay = undefined;
   }
 
+  probeWithin(timeout: number): void {
+    if (this.isWaiting) return;
+    this.stopWaiting = afterSilence(timeout, this.onDead);
+    this.probe();
+  }
+
   private sweep(): void {
     this.silentSweeps++;
-    if (this.silentSweeps < 2 || this.stopWaiting !== undefined) return;
-    this.stopWaiting = afterSilence(this.timeout, this.onDead);
-    this.probe();
+    if (this.silentSweeps >= 2) this.probeWithin(this.timeout);
   }
 }

@@ -98,6 +98,11 @@ export abstract class Link implements Notified {
   /** Brings every link of its device up to date, without waiting for the event loop. */
   catchUp?(): void;
 
+  /** The address of the peer's card. After a meeting, `remoteAddress` is TCP's. */
+  get remoteCardAddress(): string {
+    return this.remoteAddress.address;
+  }
+
   /** Resolves when it is down. */
   get down(): Promise<void> {
     return this.wentDown.promise;

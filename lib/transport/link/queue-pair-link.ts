@@ -1,9 +1,13 @@
-import type { Address, Connection, ConnectionOptions } from '../../cm';
+import type { Address, ConnectionOptions } from '../../cm';
 import { socketError } from '../../support';
 import { bePatient, type Completions, type Device, type QueuePair, schedulePost, type Stager } from '../../verbs';
+import type { Carrier, Ends } from './carrier';
 import { KeepAlive } from './keep-alive';
 import { Link } from './link';
 import { catchUp, type Completer, type Purpose, registerLink, sharedQueueOf, unregisterLink } from './pump';
+
+/** How long a link may be silent before a probe, once nothing else would tell that its peer has gone. */
+const UNWATCHED_DELAY = 5000;
 
 /** The options of a connection that is to carry a `QueuePairLink`. */
 export function linkQueueOptions(sendDepth: number, receiveDepth: number): ConnectionOptions {
@@ -19,16 +23,22 @@ export function linkQueueOptions(sendDepth: number, receiveDepth: number): Conne
   };
 }
 
-/** What links over a connection of rdma_cm have in common. A subclass brings the protocol. */
+/** What links over a queue pair have in common. A subclass brings the protocol. */
 export abstract class QueuePairLink extends Link implements Completer, Stager {
   /** Each of its requests has this ID, plus its purpose. */
   protected readonly id = registerLink(this);
   protected readonly keepAlive = new KeepAlive(
     () => this.probe(),
-    () => this.abort(socketError('ETIMEDOUT', `The peer did not answer a keep-alive.${this.mtuAdvice}`)),
+    () => this.onSilence(),
   );
   /** Absent until `start`. */
-  protected connection: Connection | undefined = undefined;
+  protected connection: Carrier | undefined = undefined;
+  /** Whether its connection can no longer tell that the peer has gone, so that a silence must. */
+  protected isUnwatched = false;
+  private ends!: Ends;
+  /** What the owner has asked for. The delay is infinite while keep-alives are off. */
+  private keepAliveDelay = Infinity;
+  private keepAliveTimeout = 10_000;
   protected referenced = true;
   private keepsProcessAlive = true;
   private flushIsDue = false;
@@ -59,11 +69,20 @@ export abstract class QueuePairLink extends Link implements Completer, Stager {
   }
 
   get localAddress(): Address {
-    return (this.connection as Connection).localAddress;
+    return this.ends.local;
   }
 
   get remoteAddress(): Address {
-    return (this.connection as Connection).remoteAddress;
+    return this.ends.remote;
+  }
+
+  override get remoteCardAddress(): string {
+    return (this.connection as Carrier).remoteAddress.address;
+  }
+
+  /** Whether a probe waits for the peer's card. */
+  get isProbing(): boolean {
+    return this.keepAlive.isWaiting;
   }
 
   protected get mtuAdvice(): string {
@@ -74,8 +93,10 @@ export abstract class QueuePairLink extends Link implements Completer, Stager {
     return !this.isDown && this.connection !== undefined && !this.queuePair.closed;
   }
 
-  start(connection: Connection): void {
+  /** `ends` are its addresses, if those are not the connection's. */
+  start(connection: Carrier, ends?: Ends): void {
     this.connection = connection;
+    this.ends = ends ?? { local: connection.localAddress, remote: connection.remoteAddress };
     if (this.isDown) return connection.close();
     // A connection that ends stays open until its completions have been polled, so the last bytes are not lost.
     connection.once('close', (error) => this.isDown || this.onDisconnected(error));
@@ -91,8 +112,21 @@ export abstract class QueuePairLink extends Link implements Completer, Stager {
   }
 
   setKeepAlive(enabled: boolean, delay: number, timeout: number): void {
-    if (enabled && this.isOpen) this.keepAlive.start(delay, timeout);
-    else this.keepAlive.stop();
+    this.keepAliveDelay = enabled ? delay : Infinity;
+    this.keepAliveTimeout = timeout;
+    this.applyKeepAlive();
+  }
+
+  /** Asks the peer's card for a sign of life, and goes down without one. */
+  probeNow(timeout = this.keepAliveTimeout): void {
+    if (this.isOpen) this.keepAlive.probeWithin(timeout);
+  }
+
+  /** Its connection can no longer tell when the peer goes, and the reason may be that the peer has gone. */
+  watchByProbes(): void {
+    this.isUnwatched = true;
+    this.applyKeepAlive();
+    this.probeNow();
   }
 
   setReferenced(referenced: boolean): void {
@@ -132,6 +166,17 @@ export abstract class QueuePairLink extends Link implements Completer, Stager {
     if (keepsProcessAlive === this.keepsProcessAlive) return;
     this.keepsProcessAlive = keepsProcessAlive;
     this.connection?.[keepsProcessAlive ? 'ref' : 'unref']();
+  }
+
+  private applyKeepAlive(): void {
+    const delay = Math.min(this.keepAliveDelay, this.isUnwatched ? UNWATCHED_DELAY : Infinity);
+    if (delay < Infinity && this.isOpen) this.keepAlive.start(delay, this.keepAliveTimeout);
+    else this.keepAlive.stop();
+  }
+
+  private onSilence(): void {
+    if (this.isUnwatched) this.onDisconnected(undefined);
+    else this.abort(socketError('ETIMEDOUT', `The peer did not answer a keep-alive.${this.mtuAdvice}`));
   }
 
   private probe(): void {

@@ -2,6 +2,7 @@ import type { Socket } from 'node:net';
 import { type Address, ipAddress } from '../../cm';
 import { clearTimeout, NO_BYTES, setTimeout } from '../../support';
 import { bePatient, noteSettled, schedulePost, type Stager } from '../../verbs';
+import type { Ends } from './carrier';
 import { Link, type Span, timeLimits } from './link';
 
 /** The delays that Linux takes. With any other, it would keep its own of two hours. */
@@ -16,7 +17,7 @@ export function tcpAddress(address = '', family = 'IPv4', port = 0): Address {
   return address.startsWith('::ffff:') ? ipAddress(address, port) : ({ address, family, port } as Address);
 }
 
-export function endsOf(socket: Socket): { local: Address; remote: Address } {
+export function endsOf(socket: Socket): Ends {
   const local = tcpAddress(socket.localAddress, socket.localFamily, socket.localPort);
   return { local, remote: tcpAddress(socket.remoteAddress, socket.remoteFamily, socket.remotePort) };
 }
@@ -178,7 +179,7 @@ export class TcpLink extends Link implements Stager {
   }
 
   private receive(chunk: Buffer): void {
-    if (this.closing) return;
+    if (!this.isOpen) return;
     const hasUnread = this.available > 0;
     if (hasUnread) this.socket.pause();
     this.received = hasUnread ? Buffer.concat([this.received.subarray(this.consumed), chunk]) : chunk;

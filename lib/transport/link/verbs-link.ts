@@ -1,8 +1,9 @@
-import type { Connection, Preparation } from '../../cm';
+import type { Preparation } from '../../cm';
 import { pinBudget, type Trimmable } from '../../memory';
 import { clearTimeout, nextTurn, NO_BYTES, now, type RdmaError, setTimeout, socketError } from '../../support';
 import type { Completions, FeatureName } from '../../verbs';
 import { FRAME_BYTES, FRAME_SLOTS, FrameType, type Hello, linkError, Receiver, Sender } from '../protocol';
+import type { Carrier, Ends } from './carrier';
 import { Inbound } from './inbound';
 import { type LinkStats, type Span, timeLimits } from './link';
 import { Outbound, SEND_DEPTH } from './outbound';
@@ -93,8 +94,8 @@ export class VerbsLink extends QueuePairLink implements Trimmable {
     this.outbound.agree(hello, this.inbound.takesImmediates);
   }
 
-  override start(connection: Connection): void {
-    super.start(connection);
+  override start(connection: Carrier, ends?: Ends): void {
+    super.start(connection, ends);
     if (this.earlyFlush !== undefined && !this.isDown) this.onDisconnected(this.earlyFlush);
   }
 
@@ -234,7 +235,8 @@ export class VerbsLink extends QueuePairLink implements Trimmable {
     // On iWARP a refusal flushes the receives, which can overtake the event that has its reason. That event decides.
     const isEarly = this.connection === undefined && this.framesReceived === 0 && error?.status === 'flushed';
     if (isEarly) this.earlyFlush ??= error;
-    else this.onDisconnected(error);
+    // A card has no other way to say that the peer's queue pair is gone.
+    else this.onDisconnected(this.isUnwatched && error?.status === 'retryExceeded' ? undefined : error);
   }
 
   /** The peer reads no more, and the grant in its Close has shown what it did read. */

@@ -27,6 +27,7 @@ export const RefusalCode = {
   Retry: 5,
   Redirect: 6,
   NoRoom: 7,
+  NoRoute: 8,
 } as const;
 /** The affinity of a client that any worker may serve. */
 export const ANY_WORKER = 0;

@@ -1,11 +1,12 @@
 import type { Socket } from 'node:net';
-import type { Address, ConnectionRequest, Listener } from '../../cm';
-import { Deferred, ignore, type Origin } from '../../support';
-import { endsOf, tcpAddress, TcpLink } from '../link';
+import type { Address, Listener } from '../../cm';
+import { Deferred, ignore, nextTurn, onAbort, type Origin, type RdmaError } from '../../support';
+import { type CarrierRequest, endsOf, tcpAddress, TcpLink } from '../link';
+import { Host, type ServerMeeting } from '../meeting';
 import { admit, type Applicant, turnDown } from './admission';
 import type { Choice } from './choice';
 import { Handshakes, PendingHandshake } from './handshakes';
-import { Port, type PortHandlers, type PortOptions } from './port';
+import { isShared, Port, type PortHandlers, type PortOptions } from './port';
 import type { Refusal } from './refusals';
 
 /** How many clients on TCP the application may be asked about at once. They hold no locked memory. */
@@ -24,8 +25,8 @@ export interface AcceptorSettings {
 export interface Reception {
   /** May turn a client away before anything is allocated for it. */
   screen?(client: Address): Refusal | undefined;
-  /** May take a request of rdma_cm that is for something other than a link. */
-  takeRequest?(request: ConnectionRequest, handshake: PendingHandshake): Promise<void> | undefined;
+  /** May take a request that is for something other than a link. */
+  takeRequest?(request: CarrierRequest, handshake: PendingHandshake): Promise<void> | undefined;
   /** Judges a client on RDMA. */
   onApplicant(applicant: Applicant, handshake: PendingHandshake): Promise<void>;
   /** Takes a client on TCP: as it is, or as a link if the server's protocol has a handshake there too. */
@@ -57,7 +58,9 @@ export class Acceptor {
 
   /** Takes the port. Clients wait until `start`. */
   async listen(choice: Choice, options: PortOptions): Promise<void> {
+    const host = this.hostFor(choice, options);
     const handlers: PortHandlers = {
+      onMeeting: (socket) => void this.acceptMeeting(socket, host, options.tcp?.pauseOnConnect),
       serve: (listener, sharedPort) => this.serve(listener, sharedPort),
       onTcp: (socket) => void this.acceptTcp(socket),
       onTcpError: (error) => this.reception.onHandshakeError(error, tcpAddress()),
@@ -96,7 +99,7 @@ export class Acceptor {
   }
 
   private async acceptRequest(
-    request: ConnectionRequest,
+    request: CarrierRequest,
     handshake: PendingHandshake,
     sharedPort?: number,
   ): Promise<void> {
@@ -106,9 +109,69 @@ export class Acceptor {
     if (refusal !== undefined) return turnDown(request, refusal);
     const taking = reception.takeRequest?.(request, handshake);
     if (taking !== undefined) return taking;
-    const applicant = await admit(request, handshake, this.settings.windowBytes, sharedPort !== undefined);
+    const applicant = await admit(request, handshake, { ...this.settings, isShared: sharedPort !== undefined });
     applicant.ends = { local: { ...localAddress, port: sharedPort ?? localAddress.port }, remote };
     await reception.onApplicant(applicant, handshake);
+  }
+
+  private hostFor({ transport, devices }: Choice, options: PortOptions): Host {
+    const settings = { devices: transport === 'tcp' ? [] : devices, mayStay: transport !== 'rdma' };
+    const onRequest = (request: CarrierRequest, meeting: ServerMeeting): Promise<void> => {
+      const handshake = new PendingHandshake(this.rdmaHandshakes);
+      return this.run(handshake, meeting.ends.remote, () => this.acceptMetRequest(request, handshake, meeting));
+    };
+    const reception = { onRequest, typeOfService: options.typeOfService };
+    return new Host({ ...settings, isShared: isShared(options) }, reception, this.closing.signal);
+  }
+
+  /** A meeting counts as a handshake on TCP until its client has a link, and each of its requests as one on RDMA. */
+  private async acceptMeeting(socket: Socket, host: Host, pauseOnConnect = false): Promise<void> {
+    socket.on('error', ignore);
+    await this.started.promise;
+    if (this.closed || socket.destroyed) return void socket.destroy();
+    const meeting = host.meet(socket.off('error', ignore));
+    const handshake = new PendingHandshake(this.tcpHandshakes);
+    handshake.becomeIdle();
+    let stayed: Socket | undefined;
+    await this.run(handshake, meeting.ends.remote, async () => {
+      const stopListening = onAbort(handshake.signal, () => meeting.dismiss());
+      stayed = await this.hostMeeting(meeting, host, handshake.signal).finally(stopListening);
+    });
+    meeting.letGo();
+    if (stayed === undefined) return;
+    // By then the socket has forgotten its last reader, and is as a new one.
+    await nextTurn();
+    await this.acceptTcp((pauseOnConnect ? stayed.pause() : stayed).off('error', ignore));
+  }
+
+  /** It gives the socket if the client stays on that. */
+  private async hostMeeting(meeting: ServerMeeting, host: Host, signal: AbortSignal): Promise<Socket | undefined> {
+    if (!(await meeting.greeted.promise)) return undefined;
+    const refusal = this.reception.screen?.(meeting.ends.remote);
+    if (refusal === undefined) await host.offerCards(meeting);
+    else meeting.refuse(refusal.code, refusal.reason);
+    const socket = await meeting.settled.promise;
+    if (socket === undefined) signal.throwIfAborted();
+    return socket;
+  }
+
+  private async acceptMetRequest(
+    request: CarrierRequest,
+    handshake: PendingHandshake,
+    meeting: ServerMeeting,
+  ): Promise<void> {
+    await handshake.becomeActive();
+    let applicant;
+    try {
+      const taking = this.reception.takeRequest?.(request, handshake);
+      if (taking !== undefined) return await taking;
+      applicant = await admit(request, handshake, { ...this.settings, isShared: false, meeting });
+    } catch (error) {
+      // A client tries several pairs of cards at once, and gives up all but one. The meeting reports its own end.
+      if ((error as RdmaError).code === 'ECONNRESET' || meeting.closed) return;
+      throw error;
+    }
+    await this.reception.onApplicant(applicant, handshake);
   }
 
   private async acceptTcp(socket: Socket): Promise<void> {

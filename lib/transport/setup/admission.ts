@@ -1,7 +1,7 @@
 // The server's side of the socket protocol's handshake.
-import type { ConnectionRequest } from '../../cm';
 import { ignore, NO_BYTES, type RdmaError } from '../../support';
-import { readExactly, until, VERBS_LINK_OPTIONS, VerbsLink, writeAll } from '../link';
+import { type CarrierRequest, readExactly, until, VERBS_LINK_OPTIONS, VerbsLink, writeAll } from '../link';
+import type { Meeting } from '../meeting';
 import {
   ACCEPTED,
   ANY_WORKER,
@@ -26,21 +26,23 @@ const SHORTAGES = ['ERR_RDMA_MEMLOCK', 'ENOMEM', 'EMFILE', 'ENFILE', 'ENOSPC', '
 
 /** A client that has said all it has to say, and waits for the verdict. */
 export interface Applicant extends Established {
+  /** Present if that is how it came. */
+  meeting: Meeting | undefined;
   accept(reply: Buffer, channelHeader?: Buffer): Promise<void>;
   /** Resolves once the link is down. */
   refuse(code: number, reason: string): Promise<void>;
 }
 
-function privateDataOf({ code, reason }: Refusal, request: ConnectionRequest): Buffer {
+function privateDataOf({ code, reason }: Refusal, request: CarrierRequest): Buffer {
   return encodeRefusal(code, reason, request.privateDataLimits.reject);
 }
 
 /** Refuses a request before anything is allocated for it. */
-export function turnDown(request: ConnectionRequest, refusal: Refusal): void {
+export function turnDown(request: CarrierRequest, refusal: Refusal): void {
   request.reject(privateDataOf(refusal, request));
 }
 
-function helloOf(request: ConnectionRequest): Hello {
+function helloOf(request: CarrierRequest): Hello {
   try {
     return decodeHello(request.privateData);
   } catch (error) {
@@ -53,7 +55,7 @@ function helloOf(request: ConnectionRequest): Hello {
 }
 
 /** Tells a client that this side is short of something, and to try again if room could be made. */
-function shortageRefusal(error: Error, request: ConnectionRequest, handshake: PendingHandshake): Buffer | undefined {
+function shortageRefusal(error: Error, request: CarrierRequest, handshake: PendingHandshake): Buffer | undefined {
   const { code: cause } = error as RdmaError;
   if (!SHORTAGES.includes(cause)) return undefined;
   const code = handshake.endOldestIdle() ? RefusalCode.Retry : RefusalCode.NoRoom;
@@ -62,10 +64,9 @@ function shortageRefusal(error: Error, request: ConnectionRequest, handshake: Pe
 
 /** Accepts the connection and reads the opening. `isShared` tells the client that other workers have the same port. */
 export async function admit(
-  request: ConnectionRequest,
+  request: CarrierRequest,
   handshake: PendingHandshake,
-  windowBytes: number | undefined,
-  isShared: boolean,
+  { windowBytes, isShared, meeting }: { windowBytes?: number; isShared: boolean; meeting?: Meeting },
 ): Promise<Applicant> {
   const hello = helloOf(request);
   let refusal: Buffer | undefined;
@@ -90,14 +91,17 @@ export async function admit(
     request.reject(request.refusalFor(error));
     throw error;
   });
-  link.start(connection);
+  link.start(connection, meeting?.ends);
+  meeting?.adopt(link);
   handshake.own(link);
+  await meeting?.prove(link);
 
   await until(link, () => link.framesReceived > 0);
   const rest = await readExactly(link, hello.channelHeaderLength + hello.handshakeLength - hello.opening.length);
   const opening = Buffer.concat([hello.opening, rest]);
   return {
     link,
+    meeting,
     channelHeader: opening.subarray(0, hello.channelHeaderLength),
     peerHandshake: opening.subarray(hello.channelHeaderLength),
     accept: (reply, channelHeader = NO_BYTES) => writeAll(link, encodeVerdict(ACCEPTED, channelHeader, reply)),

@@ -1,26 +1,23 @@
 // The client's side of the socket protocol's handshake.
-import {
-  type Address,
-  type Connection,
-  connectThrough,
-  type DestinationOptions,
-  privateDataLimits,
-  type Search,
-} from '../../cm';
+import { connectThrough, type ConnectOptions, type DestinationOptions, privateDataLimits, type Search } from '../../cm';
 import { located, NO_BYTES, type RdmaError, socketError } from '../../support';
 import type { Device, FeatureName } from '../../verbs';
-import { handshakeOn, type Link, readExactly, VERBS_LINK_OPTIONS, VerbsLink, writeAll } from '../link';
 import {
-  ACCEPTED,
-  decodeHello,
-  decodeRedirect,
-  decodeRefusal,
-  decodeVerdict,
-  encodeHello,
-  VERDICT_BYTES,
-} from '../protocol';
+  type Carrier,
+  type Ends,
+  handshakeOn,
+  type Link,
+  readExactly,
+  until,
+  VERBS_LINK_OPTIONS,
+  VerbsLink,
+  writeAll,
+} from '../link';
+import { type CardWait, type ClientMeeting, describePair, MAX_PRIVATE_DATA_BYTES, type Pair } from '../meeting';
+import { ACCEPTED, decodeHello, decodeRedirect, decodeVerdict, encodeHello, VERDICT_BYTES } from '../protocol';
+import type { Choice } from './choice';
 import { featuresOf } from './features';
-import { refusalError } from './refusals';
+import { explainRejection, isRejection, refusalError } from './refusals';
 
 export const DESTINATION_OPTIONS = [
   'host',
@@ -33,6 +30,19 @@ export const DESTINATION_OPTIONS = [
   'pkey',
 ] as const;
 
+/** How long a pair of cards has to answer. A card's own retries take as long. */
+const PAIR_TIMEOUT = 4300;
+
+/** A pair of cards that was passed over for a worse one. */
+export interface SkippedPair {
+  /** This side's device. */
+  device: string;
+  /** The address of the peer's card. */
+  remoteAddress: string;
+  /** Why. */
+  error: Error;
+}
+
 /** A link whose handshake is over. */
 export interface Established {
   link: Link;
@@ -40,7 +50,11 @@ export interface Established {
   /** Empty unless it is a channel of a group. */
   channelHeader: Buffer;
   /** The ends as the service's users know them, which is with the port that its workers share. */
-  ends?: { local: Address; remote: Address };
+  ends?: Ends;
+  /** For a client that has met its server: the pair that the link is on, and all that there are, the best first. */
+  met?: { meeting: ClientMeeting; pair: Pair; pairs: Pair[]; skippedPairs: SkippedPair[] };
+  /** Whether the link is the TCP connection of a meeting, and so the only one that is sure to reach that server. */
+  hasStayed?: boolean;
 }
 
 /** Follows a dial by RDMA. */
@@ -69,6 +83,10 @@ export interface Dialing {
   /** Lets a server's workers choose who serves the client. Without it, whoever owns the port does. */
   affinity?: number;
   progress?: Progress;
+  /** Without it, RDMA goes by rdma_cm and TCP is plain. */
+  choice?: Choice;
+  /** Has a meeting give the queue pair, in place of `destination`. */
+  over?: { meeting: ClientMeeting; pair: Pair; onCards?: CardWait };
 }
 
 /** A server's word that one of its workers is to be dialled. */
@@ -79,12 +97,10 @@ export class Redirect {
   ) {}
 }
 
-function explainRejection(error: RdmaError): Error {
-  const refusal = decodeRefusal(error.privateData ?? NO_BYTES);
-  if (refusal !== undefined) return refusalError(refusal);
-  const message =
-    'The server refused the connection and gave no reason. Check that it listens on this address, and not only on another. Otherwise it is overloaded, closing, or not a server of rdma-verbs/net.';
-  return socketError('ECONNREFUSED', message, error);
+export function silentPairError(pair: Pair, cause?: unknown): RdmaError {
+  const { device, remoteAddress } = describePair(pair);
+  const message = `The server's card ${pair.remote.name} at ${remoteAddress} does not answer ${device}. Check that they are on one network, and that no firewall drops RDMA traffic.`;
+  return socketError('ETIMEDOUT', message, cause);
 }
 
 /** One request to one port, and the handshake that follows if it is accepted. */
@@ -102,8 +118,13 @@ export class RdmaDial {
   constructor(private readonly dialing: Dialing) {}
 
   async run(): Promise<Established | Redirect> {
-    const { progress, signal } = this.dialing;
-    let connection: Connection;
+    return (await this.reach()) ?? this.finish(this.dialing.signal);
+  }
+
+  /** Connects the link, unless it is redirected. The server's program has then accepted, and its card has answered. */
+  async reach(): Promise<Redirect | undefined> {
+    const { progress, over } = this.dialing;
+    let connection: Carrier;
     try {
       connection = await this.connect();
     } catch (error) {
@@ -111,69 +132,99 @@ export class RdmaDial {
     }
     this.wasAccepted = true;
     progress?.onAnswer?.();
-    this.link.start(connection);
+    const { link } = this;
+    link.start(connection, over?.meeting.ends);
+    over?.meeting.adopt(link);
+    await this.onLink(this.dialing.signal, async () => {
+      const hello = decodeHello(connection.peerPrivateData);
+      this.isShared = hello.affinity !== undefined;
+      const features = this.features.filter((name) => hello.features.includes(name));
+      link.agree(hello, features);
+      // rdma_cm connects only once the cards have talked.
+      if (over === undefined || over.pair.local.kind === 'iwarp') return;
+      const answering = this.askCard(over.pair);
+      await (over.onCards?.(answering) ?? answering);
+    });
+    return undefined;
+  }
+
+  /** Sends the opening, and waits for the verdict. */
+  finish(signal: AbortSignal): Promise<Established> {
+    const { link, restOfOpening } = this;
+    return this.onLink(signal, async () => {
+      await this.dialing.over?.meeting.prove(link);
+      if (restOfOpening.length === 0) link.greet();
+      else await writeAll(link, restOfOpening);
+
+      const { code, channelHeaderLength, bodyLength } = decodeVerdict(await readExactly(link, VERDICT_BYTES));
+      const channelHeader = await readExactly(link, channelHeaderLength);
+      const body = await readExactly(link, bodyLength);
+      if (code !== ACCEPTED) throw refusalError({ code, reason: body.toString() });
+      return { link, peerHandshake: body, channelHeader };
+    });
+  }
+
+  /** For one that has been reached, and is not needed. */
+  abandon(): void {
+    this.link.abort();
+  }
+
+  private async onLink<Result>(signal: AbortSignal, steps: () => Promise<Result>): Promise<Result> {
     try {
-      return await handshakeOn(this.link, signal, () => this.exchange(connection.peerPrivateData));
+      return await handshakeOn(this.link, signal, steps);
     } catch (error) {
-      throw located(error, connection.remoteAddress);
+      throw located(error, this.link.remoteAddress);
     }
   }
 
-  private connect(): Promise<Connection> {
-    const { destination, search, signal, progress, windowBytes, typeOfService, affinity } = this.dialing;
+  private async askCard(pair: Pair): Promise<void> {
+    const { link } = this;
+    link.probeNow(PAIR_TIMEOUT);
+    try {
+      await until(link, () => !link.isProbing && !link.isDown);
+    } catch (error) {
+      throw (error as RdmaError).code === 'ETIMEDOUT' ? silentPairError(pair, error) : error;
+    }
+  }
+
+  private connect(): Promise<Carrier> {
+    const { destination, search, signal, progress, windowBytes, typeOfService, affinity, over } = this.dialing;
     const { handshake = NO_BYTES, channelHeader = NO_BYTES } = this.dialing;
     const opening = Buffer.concat([channelHeader, handshake]);
     const lengths = { channelHeaderLength: channelHeader.length, handshakeLength: handshake.length };
-    return connectThrough(
-      { ...search, unref: progress?.unref },
-      {
-        ...destination,
-        ...VERBS_LINK_OPTIONS,
-        typeOfService,
-        signal,
-        timeout: 0,
-        prepare: async (preparation) => {
-          const { device } = preparation.protectionDomain;
-          progress?.onRoute(device);
-          this.features = await featuresOf(device);
-          this.link = await VerbsLink.create(preparation, windowBytes);
-          const hello = { ...this.link.offer, ...lengths, features: this.features, opening, affinity };
-          const { bytes, taken } = encodeHello(hello, privateDataLimits(device).connect);
-          this.hello = bytes;
-          this.restOfOpening = opening.subarray(taken);
-        },
-        privateData: () => {
-          progress?.onRequest?.();
-          return this.hello;
-        },
+    const options: ConnectOptions = {
+      ...VERBS_LINK_OPTIONS,
+      typeOfService,
+      signal,
+      timeout: 0,
+      prepare: async (preparation) => {
+        const { device } = preparation.protectionDomain;
+        progress?.onRoute(device);
+        this.features = await featuresOf(device);
+        this.link = await VerbsLink.create(preparation, windowBytes);
+        const hello = { ...this.link.offer, ...lengths, features: this.features, opening, affinity };
+        const room = over === undefined ? privateDataLimits(device).connect : MAX_PRIVATE_DATA_BYTES;
+        const { bytes, taken } = encodeHello(hello, room);
+        this.hello = bytes;
+        this.restOfOpening = opening.subarray(taken);
       },
-    );
+      privateData: () => {
+        progress?.onRequest?.();
+        return this.hello;
+      },
+    };
+    if (over !== undefined) return over.meeting.connect(over.pair, options, over.onCards);
+    return connectThrough({ ...search, unref: progress?.unref }, { ...destination, ...options });
   }
 
   /** Throws the failure, unless it is a redirect that was allowed. */
   private redirectOf(error: RdmaError): Redirect {
     const { progress, affinity } = this.dialing;
-    if (error.code !== 'ERR_RDMA_REJECTED' || error.reason !== 'consumer') throw error;
+    if (!isRejection(error)) throw error;
     progress?.onAnswer?.();
     const port = affinity === undefined ? undefined : decodeRedirect(error.privateData ?? NO_BYTES);
     if (port === undefined) throw located(explainRejection(error), error);
     this.isShared = true;
     return new Redirect(error.address, port);
-  }
-
-  private async exchange(privateData: Buffer): Promise<Established> {
-    const { link, restOfOpening } = this;
-    const hello = decodeHello(privateData);
-    this.isShared = hello.affinity !== undefined;
-    const features = this.features.filter((name) => hello.features.includes(name));
-    link.agree(hello, features);
-    if (restOfOpening.length === 0) link.greet();
-    else await writeAll(link, restOfOpening);
-
-    const { code, channelHeaderLength, bodyLength } = decodeVerdict(await readExactly(link, VERDICT_BYTES));
-    const channelHeader = await readExactly(link, channelHeaderLength);
-    const body = await readExactly(link, bodyLength);
-    if (code !== ACCEPTED) throw refusalError({ code, reason: body.toString() });
-    return { link, peerHandshake: body, channelHeader };
   }
 }

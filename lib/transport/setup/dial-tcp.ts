@@ -1,9 +1,11 @@
 import { once } from 'node:events';
-import { connect, isIP, type LookupFunction } from 'node:net';
+import { connect, isIP, type LookupFunction, type Socket } from 'node:net';
 import { ipDestinationFrom, lookUpHost, portFrom, type Resolver } from '../../cm';
 import { ignore } from '../../support';
 import { TcpLink } from '../link';
+import { isMeetingRefusal, setupError } from '../meeting';
 import type { Dialing } from './dial-rdma';
+import { asFinal } from './refusals';
 
 /** So that both transports go to the same addresses. */
 function lookupOf(resolver: Resolver): LookupFunction {
@@ -18,7 +20,7 @@ function lookupOf(resolver: Resolver): LookupFunction {
 }
 
 /** Reads the destination as RDMA does. */
-export async function dialTcp({ destination, search = {}, signal, allowHalfOpen }: Dialing): Promise<TcpLink> {
+export async function connectTcp({ destination, search = {}, signal, allowHalfOpen }: Dialing): Promise<Socket> {
   const { resolver, attemptTimeout } = search;
   const { host, port, family, localAddress: localHost } = ipDestinationFrom(destination);
   const localPort = portFrom('localPort', destination.localPort ?? 0);
@@ -32,9 +34,20 @@ export async function dialTcp({ destination, search = {}, signal, allowHalfOpen 
   const socket = connect({ host, port, localAddress, localPort, allowHalfOpen, noDelay: true, ...lookup });
   try {
     await once(socket.on('error', ignore), 'connect', { signal });
-    return new TcpLink(socket);
+    return socket;
   } catch (error) {
     socket.destroy();
     throw error;
   }
+}
+
+/** Connects by plain TCP. */
+export async function dialTcp(dialing: Dialing): Promise<TcpLink> {
+  const socket = await connectTcp(dialing);
+  // A set-up port answers a stranger with a refusal, which must not pass for the application's bytes.
+  socket.once('data', (chunk: Buffer) => {
+    const problem = "The server has setup: 'tcp', and takes no plain TCP on this port.";
+    if (isMeetingRefusal(chunk)) socket.destroy(asFinal(setupError(problem)));
+  });
+  return new TcpLink(socket);
 }

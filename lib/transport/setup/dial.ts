@@ -1,7 +1,9 @@
 // The one way to a link: by either transport, under one deadline, to a server whose workers may come and go.
 import { type DestinationOptions, timeoutError } from '../../cm';
 import { located, NO_BYTES, type RdmaError, Recent, retrying, socketError, withDeadline } from '../../support';
-import type { Transport } from './choice';
+import { withCmAdvice, withMismatchAdvice } from './advice';
+import { hasPlainPort, type Transport } from './choice';
+import { MeetingDial } from './dial-meeting';
 import { type Dialing, type Established, RdmaDial, Redirect } from './dial-rdma';
 import { dialTcp } from './dial-tcp';
 import { isFinal } from './refusals';
@@ -34,9 +36,9 @@ export function onAnyWorker(
   });
 }
 
-/** Connects by RDMA, by as many requests as that takes. None of the application's stream leaves before the verdict. */
+/** Connects by RDMA or by a meeting, by as many requests as that takes. None of the application's stream leaves before the verdict. */
 class RdmaDialer {
-  private latest: RdmaDial | undefined = undefined;
+  private latest: RdmaDial | MeetingDial | undefined = undefined;
 
   constructor(private readonly dialing: Dialing) {}
 
@@ -61,7 +63,9 @@ class RdmaDialer {
   }
 
   private retriesAfter({ code, reason }: RdmaError): number {
-    const { destination, channelHeader, affinity } = this.dialing;
+    const { destination, channelHeader, affinity, over } = this.dialing;
+    // Whoever asks a meeting for a link has its own way of trying again.
+    if (over !== undefined) return 0;
     // A group dials all its channels again.
     if (code === 'EAGAIN') return channelHeader === undefined ? WORKER_RETRIES : 0;
     const gaveNoReason = code === 'ECONNRESET' || (code === 'ECONNREFUSED' && reason === undefined);
@@ -81,7 +85,8 @@ class RdmaDialer {
   }
 
   private async request(dialing: Dialing): Promise<Established | Redirect> {
-    const request = new RdmaDial(dialing);
+    const meets = dialing.choice?.setup === 'tcp' && dialing.over === undefined;
+    const request = meets ? new MeetingDial(dialing) : new RdmaDial(dialing);
     this.latest = request;
     try {
       return await request.run();
@@ -91,20 +96,28 @@ class RdmaDialer {
   }
 }
 
-/** Connects, and on RDMA makes the socket protocol's handshake. TCP has none. */
-export function dial(transport: Transport, dialing: Dialing): Promise<Established> {
-  const { host, gid, port } = dialing.destination;
+/** Connects, and on RDMA makes the socket protocol's handshake. Plain TCP has none. */
+export async function dial(transport: Transport, dialing: Dialing): Promise<Established> {
+  const { destination, choice, over } = dialing;
+  const { host, gid, port } = destination;
   const address = host ?? gid ?? 'localhost';
-  const byRdma = transport === 'rdma' ? new RdmaDialer(dialing) : undefined;
+  const isPlain = transport === 'tcp' && (choice === undefined || hasPlainPort(choice, Number(port)));
+  const dialer = isPlain ? undefined : new RdmaDialer(dialing);
   const lateError = (): Error => {
     const where = { address, port: port === undefined ? undefined : Number(port) };
-    if (byRdma === undefined)
-      return located(socketError('ETIMEDOUT', `Connecting to ${address}:${port} timed out.`), where);
-    if (!byRdma.wasAccepted) return located(timeoutError(`Connecting to ${address}`), where);
-    return located(socketError('ETIMEDOUT', 'The server did not finish the handshake in time.'), where);
+    if (dialer?.wasAccepted)
+      return located(socketError('ETIMEDOUT', 'The server did not finish the handshake in time.'), where);
+    if (!isPlain && choice?.setup !== 'tcp') return located(timeoutError(`Connecting to ${address}`), where);
+    return located(socketError('ETIMEDOUT', `Connecting to ${address}:${port} timed out.`), where);
   };
-  return withDeadline(dialing, lateError, async (signal) => {
-    if (byRdma !== undefined) return byRdma.run(signal);
-    return { link: await dialTcp({ ...dialing, signal }), peerHandshake: NO_BYTES, channelHeader: NO_BYTES };
-  });
+  try {
+    return await withDeadline(dialing, lateError, async (signal) => {
+      if (dialer !== undefined) return dialer.run(signal);
+      return { link: await dialTcp({ ...dialing, signal }), peerHandshake: NO_BYTES, channelHeader: NO_BYTES };
+    });
+  } catch (error) {
+    if (dialer === undefined || choice === undefined || over !== undefined || dialing.signal.aborted) throw error;
+    const failure = choice.setup === 'cm' ? withCmAdvice(error as RdmaError) : (error as RdmaError);
+    throw dialer.wasAccepted ? failure : withMismatchAdvice(failure, choice.setup);
+  }
 }

@@ -2,7 +2,7 @@
 import { type DestinationOptions, timeoutError } from '../../cm';
 import { afterSilence, Deferred, diagnostics, ignore, onAbort, RdmaError } from '../../support';
 import { absences, showsAbsence } from './absences';
-import type { Choice, Transport } from './choice';
+import { type Choice, hasPlainPort, type Transport } from './choice';
 import type { Progress } from './dial-rdma';
 import { isFinal } from './refusals';
 
@@ -46,10 +46,11 @@ export function sharedPortsError(): RdmaError {
 }
 
 /** Keeps an `auto` client from dialling TCP's port by iWARP. */
-export function guardOf({ transport, rdmaPort }: Choice, port: number): Progress {
+export function guardOf({ transport, rdmaPort, setup }: Choice, port: number): Progress {
+  const isTcpsPort = transport === 'auto' && setup === 'cm' && (rdmaPort ?? port) === port;
   return {
     onRoute(device) {
-      if (transport === 'auto' && device.transport === 'iwarp' && (rdmaPort ?? port) === port) throw sharedPortsError();
+      if (isTcpsPort && device.transport === 'iwarp') throw sharedPortsError();
     },
   };
 }
@@ -174,7 +175,9 @@ export async function chooseTransport<Result>(
   signal: AbortSignal,
 ): Promise<Result> {
   if (choice.transport !== 'auto') return ways.connect(choice.transport, signal);
-  const key = `${host?.toLowerCase()} ${port} ${choice.rdmaPort} ${localAddress} ${family}`;
+  // A meeting falls back by itself, on the connection that it has.
+  if (!hasPlainPort(choice, port)) return ways.connect('rdma', signal);
+  const key = `${host?.toLowerCase()} ${port} ${choice.setup} ${choice.rdmaPort} ${localAddress} ${family}`;
   const earlier = absences.get(key);
   if (earlier !== undefined) {
     try {

@@ -1,10 +1,11 @@
 export * from './acceptor';
+export { withCmAdvice } from './advice';
 export type { Applicant } from './admission';
 export * from './choice';
 export * from './dial';
-export { DESTINATION_OPTIONS, type Dialing, type Established, type Progress } from './dial-rdma';
+export { DESTINATION_OPTIONS, type Dialing, type Established, type Progress, type SkippedPair } from './dial-rdma';
 export { chooseTransport, type Fallback, guardOf, type Ways } from './fallback';
 export * from './gate';
 export type { PendingHandshake } from './handshakes';
-export type { PortOptions, SharingOptions } from './port';
+export { isShared, type PortOptions, type SharingOptions } from './port';
 export * from './refusals';

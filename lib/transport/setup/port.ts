@@ -6,8 +6,10 @@ import { type AddressInfo, createServer, type Server, type ServerOpts, type Sock
 import { type Address, hostFrom, type Listener, type ListenOptions, listenWith, portFrom } from '../../cm';
 import { flag, located, onAbort, RdmaError } from '../../support';
 import { tcpAddress } from '../link';
+import { requireCards } from '../meeting';
 import { Team } from '../sharing';
-import { type Choice, requireRdma } from './choice';
+import { withCmAdvice } from './advice';
+import { type Choice, hasPlainPort, requireCm, requireRdma } from './choice';
 import { announceFallback } from './fallback';
 import { hostsBesideTcp } from './hosts';
 
@@ -30,6 +32,8 @@ export interface PortHandlers {
   /** Takes the requests of one listener until it closes. `sharedPort` is what clients dial, if workers share that. */
   serve(listener: Listener, sharedPort: number | undefined): Promise<void>;
   onTcp(socket: Socket): void;
+  /** Takes a connection to the set-up port. */
+  onMeeting(socket: Socket): void;
   /** Such as having no descriptor left for a connection. It goes on listening. */
   onTcpError(error: Error): void;
   /** It cannot go on listening, or without an error, the primary of its cluster wants it to finish. */
@@ -43,9 +47,17 @@ function clusterName(): string {
   return `${readlinkSync('/proc/self/ns/pid')} ${process.ppid}`;
 }
 
+export function isShared({ exclusive, reusePort }: SharingOptions): boolean {
+  return flag('reusePort', reusePort) || (cluster.isWorker && !flag('exclusive', exclusive));
+}
+
 export class Port {
-  private tcp: Server | undefined = undefined;
+  private readonly tcpServers: Server[] = [];
   private tcpAddress: Address | undefined = undefined;
+  private setupAddress: Address | undefined = undefined;
+  /** Present if other workers have the set-up port too. */
+  private sharedSetupServer: Server | undefined = undefined;
+  private takesRdmaBySetup = false;
   private readonly listeners = new Set<Listener>();
   private first: Listener | undefined = undefined;
   private team: Team | undefined = undefined;
@@ -61,21 +73,21 @@ export class Port {
   static async open(choice: Choice, options: PortOptions, handlers: PortHandlers, signal: AbortSignal): Promise<Port> {
     const { host, gid, serviceId, pkey } = options;
     requireRdma(choice.transport, { gid, serviceId, pkey });
+    requireCm(choice, { gid, serviceId, pkey });
     const number = portFrom('port', options.port ?? 0);
     // TCP picks a port without asking rdma_cm.
     for (let tries = choice.transport === 'auto' && number === 0 ? PORT_TRIES : 1; ; tries--) {
       const port = new Port(handlers);
       const stopListening = onAbort(signal, () => void port.close());
       try {
-        if (choice.transport !== 'rdma') await port.listenByTcp(options, number);
-        if (choice.transport === 'auto') await port.listenBesideTcp(options, choice.rdmaPort);
-        if (choice.transport === 'rdma') await port.listenByRdma(options, [host], choice.rdmaPort ?? options.port);
+        await port.listen(choice, options, number);
         signal.throwIfAborted();
         if (!options.exclusive) cluster.worker?.once('disconnect', port.dismiss);
         return port;
       } catch (error) {
         void port.close();
         if (tries > 1 && (error as RdmaError).code === 'EADDRINUSE' && !signal.aborted) continue;
+        if (choice.transport === 'rdma' && choice.setup === 'cm') withCmAdvice(error as RdmaError);
         throw located(error, { address: host ?? gid ?? '::', port: choice.rdmaPort ?? number });
       } finally {
         stopListening();
@@ -84,10 +96,11 @@ export class Port {
   }
 
   get address(): Address {
-    return this.tcpAddress ?? (this.rdmaAddress as Address);
+    return this.tcpAddress ?? this.setupAddress ?? (this.rdmaAddress as Address);
   }
 
   get rdmaAddress(): Address | undefined {
+    if (this.takesRdmaBySetup) return this.setupAddress;
     const address = this.first?.address();
     // This worker may listen on a port of its own, but clients dial the shared one.
     return address && { ...address, port: this.team?.port ?? address.port };
@@ -95,12 +108,14 @@ export class Port {
 
   setReferenced(referenced: boolean): void {
     this.referenced = referenced;
-    for (const each of [this.tcp, ...this.listeners]) each?.[referenced ? 'ref' : 'unref']();
+    for (const each of [...this.tcpServers, ...this.listeners]) each[referenced ? 'ref' : 'unref']();
   }
 
   /** Has new clients go to the other workers, while it still listens. */
   withdraw(): void {
     this.team?.withdraw();
+    // The peers that it has agree further queue pairs over their links.
+    this.sharedSetupServer?.close();
   }
 
   /** It frees the port before it returns, unless another worker is to have it. The promise then waits for that. */
@@ -108,7 +123,7 @@ export class Port {
     if (this.closed) return undefined;
     this.closed = true;
     cluster.worker?.off('disconnect', this.dismiss);
-    this.tcp?.close();
+    for (const server of this.tcpServers) server.close();
     this.withdraw();
     if (this.team?.hasSuccessor) return this.team.handOver().then(() => this.release());
     this.release();
@@ -120,24 +135,52 @@ export class Port {
     this.releasing.abort();
   }
 
-  private async listenByTcp(options: PortOptions, port: number): Promise<void> {
+  private async listen(choice: Choice, options: PortOptions, port: number): Promise<void> {
+    const { transport, setup, rdmaPort } = choice;
+    const { onTcp } = this.handlers;
+    if (transport !== 'rdma' && hasPlainPort(choice, port))
+      this.tcpAddress = await this.listenByTcp(options, port, onTcp);
+    if (setup === 'tcp') await this.listenForMeetings(choice, options, rdmaPort ?? port);
+    else if (transport === 'auto') await this.listenBesideTcp(options, rdmaPort);
+    else if (transport === 'rdma') await this.listenByRdma(options, [options.host], rdmaPort ?? options.port);
+  }
+
+  /** The cards are looked at again for each client, so a server with `'auto'` also uses one that comes later. */
+  private async listenForMeetings({ transport, devices }: Choice, options: PortOptions, port: number): Promise<void> {
+    let failure: Error | undefined;
+    try {
+      if (transport !== 'tcp') requireCards(devices);
+    } catch (error) {
+      if (transport === 'rdma') throw error;
+      failure = error as Error;
+    }
+    this.setupAddress = await this.listenByTcp(options, port, this.handlers.onMeeting);
+    this.takesRdmaBySetup = transport !== 'tcp';
+    if (isShared(options)) this.sharedSetupServer = this.tcpServers.at(-1);
+    if (failure !== undefined) this.announce(options, failure);
+  }
+
+  private async listenByTcp(options: PortOptions, port: number, onSocket: (socket: Socket) => void): Promise<Address> {
     const { backlog, exclusive, ipv6Only, reusePort } = options;
     const host = options.host === undefined ? undefined : hostFrom('host', options.host);
-    const server = createServer(options.tcp ?? {}, (socket) => this.handlers.onTcp(socket));
-    this.tcp = server;
+    const server = createServer(options.tcp ?? {}, onSocket);
+    this.tcpServers.push(server);
     server.listen({ host, port, backlog, exclusive, ipv6Only, ...{ reusePort } });
     // Early releases of Node 20 go on to listen although they were closed while they looked the host up.
     server.once('listening', () => this.closed && server.close());
     await once(server, 'listening', { signal: this.releasing.signal });
     const bound = server.address() as AddressInfo;
-    this.tcpAddress = tcpAddress(bound.address, bound.family, bound.port);
     server.on('error', (error) => this.handlers.onTcpError(error));
+    return tcpAddress(bound.address, bound.family, bound.port);
+  }
+
+  private announce({ host }: PortOptions, error: Error): void {
+    announceFallback({ side: 'server', host, port: this.address.port, error, remembered: false });
   }
 
   private async listenBesideTcp(options: PortOptions, rdmaPort: number | undefined): Promise<void> {
     const { address, port } = this.address;
-    const announce = (error: Error): void =>
-      announceFallback({ side: 'server', host: options.host, port, error, remembered: false });
+    const announce = (error: Error): void => this.announce(options, error);
     try {
       const separate = (rdmaPort ?? port) !== port;
       const hosts = separate ? [address] : hostsBesideTcp(this.address, options.ipv6Only === true, announce);
@@ -156,8 +199,7 @@ export class Port {
     const listen = (port?: PortOptions['port']): Promise<Listener[]> => this.listenOnEach(options, hosts, port);
     const port = portFrom('port', given ?? 0);
     const reusePort = flag('reusePort', options.reusePort);
-    const inCluster = cluster.isWorker && !flag('exclusive', options.exclusive);
-    if (port === 0 || !(reusePort || inCluster)) return void (await listen(given));
+    if (port === 0 || !isShared(options)) return void (await listen(given));
     const addresses = hosts.map((host) => hostFrom('host', host ?? '::'));
     const name = [options.protocol, reusePort ? 'anybody' : clusterName(), ...addresses].join(' ').toLowerCase();
     this.releasing.signal.throwIfAborted();

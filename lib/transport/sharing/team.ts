@@ -7,7 +7,7 @@ import { once } from 'node:events';
 import type { Server, Socket } from 'node:net';
 import type { Listener } from '../../cm';
 import { Deadline, Deferred, ignore, now, type RdmaError, setTimeout, sleep } from '../../support';
-import { Meeting } from './meeting';
+import { Lobby } from './lobby';
 import { Roster } from './roster';
 
 const PAUSE = 20;
@@ -35,7 +35,7 @@ function onMessage(socket: Socket, listener: (message: number) => void): void {
 }
 
 export class Team {
-  private readonly meeting: Meeting;
+  private readonly lobby: Lobby;
   private readonly roster: Roster;
   /** On a port of this worker's own, from when it first enrols. */
   private ownListeners: Listener[] | undefined = undefined;
@@ -55,7 +55,7 @@ export class Team {
     private readonly listen: (port?: number) => Promise<Listener[]>,
     private readonly onFailure: (error: Error) => void,
   ) {
-    this.meeting = new Meeting(`${name} ${port}`);
+    this.lobby = new Lobby(`${name} ${port}`);
     this.roster = new Roster(port);
   }
 
@@ -126,7 +126,7 @@ export class Team {
       return undefined;
     }
     for (const listener of this.sharedListeners) listener.screen = (request) => this.roster.redirect(request);
-    this.registry = this.meeting.host((socket) => this.admit(socket));
+    this.registry = this.lobby.host((socket) => this.admit(socket));
     if (!this.registry.listening) await once(this.registry, 'listening');
     return undefined;
   }
@@ -147,7 +147,7 @@ export class Team {
 
   private async enrol(): Promise<boolean> {
     this.ownListeners ??= await this.listen();
-    const socket = await this.meeting.findOwner();
+    const socket = await this.lobby.findOwner();
     if (this.withdrawn) socket?.destroy();
     if (socket === undefined || this.withdrawn) return this.withdrawn;
     this.keep(socket);

@@ -8,6 +8,7 @@ export * from './pkey';
 export * from './port-watch';
 export * from './port';
 export * from './route-failure';
+export * from './route-trial';
 export * from './routing';
 export * from './sender';
 export * from './source-choice';

@@ -8,6 +8,9 @@ const SILENCE = ['ETIMEDOUT', 'EHOSTUNREACH'];
 const NO_WAY = ['ENETUNREACH', 'ENETDOWN', 'EADDRNOTAVAIL', 'ENODEV', 'ENXIO'];
 const NO_SOURCE = ['EINVAL', 'ENOENT', 'ENODATA'];
 
+/** Whether the kernel has found no way to a peer, or no peer at the end of it. */
+export const isRouteFailure = ({ code }: RdmaError): boolean => [...SILENCE, ...NO_WAY].includes(code);
+
 const readable = (gid: string): string => ipv4Of(gid) ?? gid;
 
 function causeOf(code: string, device: OpenDevice, address: NativeAddress): string | undefined {

@@ -18,6 +18,6 @@ module.exports = function describeBehaviour(place, { secondProcess, slow = false
   describe('transfers', () => require('./transfers')(lab));
   describe('leases', () => require('./leases')(lab));
   describe('isolation', () => require('./isolation')(lab));
-  describe('rails', () => require('./rails')(lab));
+  describe('rails', () => require('./rails')(lab, place));
   if (secondProcess) describe('in two processes', () => require('./processes')(lab, place));
 };

@@ -89,7 +89,7 @@ module.exports = (lab, place) => {
   test('a client outlives a server that is killed and restarted, and no call runs twice', async () => {
     const first = start(logger, { port: 0 });
     const port = Number((await first.printed(/port (\d+)\n/))[1]);
-    const client = await lab.connect({ address: () => ({ port }) }, { reconnect: true });
+    const client = await lab.connect({ address: () => ({ port }) }, { reconnect: true, railTimeout: 12_000 });
     await client.call('log', 'before');
     const fatal = codeOf(client.call('log', 'fatal'));
     await first.printed(/ran fatal/);

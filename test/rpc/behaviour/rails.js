@@ -1,8 +1,10 @@
 const { once } = require('node:events');
 const { breakRail, codeOf, hashOf, railStates, until } = require('../peers');
 
-module.exports = (lab) => {
-  test('a transfer uses every rail; calls and transfers outlive either, and it comes back', async () => {
+module.exports = (lab, { setup, transport }) => {
+  // A peer that stays on the connection of its set-up has one rail.
+  const testRails = setup === 'tcp' && transport === 'tcp' ? () => {} : test;
+  testRails('a transfer uses every rail; calls and transfers outlive either, and it comes back', async () => {
     const runs = [];
     const note = (bytes) => (runs.push(bytes.readUInt16BE()), bytes);
     const { client, served } = await lab.pair({ methods: { note } }, { rails: 2, sliceBytes: 8192 });

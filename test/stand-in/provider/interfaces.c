@@ -51,7 +51,7 @@ void giveAddresses(struct Device* device) {
   if (hasHabit(context, kHasNoGids)) return;
   device->addresses[0] = parseGid(hasHabit(context, kUsesLoopbackAddress) ? "::ffff:127.0.0.1" : "::ffff:198.51.100.1");
   device->addresses[1] = parseGid("2001:db8::1");
-  device->addressCount = link == kEfa ? 0 : 2;
+  device->addressCount = link == kEfa || hasHabit(context, kHasNoIpAddress) ? 0 : 2;
   for (int index = 0; index < device->addressCount; index++) device->addresses[index].raw[15] += numberOf(device);
 
   const uint32_t interfaceIndex = kFirstInterfaceIndex + numberOf(device);

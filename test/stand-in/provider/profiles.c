@@ -32,6 +32,8 @@ static const struct Profile kProfiles[] = {
     {"mlx5-infiniband", "mlx5_", kInfiniband, kMellanox, 4123, 316, 16, 16, kMlx5, kLimitsSendBytes | kPadsGidTable},
     {"mlx5-virtual", "mlx5_", kInfiniband, kMellanox, 4124, 316, 16, 16, kMlx5,
      kLimitsSendBytes | kPadsGidTable | kNeedsRouteHeader},
+    {"mlx5-no-ipoib", "mlx5_", kInfiniband, kMellanox, 4123, 316, 16, 16, kMlx5,
+     kLimitsSendBytes | kPadsGidTable | kHasNoIpAddress},
     {"mlx5-roce", "mlx5_", kRoce, kMellanox, 4125, 316, 16, 16, kMlx5, kMlx5Roce},
     {"mlx5-no-gids", "mlx5_", kRoce, kMellanox, 4125, 316, 16, 16, kMlx5, kMlx5Roce | kHasNoGids},
     {"mlx5-pod", "mlx5_", kRoce, kMellanox, 4125, 316, 16, 16, kMlx5, kMlx5Roce | kSharesGidTable},

@@ -62,6 +62,8 @@ enum Habit {
   kHasNoQuery = 1 << 17,
   // A completion queue cannot have a channel: create_cq of efa.
   kHasNoCompletionEvents = 1 << 18,
+  // The port has no IP address, as in a pod without IPoIB.
+  kHasNoIpAddress = 1 << 19,
 };
 
 struct Profile {

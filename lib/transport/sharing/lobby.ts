@@ -18,7 +18,7 @@ function isSameUser(socket: Socket): boolean {
   return userOfPeer(fd) === process.geteuid?.();
 }
 
-export class Meeting {
+export class Lobby {
   private readonly prefix: string;
 
   constructor(name: string) {
