@@ -9,6 +9,7 @@ const ENTRIES = {
   'rdma-verbs-rpc': 'rpc/public',
   'rdma-verbs-fabric': 'fabric/public',
   'rdma-verbs-valkey': 'valkey/public',
+  'rdma-verbs-mooncake': 'mooncake/public',
 };
 const silent = { logLevel: 'none', addToApiReportFile: false };
 

@@ -1,6 +1,7 @@
 // Each function prepares something for a suite or a soak, and returns the variables that make a process use it.
 const { execFileSync, spawnSync } = require('node:child_process');
-const { delimiter, join } = require('node:path');
+const { existsSync } = require('node:fs');
+const { delimiter, join, resolve } = require('node:path');
 const { fromConda, fromNpm } = require('./downloads');
 
 const NEW_LIBRARY = 'rdma-core=65';
@@ -50,6 +51,12 @@ function standIn(profile, others = {}) {
   return { ...others, ...variables, LD_PRELOAD: [others.LD_PRELOAD, variables.LD_PRELOAD].filter(Boolean).join(':') };
 }
 
+function mooncake() {
+  const folder = resolve(process.env.RDMA_VERBS_MOONCAKE?.trim() ?? '');
+  if (existsSync(join(folder, 'transfer_engine_validator'))) return { RDMA_VERBS_MOONCAKE: folder };
+  throw new Error("Set RDMA_VERBS_MOONCAKE to a folder that has Mooncake's transfer_engine_validator.");
+}
+
 /** The first release, for the tests that talk to it. A guest cannot build it, and finds it in the cache. */
 function release() {
   // If this fails, so do those tests, and they say why.
@@ -78,5 +85,6 @@ module.exports = {
   ownDevice,
   release,
   sanitizers,
+  mooncake,
   standIn,
 };

@@ -34,8 +34,15 @@ const SERVICES = [
 ];
 /** The tables of behaviours, which run once more with `setup: 'tcp'`. */
 const TABLES = ['net/behaviour', 'net/endings', 'net/service-http', 'rpc/over-rdma'];
-/** These need groups, or clients that cannot be given the option. */
-const NOT_BY_MEETING = ['node:net', 'group', 'listeners that throw', 'on both families', 'ended before it connects'];
+/** These need groups, clients that cannot be given the option, or a choice of the card's address. */
+const NOT_BY_MEETING = [
+  'node:net',
+  'group',
+  'listeners that throw',
+  'on both families',
+  'ended before it connects',
+  'an address that has been removed',
+];
 const meeting = () => ({ RDMA_VERBS_TEST_SETUP: 'tcp' });
 /** These run the C peers and the examples, which only the usual guests are set up for. */
 const WITH_OTHER_PROGRAMS = ['cm/c-peers', 'docs/examples'];
@@ -86,6 +93,10 @@ module.exports = {
   valkey: inGuest([], {
     runs: onlyIf(debian >= 12, 'with --all'),
     environment: () => require('../test/valkey/build-server').prepareValkey(),
+  }),
+  mooncake: inGuest([], {
+    runs: onlyIf(process.env.RDMA_VERBS_MOONCAKE, 'with --all'),
+    environment: prepare.mooncake,
   }),
   'newer-nodes-rxe': inGuest([], { ...repeating(PROCESS_END), environment: prepare.newerNodes }),
   ...Object.fromEntries(newerNodes),

@@ -39,6 +39,7 @@ export {
   type UnknownMethods,
 } from './peer';
 export type { RailStats } from './session';
-export type { BlockList, LocalBytes, ProgressOptions, RangesOptions, Token, TransferOptions } from './transfers';
-export type { WaitOptions } from './protocol';
+export type { WaitOptions } from '../support';
+export type { BlockList, LocalBytes, ProgressOptions, RangesOptions, TransferOptions } from '../transfer';
+export type { Token } from './transfers';
 export type { AnyFunction, Arrived, FieldOf, NonValue, PlainValue, Sendable, Travelling } from './values';

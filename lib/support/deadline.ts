@@ -44,14 +44,17 @@ export class Deadline {
   }
 }
 
-/** Runs steps that take a signal, and rejects with the deadline's error if that ends them. */
+/** Runs steps that take a signal, and rejects with the deadline's error if that ends them, or the reason of `lifetime`. */
 export async function withDeadline<Result>(
   limit: TimeLimit,
   lateness: Lateness,
   steps: (signal: AbortSignal) => Promise<Result>,
+  lifetime?: AbortSignal,
 ): Promise<Result> {
   if (limit.signal?.aborted) throw abortError(limit.signal);
+  lifetime?.throwIfAborted();
   const attempt = new AbortController();
+  const stopListening = onAbort(lifetime, () => attempt.abort(lifetime?.reason));
   // Whether the process stays alive is up to what the steps wait for.
   const deadline = new Deadline(limit, lateness, (error) => attempt.abort(error)).unref();
   try {
@@ -60,6 +63,7 @@ export async function withDeadline<Result>(
     throw attempt.signal.aborted ? attempt.signal.reason : error;
   } finally {
     deadline.cancel();
+    stopListening();
   }
 }
 

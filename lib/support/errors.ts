@@ -85,6 +85,10 @@ export function abortError(signal: Pick<AbortSignal, 'reason'>): Error {
   return Object.assign(error, { name: 'AbortError', code: 'ABORT_ERR' });
 }
 
+export function limitError(what: string, option: string, limit: number): RdmaError {
+  return new RdmaError('ERR_RDMA_LIMIT', `${what} would exceed ${option}, which is ${limit}.`, { limit });
+}
+
 export function stateError(message: string): RdmaError {
   return new RdmaError('ERR_RDMA_INVALID_STATE', message);
 }
@@ -112,4 +116,11 @@ export function handledIf<Result>(promise: Promise<Result>, isConsequence: () =>
     throw error;
   });
   return result;
+}
+
+/** Whether something closed just before a call on it or just after is chance, so neither may end the process. */
+export function rejectAsHandled(reason: Error): Promise<never> {
+  const rejection = Promise.reject(reason);
+  markHandled(rejection);
+  return rejection;
 }

@@ -1,4 +1,5 @@
 export * from './abort';
+export * from './block-list';
 export * from './bytes';
 export * from './context';
 export * from './deadline';
@@ -12,3 +13,4 @@ export * from './recent';
 export * from './spelling';
 export * from './timers';
 export * from './validate';
+export * from './wait-options';

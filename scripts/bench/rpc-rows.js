@@ -102,6 +102,13 @@ async function* transfers() {
   yield { name: '4,096 scattered blocks of 4 KiB', value: list, baseline, atMost: 1.05 };
 }
 
+async function* mooncake() {
+  // The blocks are small, so that the stand-in's own copying hides nothing.
+  const blocks = { work: 'blocks', standIn: true, size: 128, warmUp: 800, operations: 100 };
+  const [ours, byRpc] = [await costOf({ ...blocks, byMooncake: true }), await costOf(blocks)];
+  yield { name: 'A list of 4,096 blocks, against rpc', value: ours.elapsed, baseline: byRpc.elapsed, atMost: 1 };
+}
+
 async function* leases() {
   for (const [label, size, operations] of [
     ['4 KiB', 4096, 50],
@@ -178,6 +185,7 @@ const sections = {
   'rpc-transfers': section(transfers, 'Transfers on Soft-RoCE: instructions', ['Ours', 'C']),
   'rpc-leases': section(leases, 'Leases on Soft-RoCE: instructions', ['Lease', 'Bare registration']),
   'rpc-scaling': section(scaling, 'Calls on the stand-in: instructions for each'),
+  mooncake: section(mooncake, "Mooncake's protocol on the stand-in: instructions", ['Mooncake', 'rpc']),
   'rpc-timed': section(byWallTime, 'Peers by wall time', undefined, 'host'),
 };
 

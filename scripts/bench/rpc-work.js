@@ -7,6 +7,7 @@ const { setImmediate: nextTurn, setTimeout: delay } = require('node:timers/promi
 const { promisify } = require('node:util');
 const { GCProfiler } = require('node:v8');
 const { openDevice } = require('rdma-verbs');
+const { createEngine } = require('rdma-verbs/mooncake');
 const { allocate, connect, listen } = require('rdma-verbs/rpc');
 
 const settings = { transport: 'rdma', depth: 1, peers: 1, rounds: 3, ...JSON.parse(process.argv[2]) };
@@ -50,6 +51,16 @@ async function share(poolBytes, ownBytes) {
   return { client: clients[0], mine, token, check };
 }
 
+/** The same between two engines, whose `client` is a segment and whose `token` is an address. */
+async function shareByMooncake(poolBytes, ownBytes) {
+  const [far, near] = [await createEngine({ host }), await createEngine({ host, sliceBytes })];
+  const [pool, mine] = [await allocate(poolBytes), await allocate(ownBytes)];
+  randomFillSync(mine.buffer, 0, 64);
+  const { address } = await far.expose(pool, { write: true });
+  const check = () => pool.buffer.compare(mine.buffer, 0, 64, 0, 64) === 0;
+  return { client: await near.open(far.name), mine, token: address, check };
+}
+
 // Each prepares, and gives `operate(index, size)` for one operation, and perhaps a `check` that its bytes arrived.
 const WORK = {
   async call() {
@@ -74,7 +85,10 @@ const WORK = {
 
   /** The same lists as c/baseline has. */
   async blocks() {
-    const { client, mine, token, check } = await share(LISTED_BLOCKS * size, LISTED_BLOCKS * size);
+    const { client, mine, token, check } = await (settings.byMooncake ? shareByMooncake : share)(
+      LISTED_BLOCKS * size,
+      LISTED_BLOCKS * size,
+    );
     const listOf = (step) => Uint32Array.from({ length: LISTED_BLOCKS }, (_, index) => (index * step) % LISTED_BLOCKS);
     const [localBlocks, remoteBlocks] = [listOf(1031), listOf(2053)];
     return { check, operate: (_, blockBytes) => client.write(mine, token, { blockBytes, localBlocks, remoteBlocks }) };

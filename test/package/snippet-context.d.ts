@@ -6,6 +6,8 @@ declare const region: import('rdma-verbs').MemoryRegion;
 declare const remote: import('rdma-verbs').RemoteMemory;
 declare const endpoint: import('rdma-verbs').Endpoint;
 declare const connection: import('rdma-verbs').Connection;
+declare const engine: import('rdma-verbs/mooncake').Engine;
+declare const memory: import('rdma-verbs/rpc').Memory;
 declare const host: string;
 declare const port: number;
 declare const parts: import('rdma-verbs').RegionSlice[];

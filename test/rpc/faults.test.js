@@ -174,7 +174,7 @@ if (driver.readsNeedRemoteWrite) {
     pool.buffer.fill(9);
     standIn.hold(laneOf(client));
     const reading = client.read(mine, token, { blockBytes: 100, localBlocks: [0, 1, 50], remoteBlocks: [3, 4, 5] });
-    await until(() => lanesOf(client)[0].connection.staged.count === 1);
+    await until(() => lanesOf(client)[0].connection.hasUnposted);
     const regions = await Promise.all([...lanesOf(client)[0].connection.domain.pins].map(({ made }) => made));
     expect(regions.map(({ registration }) => registration.access & 2)).toEqual([0]);
     standIn.restore();

@@ -36,7 +36,7 @@ async function openPeer(port) {
   const peer = await rpc.connect({ ...patient, port, railTimeout: 20_000 });
   const onAnswer = ({ id, bytes }) => (LARGE.equals(bytes) ? id : 'wrong');
   const ask = () => peer.call('ask', LARGE).then(onAnswer, ({ code }) => (code === 'ECONNRESET' ? 'lost' : code));
-  return { ask, transport: peer.transport, close: () => peer.close() };
+  return { ask, transport: peer.transport };
 }
 
 async function openAll(open, port, count) {
@@ -71,7 +71,8 @@ async function primary() {
   report.later = await Promise.all(later.map(tally));
   const all = [...first, ...later].flat();
   report.transports = [...new Set(all.map(({ transport }) => transport))];
-  await Promise.all(all.map(({ close }) => close()));
+  // A worker that is told to finish waits for its sockets, and drains its peers.
+  for (const { close } of all) close?.();
   const exits = await Promise.all(workers.slice(1).map((worker) => once(worker.disconnect(), 'exit')));
   console.log(JSON.stringify({ ...report, statuses: exits.map(([status]) => status) }));
 }

@@ -9,6 +9,7 @@ const { text } = require('node:stream/consumers');
 const { setTimeout: delay } = require('node:timers/promises');
 const plainNet = require('rdma-verbs/net');
 const rpc = require('rdma-verbs/rpc');
+const { Tether } = require('../../dist/transport/meeting/tether');
 const { lockedMemory } = require('../../dist/verbs');
 const { eventually, failure } = require('../helpers/device');
 const { ADDRESS, DEVICE, driver, testLogic } = require('../helpers/drivers');
@@ -16,7 +17,7 @@ const { holdings } = require('../helpers/processes');
 const { randomFrom, seedsWith } = require('../helpers/seeds');
 const { next, outcomeOf, readAll, useSockets } = require('../helpers/sockets');
 const { SETUP, withOptions } = require('../helpers/with-setup');
-const { breakRail, hashOf, railStates, range, until, useRpc } = require('../rpc/peers');
+const { breakRail, hashOf, lanesOf, railStates, range, until, useRpc } = require('../rpc/peers');
 const { onMessages, startProxy } = require('./proxy');
 
 // No card has this address, but for the plain stand-in.
@@ -123,6 +124,28 @@ testLogic('a thread that is terminated says no goodbye, and its peer is reset al
   const outcome = outcomeOf(await next(server, 'connection'));
   await worker.terminate();
   expect((await outcome).events).toEqual(['ECONNRESET']);
+});
+
+testByEndpoint('a peer that is closed at any moment of opening a lane leaves no timer', async () => {
+  const timers = () => process.getActiveResourcesInfo().filter((kind) => kind === 'Timeout').length;
+  const server = await lab.listen();
+  const before = timers();
+  for (const steps of driver.software ? [8] : range(16)) {
+    const client = await lab.connect(server);
+    const [lane] = lanesOf(client);
+    const { meeting } = client.session.terms;
+    const { acceptRelayed } = meeting;
+    meeting.acceptRelayed = (bytes) => {
+      acceptRelayed.call(meeting, bytes);
+      if (bytes[5] === 4)
+        void range(steps)
+          .reduce((chain) => chain.then(() => {}), Promise.resolve())
+          .then(() => client.close());
+    };
+    lane.connection.close();
+    await once(client, 'close');
+  }
+  await until(() => server.peers.length === 0 && timers() <= before);
 });
 
 describe("with 'auto'", () => {
@@ -268,6 +291,17 @@ describe('on the set-up port', () => {
     const proxy = await proxyTo(server, { alter: (message) => message[5] === 2 && (message[8] ^= 1) });
     expect((await next(dial(proxy), 'error')).code).toBe('ECONNRESET');
     expect([onSocket.mock.calls, server.errors[0]]).toEqual([[], expect.stringContaining('does not have the secret')]);
+  });
+
+  test('a violation ends the links of its meeting', async () => {
+    const socket = dial(await serve({}));
+    const { send } = Tether.prototype;
+    const spy = jest.spyOn(Tether.prototype, 'send');
+    await once(socket, 'connect');
+    const [tether] = spy.mock.contexts;
+    spy.mockRestore();
+    send.call(tether, hex('5244564d 01 63 0000'));
+    expect((await outcomeOf(socket)).events).toEqual([expect.stringMatching(/^E/)]);
   });
 
   if (driver.iwarp)

@@ -112,3 +112,19 @@ test("without IPoIB or without rdma_cm, the errors of sockets and calls name set
   }
   expect((await startNode([CLI, 'doctor'], { env: environmentOf('mlx5-no-ipoib') }).done).stdout).toEqual(advice);
 });
+
+test("a socket with setup: 'tcp' says that its own device has failed", async () => {
+  async function fail(require) {
+    const { connect, createServer } = require('rdma-verbs/net');
+    const server = createServer({ setup: 'tcp' }, (socket) => socket.on('error', () => {})).listen(
+      0,
+      '127.0.0.1',
+      () => {
+        const socket = connect({ setup: 'tcp', ...server.address(), host: '127.0.0.1' });
+        socket.on('connect', () => require('./test/stand-in/control').standIn.raise('deviceFatal'));
+        socket.on('error', ({ code }) => (console.log(code), server.close()));
+      },
+    );
+  }
+  expect((await startScript(fail, {}, { env: environmentOf('roce') }).done).stdout).toBe('ERR_RDMA_DEVICE_LOST\n');
+});

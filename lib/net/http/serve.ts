@@ -3,6 +3,7 @@ import { type BlockList, Server as NodeServer, type Socket as TcpSocket } from '
 import { Server as TlsServer } from 'node:tls';
 import {
   abortError,
+  blockListFrom,
   diagnostics,
   knownOptions,
   onAbort,
@@ -23,7 +24,7 @@ import {
   socketOptionsOf,
 } from '../internals';
 import { LISTEN_OPTIONS, type ListenOptions, Server, SERVER_OPTIONS, type ServerOptions } from '../server';
-import { blockListFrom, type Settings, settingsFrom, Socket, type SocketStats } from '../socket';
+import { type Settings, settingsFrom, Socket, type SocketStats } from '../socket';
 
 /** Options of `serve`: those of `createServer` and of `listen`. */
 export interface ServeOptions extends ServerOptions, ListenOptions {}

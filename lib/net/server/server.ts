@@ -2,6 +2,7 @@ import { EventEmitter } from 'node:events';
 import type { Socket as TcpSocket } from 'node:net';
 import type { Address } from '../../cm';
 import {
+  blockListFrom,
   closedError,
   Deferred,
   flag,
@@ -43,7 +44,7 @@ import {
   type GroupOptions,
   planFrom,
 } from '../groups';
-import { blockListFrom, type Settings, settingsFrom, Socket } from '../socket';
+import { type Settings, settingsFrom, Socket } from '../socket';
 import {
   type ListenArguments,
   type ListenOptions,

@@ -1,7 +1,7 @@
 import { lookup as systemLookup } from 'node:dns';
 import { type BlockList, isIP, type LookupFunction } from 'node:net';
 import { familyFrom, type Resolver } from '../../cm';
-import { integer, RdmaError, typeError } from '../../support';
+import { blockListFrom, integer, RdmaError, typeError } from '../../support';
 
 /** How a host's name becomes addresses, as in `node:net`. */
 export interface LookupOptions {
@@ -26,12 +26,6 @@ export const LOOKUP_OPTIONS = [
   'autoSelectFamily',
   'autoSelectFamilyAttemptTimeout',
 ] as const;
-
-export function blockListFrom(blockList: BlockList | undefined): (address: string) => boolean {
-  if (blockList !== undefined && typeof blockList?.check !== 'function')
-    throw typeError('blockList', 'a net.BlockList', blockList);
-  return (address) => blockList?.check(address.split('%')[0], isIP(address) === 6 ? 'ipv6' : 'ipv4') ?? false;
-}
 
 /** Gives none if the options ask for nothing special. */
 export function resolverFrom(options: LookupOptions): Resolver | undefined {

@@ -1,4 +1,4 @@
-import { nextTick, now, Queue, type RdmaError } from '../../support';
+import { limitError, nextTick, now, Queue, type RdmaError } from '../../support';
 import { type Fetcher, type FirstFrame, Gathering, Inflow, ItemPump, type MessageWriter, Outflow } from '../messages';
 import {
   type Allowance,
@@ -7,7 +7,6 @@ import {
   encodeNumbers,
   Frame,
   Limit,
-  limitError,
   type Outbox,
   protocolError,
   ResultFlag,

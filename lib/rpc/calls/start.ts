@@ -1,17 +1,20 @@
 // The way from a user's `call` or `stream` to an Outgoing that has been handed to its peer or pool.
 import {
   abortError,
+  checkWaitOptions,
   createContext,
   Deadline,
   isTraced,
   knownOptions,
+  limitError,
   now,
   trace,
   tracing,
   typeError,
+  WAIT_OPTIONS,
+  type WaitOptions,
 } from '../../support';
 import { type Budget, isAsyncIterable, ItemIterator, ItemQueue, muteErrors } from '../messages';
-import { checkWaitOptions, limitError, WAIT_OPTIONS, type WaitOptions } from '../protocol';
 import { encode, type Payload, type Receiving } from '../values';
 import { parents } from './nesting';
 import { CALL_BYTES, Outgoing } from './outgoing';

@@ -1,13 +1,6 @@
-import type { RemoteMemory } from '../../verbs';
 import type { Domain, Part, Staging } from '../../memory';
-import type { Slice } from './slice';
-
-/** A slice's transfer. */
-export interface Stoppable {
-  readonly error: Error | undefined;
-  /** Waits for staging, or for a step on Node's thread pool, which may be busy for long. It rejects as soon as the transfer is stopped. */
-  unlessStopped<Result>(step: Promise<Result>): Promise<Result>;
-}
+import type { Slice, Stoppable } from '../../transfer';
+import type { RemoteMemory } from '../../verbs';
 
 /** A connection that carries slices. */
 export interface LaneConnection {

@@ -1,12 +1,11 @@
 import type { ConnectionOptions } from '../../cm';
-import { type Domain, isLackOfRoom, type KeptPin, Right } from '../../memory';
+import type { Domain } from '../../memory';
 import { allOf, ignore, markHandled } from '../../support';
+import { Poster, type Slice, type Stoppable } from '../../transfer';
 import type { Carrier, CarrierRequest } from '../../transport';
-import type { MemoryRegion, QueuePair, RegionSlice, RemoteMemory } from '../../verbs';
+import type { QueuePair, RegionSlice, RemoteMemory } from '../../verbs';
 import { protocolError } from '../protocol';
-import type { LaneConnection, LaneContext, Stoppable } from './connection';
-import { runsOf, type Slice } from './slice';
-import { StagedSlices } from './staged-slices';
+import type { LaneConnection, LaneContext } from './connection';
 
 function connectionOptions({ domain, signal, posts }: LaneContext): ConnectionOptions {
   const { protectionDomain } = domain as Domain;
@@ -29,12 +28,10 @@ export class RdmaLane implements LaneConnection {
   /** There a write completes once it has left, and may yet be lost, so each slice is confirmed by itself. */
   private readonly iwarp: boolean;
   private readonly landing: RegionSlice;
-  private readonly staged: StagedSlices;
+  private readonly poster: Poster;
   /** On iWARP the side that dialled must be the first to send. This is the server's wait for that, where it posts. */
   private readonly greeting: Promise<unknown> | undefined = undefined;
   private peerScratch!: RemoteMemory;
-  /** How many slices wait for their memory to be registered. */
-  private unregistered = 0;
 
   private constructor(
     private readonly connection: Carrier,
@@ -49,7 +46,7 @@ export class RdmaLane implements LaneConnection {
     this.needsConfirming = !this.iwarp;
     this.scratch = this.posts ? undefined : this.domain.scratch.remote(0, 1);
     this.landing = this.domain.scratch.slice(1);
-    this.staged = new StagedSlices(queuePair, context.staging, (writing) => this.confirmOnIwarp(writing));
+    this.poster = new Poster(queuePair, this.domain, context.staging, (writing) => this.confirmOnIwarp(writing));
     if (this.iwarp && this.posts && !hasDialled) {
       this.greeting = queuePair.receive(this.landing);
       markHandled(this.greeting);
@@ -83,11 +80,11 @@ export class RdmaLane implements LaneConnection {
   }
 
   get hasUnposted(): boolean {
-    return this.unregistered + this.staged.count > 0;
+    return this.poster.hasUnposted;
   }
 
   get waitingSlices(): number {
-    return this.unregistered + this.staged.waiting;
+    return this.poster.waitingSlices;
   }
 
   async begin(peerScratch: RemoteMemory | undefined): Promise<void> {
@@ -100,19 +97,8 @@ export class RdmaLane implements LaneConnection {
     else await this.greeting;
   }
 
-  move(slice: Slice, peerKey: RemoteMemory | undefined, transfer: Stoppable): Promise<void> {
-    const { backing, writes } = slice;
-    const key = peerKey as RemoteMemory;
-    // Such a read gives the peer the key of its destination, so that is never the user's memory if a copy can help it.
-    const opensDestination = !writes && this.domain.readsNeedRemoteWrite;
-    if (opensDestination && !backing.isInHostMemory) return this.readIntoOwnPins(slice, key, transfer);
-    const kept = opensDestination ? undefined : this.domain.keep(backing);
-    if (kept === undefined) return this.staged.move(slice, key, transfer);
-    const { region } = kept.pin;
-    const moving =
-      region === undefined ? this.postOnceRegistered(slice, kept, key, transfer) : this.post(slice, region, key);
-    kept.holdFor(moving);
-    return moving;
+  move(slice: Slice, key: RemoteMemory | undefined, transfer: Stoppable): Promise<void> {
+    return this.poster.move(slice, key as RemoteMemory, transfer);
   }
 
   /** A card answers a read only after it has placed the writes that came before it on the same queue pair. */
@@ -126,54 +112,5 @@ export class RdmaLane implements LaneConnection {
 
   private confirmOnIwarp(writing: Promise<void>): Promise<void> {
     return this.iwarp ? allOf([writing, this.confirm()]) : writing;
-  }
-
-  private async postOnceRegistered(slice: Slice, kept: KeptPin, key: RemoteMemory, transfer: Stoppable): Promise<void> {
-    let region;
-    this.unregistered++;
-    try {
-      region = await transfer.unlessStopped(kept.pin.made);
-    } catch (error) {
-      if (!isLackOfRoom(error) || !slice.backing.isInHostMemory) throw error;
-    } finally {
-      this.unregistered--;
-    }
-    return region === undefined ? this.staged.move(slice, key, transfer) : this.post(slice, region, key);
-  }
-
-  private post(slice: Slice, region: MemoryRegion, key: RemoteMemory): Promise<void> {
-    const { writes, localStart, remoteStart, blockBytes, localBlocks, remoteBlocks } = slice;
-    const { queuePair } = this;
-    const remote = remoteStart === 0 ? key : key.slice(remoteStart);
-    let moving;
-    if (localBlocks === undefined || remoteBlocks === undefined) {
-      moving = queuePair[writes ? 'write' : 'read'](region.slice(localStart, localStart + blockBytes), remote);
-    } else {
-      const blocks = { blockBytes, localBlocks, remoteBlocks };
-      moving = queuePair[writes ? 'writeBlocks' : 'readBlocks'](region.slice(localStart), remote, blocks);
-    }
-    return writes ? this.confirmOnIwarp(moving) : moving;
-  }
-
-  /** For a dma-buf. The key that the peer gets opens nothing else, and not for longer. */
-  private readIntoOwnPins(slice: Slice, key: RemoteMemory, transfer: Stoppable): Promise<void> {
-    const reads = runsOf(slice).map(async ({ local, remote, length }) => {
-      const pin = this.domain.pin({ backing: slice.backing, offset: local, length }, Right.Write, false);
-      const region = await transfer.unlessStopped(pin.made).catch((error: Error) => {
-        // The peer has not been given its key, so nobody need wait until it is closed.
-        markHandled(pin.close());
-        throw error;
-      });
-      try {
-        await this.queuePair.read(region, key.slice(remote));
-      } finally {
-        await pin.close().catch((error: Error) => {
-          // A key that the driver would not take back is of no use without the lane.
-          this.close();
-          throw error;
-        });
-      }
-    });
-    return allOf(reads);
   }
 }

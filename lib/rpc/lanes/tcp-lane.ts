@@ -1,11 +1,11 @@
 import type { DestinationOptions } from '../../cm';
 import { Deferred, ignore, MAX_DURATION, putWord, wordAt } from '../../support';
+import { type Run, runsOf, type Slice, SliceLimit, type Stoppable } from '../../transfer';
 import { dial, type TcpLink, writeAll } from '../../transport';
 import { Right } from '../../memory';
-import { checkRange, encodeNumbers, Fields, greet, Limit, lostError, protocolError, Size } from '../protocol';
-import type { LaneConnection, LaneContext, Stoppable } from './connection';
+import { checkRange, encodeNumbers, Fields, greet, lostError, protocolError, Size } from '../protocol';
+import type { LaneConnection, LaneContext } from './connection';
 import { LinkPipe, type Pipe } from './pipes';
-import { type Run, runsOf, type Slice } from './slice';
 
 const enum Type {
   Read = 1,
@@ -16,10 +16,10 @@ const enum Type {
 const HEADER_BYTES = 4;
 const REQUEST_BYTES = Size.Number + 4;
 const RANGE_BYTES = Size.Number + 4;
-const MAX_BODY_BYTES = REQUEST_BYTES + Limit.SliceBlocks * RANGE_BYTES + Limit.SliceBytes;
+const MAX_BODY_BYTES = REQUEST_BYTES + SliceLimit.Blocks * RANGE_BYTES + SliceLimit.Bytes;
 /** Twice what the peer may ask for, since it can ask again before this side hears that an answer has left. */
-const MAX_OWED_ANSWERS = 2 * Limit.SlicesOfLane;
-const MAX_OWED_BYTES = 2 * Limit.LaneWindow * Limit.SliceBytes;
+const MAX_OWED_ANSWERS = 2 * SliceLimit.InFlight;
+const MAX_OWED_BYTES = 2 * SliceLimit.Window * SliceLimit.Bytes;
 
 function messageOf(type: Type, bodyBytes: number): Buffer {
   const message = Buffer.allocUnsafe(HEADER_BYTES + bodyBytes);
@@ -145,12 +145,12 @@ export class TcpLane implements LaneConnection {
 
   private serve(writes: boolean, fields: Fields): void {
     const part = this.context.findLease(fields.number(), writes ? Right.Write : Right.Read);
-    const ranges = Array.from({ length: checkRange('count of ranges', fields.word(), 1, Limit.SliceBlocks) }, () => ({
+    const ranges = Array.from({ length: checkRange('count of ranges', fields.word(), 1, SliceLimit.Blocks) }, () => ({
       start: fields.number(),
       length: fields.word(),
     }));
     const total = ranges.reduce((sum, { length }) => sum + length, 0);
-    checkRange('slice length', total, 1, Limit.SliceBytes);
+    checkRange('slice length', total, 1, SliceLimit.Bytes);
     if (part === undefined || ranges.some(({ start, length }) => start + length > part.length)) {
       throw lostError('The peer asked for bytes that are not lent to it.');
     }

@@ -1,6 +1,7 @@
 import type { Message, MessageWriter } from '../messages';
 import { checkRange, encodeNumbers, type Fields, Frame, type Outbox, protocolError } from '../protocol';
-import { type Range, RangePlan, type Transfers } from '../transfers';
+import { type Range, RangePlan } from '../../transfer';
+import type { Transfers } from '../transfers';
 
 /** Writes the attachments of this side's large messages where their receiver says. */
 export class LargeSender {

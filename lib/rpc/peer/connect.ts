@@ -1,5 +1,15 @@
 import { type IpDestination, ipDestinationFrom } from '../../cm';
-import { backOff, flag, integer, knownOptions, typeError, withDeadline } from '../../support';
+import {
+  backOff,
+  checkWaitOptions,
+  flag,
+  integer,
+  knownOptions,
+  typeError,
+  WAIT_OPTIONS,
+  type WaitOptions,
+  withDeadline,
+} from '../../support';
 import {
   chooseTransport,
   type Handshake,
@@ -9,7 +19,7 @@ import {
   requireCm,
   type Ways,
 } from '../../transport';
-import { checkWaitOptions, Limit, RefusedError, WAIT_OPTIONS, type WaitOptions } from '../protocol';
+import { Limit, RefusedError } from '../protocol';
 import { destinationsOf, type Route, type Session, SessionDialer, type SessionOwner, type Settings } from '../session';
 import { PEER_OPTIONS, type PeerOptions, settingsFrom } from './options';
 import { Peer } from './peer';

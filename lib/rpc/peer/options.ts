@@ -1,4 +1,5 @@
 import { duration, flag, integer, object, Origin, positiveDuration, typeError } from '../../support';
+import { SliceLimit } from '../../transfer';
 import { choiceFrom, type FallbackOptions, type TransportOptions } from '../../transport';
 import type { Handler } from '../calls';
 import { Budget } from '../messages';
@@ -71,6 +72,6 @@ export function settingsFrom(options: PeerOptions & FallbackOptions): Settings {
     revokeTimeout: duration('revokeTimeout', options.revokeTimeout ?? 1000),
     railTimeout: positiveDuration('railTimeout', options.railTimeout ?? 5000),
     handshakeTimeout: positiveDuration('handshakeTimeout', options.handshakeTimeout ?? 30_000),
-    sliceBytes: integer('sliceBytes', options.sliceBytes ?? MIB / 4, 4096, Limit.SliceBytes),
+    sliceBytes: integer('sliceBytes', options.sliceBytes ?? MIB / 4, 4096, SliceLimit.Bytes),
   };
 }

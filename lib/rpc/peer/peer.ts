@@ -8,6 +8,7 @@ import {
   isTraced,
   knownOptions,
   markHandled,
+  rejectAsHandled,
   type OnOutcome,
   type Origin,
   positiveDuration,
@@ -27,31 +28,20 @@ import {
   startStream,
 } from '../calls';
 import { type Backing, MemorySlice, Right } from '../../memory';
-import { checkWaitOptions, encodeNumbers, Frame, leaseEndedError } from '../protocol';
+import { encodeNumbers, Frame, leaseEndedError } from '../protocol';
 import type { RailStats, Session, Settings } from '../session';
 import {
-  leaseOf,
   type LocalBytes,
   type Plan,
-  planRanges,
   planTransfer,
   type ProgressOptions,
-  RANGES_OPTIONS,
   type RangesOptions,
-  type Token,
-  TRANSFER_OPTIONS,
   type TransferOptions,
-} from '../transfers';
+} from '../../transfer';
+import { leaseOf, type Token } from '../transfers';
 import { ANY_RECEIVER, type Payload } from '../values';
 import { Lease, type LendOptions } from './lease';
 import type { CallArguments, CallName, ItemOf, ItemStream, ResultOf, StreamName, UnknownMethods } from './types';
-
-/** Whether the peer left just before a call or just after is chance, so neither may end the process. */
-function rejectAsHandled(reason: Error): Promise<never> {
-  const rejection = Promise.reject(reason);
-  markHandled(rejection);
-  return rejection;
-}
 
 /** What a method gets besides its argument. `Remote` is the caller's own methods, and `Item` what its input has. */
 export interface Call<Remote = UnknownMethods, Item = unknown> {
@@ -319,17 +309,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
     third: TransferOptions | undefined,
   ): Promise<void> {
     try {
-      const hasRanges = third === undefined && typeof second === 'object' && second !== null && 'ranges' in second;
-      const options: TransferOptions = hasRanges
-        ? knownOptions(second as RangesOptions, RANGES_OPTIONS)
-        : knownOptions(third ?? {}, TRANSFER_OPTIONS);
-      const plan = hasRanges
-        ? planRanges(writes, first, options as RangesOptions)
-        : planTransfer(writes, first, second, options);
-      const { onProgress } = options;
-      if (onProgress !== undefined && typeof onProgress !== 'function')
-        throw typeError('onProgress', 'a function', onProgress);
-      checkWaitOptions(options);
+      const { plan, options } = planTransfer(writes, first, second, third, leaseOf);
       if (!isTraced(tracing.transfer)) return this.startTransfer(plan, options, undefined);
       let transfer!: Promise<void>;
       trace(tracing.transfer, { peer: this, direction: writes ? 'write' : 'read', bytes: plan.bytes }, (onOutcome) => {

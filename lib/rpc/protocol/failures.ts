@@ -9,10 +9,6 @@ export function leaseEndedError(): RdmaError {
   );
 }
 
-export function limitError(what: string, option: string, limit: number): RdmaError {
-  return new RdmaError('ERR_RDMA_LIMIT', `${what} would exceed ${option}, which is ${limit}.`, { limit });
-}
-
 export function lostError(message: string, cause?: unknown): RdmaError {
   return socketError('ECONNRESET', message, cause);
 }

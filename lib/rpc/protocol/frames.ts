@@ -98,11 +98,6 @@ export const enum Limit {
   /** Twice as many as are in use, since a new one can come before its old one has gone. */
   LanesOfRail = 32,
   Domains = 16,
-  SliceBytes = 1 << 20,
-  SliceBlocks = 256,
-  SlicesOfLane = 64,
-  /** A lane has the bytes of so many whole slices in flight. */
-  LaneWindow = 4,
 }
 
 export function encodeNumbers(...numbers: number[]): Buffer {

@@ -5,4 +5,3 @@ export * from './greeting';
 export * from './inbox';
 export * from './opening';
 export * from './outbox';
-export * from './waiting';

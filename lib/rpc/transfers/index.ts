@@ -1,5 +1,5 @@
 export * from './borrower';
 export * from './lanes';
 export * from './lender';
-export * from './plan';
+export * from './token';
 export * from './transfers';

@@ -1,6 +1,7 @@
 // A session's lanes, from dialling to the fence that follows their loss.
 import { Staging } from '../../memory';
 import { Deadline, Deferred } from '../../support';
+import { leastLoaded } from '../../transfer';
 import type { Device, RemoteMemory } from '../../verbs';
 import type { LaneConnection, LaneContext } from '../lanes';
 import {
@@ -98,13 +99,7 @@ export class Lanes {
 
   /** The lane with the least in flight, if it may take another slice. */
   choose(sliceBytes: number): Lane | undefined {
-    if (this.fences > 0) return undefined;
-    let best: Lane | undefined;
-    for (const lane of this.usable) {
-      const hasRoom = lane.slices < Limit.SlicesOfLane && lane.bytes <= (Limit.LaneWindow - 1) * sliceBytes;
-      if (hasRoom && (best === undefined || lane.bytes < best.bytes)) best = lane;
-    }
-    return best;
+    return this.fences > 0 ? undefined : leastLoaded(this.usable, sliceBytes);
   }
 
   acceptReady(id: number, fields: Fields): void {

@@ -1,9 +1,9 @@
 // This side's leases. docs/rpc-protocol.md says why nothing gets through one that has ended.
 import { randomInt } from 'node:crypto';
-import { clearTimeout, Deferred, setTimeout } from '../../support';
+import { clearTimeout, Deferred, limitError, setTimeout } from '../../support';
 import type { Device, RemoteMemory } from '../../verbs';
 import { Domain, type Grant, type MemoryUser, type Part, Right } from '../../memory';
-import { encodeNumbers, Frame, leaseEndedError, Limit, limitError, type Outbox } from '../protocol';
+import { encodeNumbers, Frame, leaseEndedError, Limit, type Outbox } from '../protocol';
 
 export interface LenderSettings {
   maxLeases: number;

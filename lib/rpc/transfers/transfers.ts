@@ -1,23 +1,11 @@
 // Spreads the slices of transfers over the lanes, and tries again those that were lost.
-import { AsyncResource } from 'node:async_hooks';
-import {
-  clearTimeout,
-  Deadline,
-  Deferred,
-  ignore,
-  markHandled,
-  type OnOutcome,
-  Queue,
-  type QueueItem,
-  RdmaError,
-  setTimeout,
-} from '../../support';
-import type { LaneConnection, Slice, Stoppable } from '../lanes';
-import { type MemoryUser, Right } from '../../memory';
+import { Right } from '../../memory';
+import { markHandled, type OnOutcome, Queue, rangeError, RdmaError, setTimeout } from '../../support';
+import { BaseTransfer, type Plan, type ProgressOptions, type Slice } from '../../transfer';
+import type { LaneConnection } from '../lanes';
 import { type Barrier, leaseEndedError, lostError, protocolError } from '../protocol';
 import type { Borrowed, Borrower } from './borrower';
 import type { Lane, Lanes } from './lanes';
-import type { Plan, ProgressOptions } from './plan';
 
 /** A slice that has been lost so often is taken to be the cause. */
 const MAX_FAILURES = 16;
@@ -30,11 +18,8 @@ export interface TransferSettings {
 /** What takes a place on a lane: a slice, or a confirmation, which has no bytes. */
 type Flight = Pick<Slice, 'bytes'>;
 
-export class Transfer extends Deferred implements MemoryUser, QueueItem, Stoppable {
-  queue?: object;
+export class Transfer extends BaseTransfer {
   lease: Borrowed | undefined = undefined;
-  /** The bytes that are not known to have arrived. */
-  remaining: number;
   /** The lane of each slice or confirmation in flight. It settles only when there is none. */
   readonly flying = new Map<Flight, Lane>();
   /** The lanes that it has written on, with no confirmation behind that yet. It settles only when there is none. */
@@ -43,39 +28,23 @@ export class Transfer extends Deferred implements MemoryUser, QueueItem, Stoppab
   /** Whether its bytes count only if the lease is still open afterwards. */
   doubtful = false;
   awaitedKey = false;
-  error: Error | undefined = undefined;
-  settled = false;
-  deadline: Deadline | undefined = undefined;
-  drainTimer: NodeJS.Timeout | undefined = undefined;
-  /** Rejects when it is stopped. Only a transfer that has had to wait for memory has one. */
-  stopping: Deferred<never> | undefined = undefined;
   onOutcome: OnOutcome | undefined = undefined;
-  onProgress: ((bytes: number) => void) | undefined = undefined;
 
   constructor(
     private readonly transfers: Transfers,
-    readonly plan: Plan,
+    plan: Plan,
     /** Whether it carries a part of a large message, and so is not the user's. */
     readonly isOwn: boolean,
   ) {
-    super();
-    this.remaining = plan.bytes;
+    super(plan);
   }
 
   get hasMore(): boolean {
     return this.retries.length > 0 || this.plan.hasMore;
   }
 
-  unlessStopped<Result>(step: Promise<Result>): Promise<Result> {
-    this.stopping ??= new Deferred<never>();
-    if (this.error !== undefined) this.stopping.reject(this.error);
-    return Promise.race([step, this.stopping.promise]);
-  }
-
-  /** Its rejection then only follows from a close or a revoke, and so counts as handled. */
-  stop(reason: Error): Promise<void> {
+  halt(reason: Error): void {
     this.transfers.stop(this, reason);
-    return this.promise.catch(ignore);
   }
 }
 
@@ -102,10 +71,7 @@ export class Transfers {
   start(plan: Plan, options: ProgressOptions, onOutcome?: OnOutcome): Promise<void> {
     const transfer = this.add(plan, false);
     transfer.onOutcome = onOutcome;
-    if (options.onProgress !== undefined) transfer.onProgress = AsyncResource.bind(options.onProgress);
-    if ((options.timeout ?? options.signal) !== undefined) {
-      transfer.deadline = new Deadline(options, 'The transfer', (error) => this.stop(transfer, error));
-    }
+    transfer.watch(options);
     // A token can come by another way, and so before its lease.
     if (this.borrower.leases.has(plan.lease)) this.begin(transfer);
     else this.barrier.pass(() => transfer.settled || this.begin(transfer));
@@ -125,9 +91,7 @@ export class Transfers {
 
   /** It posts no more, and rejects once its slices have drained. Lanes that take too long for that are cut. */
   stop(transfer: Transfer, reason: Error): void {
-    if (transfer.settled || transfer.error !== undefined) return;
-    transfer.error = reason;
-    transfer.stopping?.reject(reason);
+    if (!transfer.noteError(reason)) return;
     this.turns.remove(transfer);
     if (transfer.flying.size === 0) this.finish(transfer);
     if (transfer.settled) return;
@@ -146,7 +110,6 @@ export class Transfers {
   private add(plan: Plan, isOwn: boolean): Transfer {
     const transfer = new Transfer(this, plan, isOwn);
     this.all.add(transfer);
-    for (const backing of plan.backings) backing.users.add(transfer);
     return transfer;
   }
 
@@ -160,7 +123,9 @@ export class Transfers {
       if ((lease.rights & (plan.writes ? Right.Write : Right.Read)) === 0) {
         throw new RdmaError('EACCES', `The lease was given without { ${plan.writes ? 'write' : 'read'}: true }.`);
       }
-      plan.checkAgainst(lease.length);
+      // The length is the lender's word, never the token's.
+      if (plan.remoteEnd > lease.length)
+        throw rangeError('the end of the transfer', `within the ${lease.length} bytes of the lease`, plan.remoteEnd);
     } catch (error) {
       return this.stop(transfer, error as Error);
     }
@@ -238,12 +203,7 @@ export class Transfers {
     if (slice.writes) counts.bytesWritten += slice.bytes;
     else counts.bytesRead += slice.bytes;
     lane.stalls = 0;
-    transfer.remaining -= slice.bytes;
-    try {
-      if (transfer.error === undefined) transfer.onProgress?.(transfer.plan.bytes - transfer.remaining);
-    } catch (error) {
-      this.stop(transfer, error as Error);
-    }
+    transfer.noteArrival(slice.bytes);
     this.land(transfer, slice, lane);
   }
 
@@ -283,14 +243,9 @@ export class Transfers {
 
   private settle(transfer: Transfer): void {
     if (transfer.settled) return;
-    transfer.settled = true;
-    transfer.deadline?.cancel();
-    clearTimeout(transfer.drainTimer);
     this.all.delete(transfer);
     transfer.lease?.transfers.delete(transfer);
-    for (const backing of transfer.plan.backings) backing.users.delete(transfer);
-    if (transfer.error === undefined) transfer.resolve();
-    else transfer.reject(transfer.error);
+    transfer.settle();
     transfer.onOutcome?.(transfer.error);
   }
 }

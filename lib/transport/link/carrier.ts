@@ -9,7 +9,9 @@ export interface Ends {
 type Shown = 'device' | 'localAddress' | 'remoteAddress';
 
 /** A connected queue pair. */
-export interface Carrier extends Pick<Connection, Shown | 'queuePair' | 'peerPrivateData' | 'mtuAdvice' | 'close'> {
+export interface Carrier extends Pick<Connection, Shown | 'queuePair' | 'peerPrivateData' | 'close'> {
+  /** What to add to the message of a failure. It is empty, or starts with a space. */
+  readonly mtuAdvice: string;
   once(name: 'close', listener: (error: Error | undefined) => void): unknown;
   ref(): unknown;
   unref(): unknown;
@@ -18,7 +20,9 @@ export interface Carrier extends Pick<Connection, Shown | 'queuePair' | 'peerPri
 /** A client's request for one. */
 export interface CarrierRequest extends Pick<
   ConnectionRequest,
-  Shown | 'privateData' | 'privateDataLimits' | 'refusalFor' | 'reject'
+  Shown | 'privateData' | 'privateDataLimits' | 'reject'
 > {
+  /** Gives the private data of the refusal, when `accept` fails before the client has been answered. */
+  refusalFor: (error: Error) => Buffer | undefined;
   accept(options: ConnectionOptions): Promise<Carrier>;
 }

@@ -2,7 +2,7 @@ import type { Socket } from 'node:net';
 import { connect, type ConnectOptions } from '../../cm';
 import { abortError, Deferred, markHandled, NO_BYTES, onAbort, RdmaError, unlessAborted } from '../../support';
 import type { Carrier } from '../link';
-import { EndpointConnection, type Way } from './endpoint-connection';
+import { EndpointConnection, findWay, type Way } from './endpoint-connection';
 import { Meeting } from './meeting';
 import {
   type Body,
@@ -70,7 +70,7 @@ export class ClientMeeting extends Meeting {
     const { localGid, remote, remoteIndex: card, remoteGid: cardGid } = pair;
     const trafficClass = options.typeOfService ?? 0;
     const way: Way = { card: currentCard(pair.local), localGid, remoteGid: remote.gids[cardGid], trafficClass };
-    await onCards(unlessAborted(EndpointConnection.findWay(way), options.signal));
+    await onCards(unlessAborted(findWay(way), options.signal));
     const connection = new EndpointConnection(way, options);
     return connection.establish(async () => {
       const proof = this.proofFor(connection);

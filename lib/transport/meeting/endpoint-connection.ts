@@ -36,6 +36,13 @@ export interface Way {
   trafficClass: number;
 }
 
+/** Resolves once the way is known to lead somewhere. That takes no queue pair, and no locked memory. */
+export async function findWay({ card, localGid, remoteGid }: Omit<Way, 'trafficClass'>): Promise<void> {
+  if (card.kind !== 'roce') return;
+  const address = routeTo(card.port, { lid: 0, gids: [remoteGid] }, { sourceGid: localGid.gid });
+  await findRoute(keptDevice(card.deviceKey), address);
+}
+
 /** A queue pair that is connected by endpoint. Its meeting does for it what rdma_cm does for a Connection. */
 export class EndpointConnection extends EventEmitter<{ close: [error: Error | undefined] }> implements Carrier {
   readonly device: Device;
@@ -76,14 +83,9 @@ export class EndpointConnection extends EventEmitter<{ close: [error: Error | un
     }
     markHandled(this.ended.promise);
     this.queuePair.managed.lostError = () => socketError('ECONNRESET', 'The connection was lost.');
-    this.queuePair.on('failure', (error) => this.windDown(error)).once('close', () => this.end(undefined));
-  }
-
-  /** Resolves once the way is known to lead somewhere. That takes no queue pair, and no locked memory. */
-  static async findWay({ card, localGid, remoteGid }: Way): Promise<void> {
-    if (card.kind !== 'roce') return;
-    const address = routeTo(card.port, { lid: 0, gids: [remoteGid] }, { sourceGid: localGid.gid });
-    await findRoute(keptDevice(card.deviceKey), address);
+    this.queuePair
+      .on('failure', (error) => this.windDown(error))
+      .once('close', () => this.end(this.queuePair.managed.closeReason));
   }
 
   /** Runs one side's steps. If they fail, or the signal of its options fires, it is closed. */
@@ -95,8 +97,8 @@ export class EndpointConnection extends EventEmitter<{ close: [error: Error | un
       if (signal?.aborted) giveUp();
       await this.unlessClosed(undefined);
       await steps();
+      if (!this.closed) this.anchor = setInterval(ignore, MAX_DURATION);
       await this.unlessClosed(undefined);
-      this.anchor = setInterval(ignore, MAX_DURATION);
       return this;
     } catch (error) {
       this.end(error as Error);

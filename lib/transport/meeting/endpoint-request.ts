@@ -3,7 +3,7 @@ import { NO_BYTES, type RdmaError, socketError, unlessAborted } from '../../supp
 import { type Device, isRouteFailure } from '../../verbs';
 import type { Carrier, CarrierRequest } from '../link';
 import { encodeRefusal, RefusalCode } from '../protocol';
-import { EndpointConnection, type Way } from './endpoint-connection';
+import { EndpointConnection, findWay, type Way } from './endpoint-connection';
 import { MAX_PRIVATE_DATA_BYTES, type Offer } from './messages';
 import type { MessageProof } from './proof';
 
@@ -49,7 +49,7 @@ export class EndpointRequest implements CarrierRequest {
   async accept(options: ConnectionOptions): Promise<Carrier> {
     try {
       this.assertWanted();
-      await unlessAborted(EndpointConnection.findWay(this.way), options.signal);
+      await unlessAborted(findWay(this.way), options.signal);
       this.assertWanted();
       const connection = new EndpointConnection(this.way, options);
       this.connection = connection;

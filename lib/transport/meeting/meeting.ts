@@ -36,6 +36,8 @@ export abstract class Meeting implements TetherOwner {
   protected readonly connections = new Map<number, EndpointConnection>();
   /** Whether the secret has come over any link. Until then, the end of the TCP connection ends everything. */
   protected hasProof = false;
+  private readonly links = new Set<QueuePairLink>();
+  /** Those that depend on a Goodbye. A link is not among them before its proof, since it must send nothing till then. */
   private readonly watchedLinks = new Set<QueuePairLink>();
   private holders = 1;
   private isCut = false;
@@ -66,8 +68,9 @@ export abstract class Meeting implements TetherOwner {
   /** Has a link that has just been started hold it. */
   adopt(link: QueuePairLink): void {
     this.holders++;
-    if (link.device.transport !== 'iwarp') this.watchedLinks.add(link);
+    this.links.add(link);
     void link.down.then(() => {
+      this.links.delete(link);
       this.watchedLinks.delete(link);
       this.letGo();
     });
@@ -77,6 +80,7 @@ export abstract class Meeting implements TetherOwner {
   /** Exchanges the secrets on a link. */
   async prove(link: QueuePairLink): Promise<void> {
     await proveLink(link, this.secrets, this.isClient);
+    if (link.device.transport !== 'iwarp' && !link.isDown) this.watchedLinks.add(link);
     if (this.isCut && this.watchedLinks.has(link)) link.watchByProbes();
     if (this.hasProof || this.closed) return;
     this.hasProof = true;
@@ -106,6 +110,7 @@ export abstract class Meeting implements TetherOwner {
     this.reason = reason;
     this.relay = undefined;
     for (const connection of this.connections.values()) connection.close(reason);
+    for (const link of this.links) if (link.device.transport === 'iwarp') link.abort(reason);
     this.tether.close();
     if (openMeetings.delete(this) && openMeetings.size === 0) process.off('exit', closeAll);
     this.onClosed(reason);

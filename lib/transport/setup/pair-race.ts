@@ -112,7 +112,8 @@ export class PairRace {
 
   private giveUp(): void {
     const silent = [...this.running.keys()];
-    for (const pair of silent) silences.set(keyOf(pair), silentPairError(pair));
+    // On iWARP it may be the server's program that is slow, and the next connection should not suffer for that.
+    for (const pair of silent) if (pair.local.kind !== 'iwarp') silences.set(keyOf(pair), silentPairError(pair));
     this.fail(this.failures[0] ?? silentPairError(silent[0]));
   }
 

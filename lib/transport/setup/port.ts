@@ -2,7 +2,7 @@
 import cluster from 'node:cluster';
 import { once } from 'node:events';
 import { readlinkSync } from 'node:fs';
-import { type AddressInfo, createServer, type Server, type ServerOpts, type Socket } from 'node:net';
+import { type AddressInfo, createServer, Server, type ServerOpts, type Socket } from 'node:net';
 import { type Address, hostFrom, type Listener, type ListenOptions, listenWith, portFrom } from '../../cm';
 import { flag, located, onAbort, RdmaError } from '../../support';
 import { tcpAddress } from '../link';
@@ -46,6 +46,9 @@ const PORT_TRIES = 8;
 function clusterName(): string {
   return `${readlinkSync('/proc/self/ns/pid')} ${process.ppid}`;
 }
+
+/** Closes it without that passing for the word of a cluster's primary. */
+const closeTcp = (server: Server): void => void Server.prototype.close.call(server);
 
 export function isShared({ exclusive, reusePort }: SharingOptions): boolean {
   return flag('reusePort', reusePort) || (cluster.isWorker && !flag('exclusive', exclusive));
@@ -115,7 +118,7 @@ export class Port {
   withdraw(): void {
     this.team?.withdraw();
     // The peers that it has agree further queue pairs over their links.
-    this.sharedSetupServer?.close();
+    if (this.sharedSetupServer !== undefined) closeTcp(this.sharedSetupServer);
   }
 
   /** It frees the port before it returns, unless another worker is to have it. The promise then waits for that. */
@@ -123,7 +126,7 @@ export class Port {
     if (this.closed) return undefined;
     this.closed = true;
     cluster.worker?.off('disconnect', this.dismiss);
-    for (const server of this.tcpServers) server.close();
+    this.tcpServers.forEach(closeTcp);
     this.withdraw();
     if (this.team?.hasSuccessor) return this.team.handOver().then(() => this.release());
     this.release();
@@ -165,9 +168,15 @@ export class Port {
     const host = options.host === undefined ? undefined : hostFrom('host', options.host);
     const server = createServer(options.tcp ?? {}, onSocket);
     this.tcpServers.push(server);
+    // A worker that is to finish closes its servers, and emits `disconnect` only once their connections have gone.
+    server.close = (callback) => {
+      Server.prototype.close.call(server, callback);
+      if (!this.closed) this.dismiss();
+      return server;
+    };
     server.listen({ host, port, backlog, exclusive, ipv6Only, ...{ reusePort } });
     // Early releases of Node 20 go on to listen although they were closed while they looked the host up.
-    server.once('listening', () => this.closed && server.close());
+    server.once('listening', () => this.closed && closeTcp(server));
     await once(server, 'listening', { signal: this.releasing.signal });
     const bound = server.address() as AddressInfo;
     server.on('error', (error) => this.handlers.onTcpError(error));

@@ -35,6 +35,7 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
   readonly promisedReceives: PromisedReceives | undefined = undefined;
   routeSummary = '';
   lostError: (() => Error) | undefined = undefined;
+  closeReason: Error | undefined = undefined;
   sequenceNumber = randomInt(MAX_UINT24 + 1);
   private entered: QueuePairState = 'reset';
   private spent = false;
@@ -287,6 +288,7 @@ export class QueuePairEngine implements ManagedQueuePair, Source {
   }
 
   private onClosed(reason: Error | undefined, reservation: Reservation): void {
+    this.closeReason = reason;
     const refusal = (): Error => Object.assign(closedError('queue pair'), reason && { cause: reason });
     this.sends.close(refusal);
     this.receives.close(refusal);

@@ -8,6 +8,8 @@ export interface ManagedQueuePair {
   readonly usesPromises: boolean;
   /** The first reason for its failure. */
   readonly failure: Error | undefined;
+  /** Why it was closed, if that was not by a plain `close`. */
+  readonly closeReason: Error | undefined;
   /** How many batch requests have not had their completions polled. */
   readonly unpolled: number;
   /** Which way its packets go, for messages. */

@@ -1,4 +1,5 @@
-import { abortError, duration, optionalSignal, socketError } from '../../support';
+import { abortError, socketError } from './errors';
+import { duration, optionalSignal } from './validate';
 
 /** How long to wait. By default there is no limit. */
 export interface WaitOptions {

@@ -1,8 +1,7 @@
-import type { Chunk, Staging } from '../../memory';
-import { allOf } from '../../support';
-import type { QueuePair, RemoteMemory } from '../../verbs';
-import type { Stoppable } from './connection';
-import { type Run, runsOf, type Slice, stepsOf } from './slice';
+import type { Chunk, Staging } from '../memory';
+import { allOf } from '../support';
+import type { QueuePair, RemoteMemory } from '../verbs';
+import { type Run, runsOf, type Slice, stepsOf, type Stoppable } from './slice';
 
 /** Moves a lane's slices by way of staging, in as many steps as its chunks need. */
 export class StagedSlices {

@@ -1,4 +1,35 @@
-import type { Backing } from '../../memory';
+import type { Backing } from '../memory';
+
+export const enum SliceLimit {
+  Bytes = 1 << 20,
+  Blocks = 256,
+  /** So many may be in flight on one queue pair, with the bytes of `Window` whole ones. */
+  InFlight = 64,
+  Window = 4,
+}
+
+/** A slice's transfer. */
+export interface Stoppable {
+  readonly error: Error | undefined;
+  /** Waits for staging, or for a step on Node's thread pool, which may be busy for long. It rejects as soon as the transfer is stopped. */
+  unlessStopped<Result>(step: Promise<Result>): Promise<Result>;
+}
+
+/** What is in flight on a queue pair. */
+export interface Load {
+  slices: number;
+  bytes: number;
+}
+
+/** The one with the least in flight, if it may take another slice. */
+export function leastLoaded<Lane extends Load>(lanes: readonly Lane[], sliceBytes: number): Lane | undefined {
+  let best: Lane | undefined;
+  for (const lane of lanes) {
+    const hasRoom = lane.slices < SliceLimit.InFlight && lane.bytes <= (SliceLimit.Window - 1) * sliceBytes;
+    if (hasRoom && (best === undefined || lane.bytes < best.bytes)) best = lane;
+  }
+  return best;
+}
 
 /** What goes on one lane in one go: `blockBytes` from the two starts, or with lists, blocks counted from there. */
 export interface Slice {

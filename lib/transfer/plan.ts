@@ -1,17 +1,17 @@
 // What a transfer was asked to move, checked, and cut into slices as they are wanted.
 import { types } from 'node:util';
-import { integer, knownOptions, MAX_UINT32, object, rangeError, typeError } from '../../support';
-import type { Slice } from '../lanes';
-import { type Backing, MemorySlice, type Part } from '../../memory';
-import { Limit, WAIT_OPTIONS, type WaitOptions } from '../protocol';
-
-/** Names a lease to the peer that it was given to. It is a plain object, and opens nothing for anybody else. */
-export interface Token {
-  /** The lease's ID. */
-  readonly id: number;
-  /** How many bytes are lent. */
-  readonly length: number;
-}
+import { type Backing, MemorySlice, type Part } from '../memory';
+import {
+  checkWaitOptions,
+  integer,
+  knownOptions,
+  MAX_UINT32,
+  rangeError,
+  typeError,
+  WAIT_OPTIONS,
+  type WaitOptions,
+} from '../support';
+import { type Slice, SliceLimit } from './slice';
 
 /** Indices of blocks. */
 export type BlockList = readonly number[] | (ArrayBufferView & ArrayLike<number | bigint>);
@@ -21,7 +21,7 @@ export type LocalBytes = MemorySlice | ArrayBufferView;
 
 /** What every transfer takes. */
 export interface ProgressOptions extends WaitOptions {
-  /** Where in the lease the range, block 0, or the `offset` 0 of `ranges` is. The default is 0. */
+  /** Where in the peer's memory the range, block 0, or the `offset` 0 of `ranges` is. The default is 0. */
   offset?: number;
   /** Called with how many bytes have moved so far, after each slice. If it throws, the transfer rejects with that. */
   onProgress?: (bytes: number) => void;
@@ -29,23 +29,23 @@ export interface ProgressOptions extends WaitOptions {
 
 /** Options of a transfer of uneven pieces, which may be of several memories. */
 export interface RangesOptions extends ProgressOptions {
-  /** Up to 1,048,576 pieces, each with its place in the lease. */
+  /** Up to 1,048,576 pieces, each with its place in the peer's memory. */
   ranges: readonly { local: LocalBytes; offset: number }[];
 }
 
-/** Options of a peer's `read` and `write`. Without the three for blocks, all of the local memory moves. */
+/** Options of `read` and `write`. Without the three for blocks, all of the local memory moves. */
 export interface TransferOptions extends ProgressOptions {
   /** The size of each block. */
   blockBytes?: number;
   /** Which blocks of the local memory move. */
   localBlocks?: BlockList;
-  /** Their places in the lease, in the same order. */
+  /** Their places in the peer's memory, in the same order. */
   remoteBlocks?: BlockList;
 }
 
 const PROGRESS_OPTIONS = [...WAIT_OPTIONS, 'offset', 'onProgress'];
-export const TRANSFER_OPTIONS = [...PROGRESS_OPTIONS, 'blockBytes', 'localBlocks', 'remoteBlocks'];
-export const RANGES_OPTIONS = [...PROGRESS_OPTIONS, 'ranges'];
+const TRANSFER_OPTIONS = [...PROGRESS_OPTIONS, 'blockBytes', 'localBlocks', 'remoteBlocks'];
+const RANGES_OPTIONS = [...PROGRESS_OPTIONS, 'ranges'];
 
 const MAX_BLOCKS = 2 ** 24;
 const MAX_RANGES = 2 ** 20;
@@ -65,7 +65,7 @@ function readList(name: string, given: unknown): { indices: Uint32Array; span: n
   return { indices, span };
 }
 
-/** Some local bytes, and their place in the lease. */
+/** Some local bytes, and their place in the peer's memory. */
 export interface Range {
   readonly local: Part;
   readonly offset: number;
@@ -75,7 +75,10 @@ export abstract class Plan {
   bytes = 0;
   /** The memories that it uses. */
   abstract readonly backings: Iterable<Backing>;
-  protected remoteEnd = 0;
+  /** The parts of the peer's memory that it stays within. */
+  abstract readonly extents: Iterable<{ offset: number; length: number }>;
+  /** Where the last of them ends. */
+  remoteEnd = 0;
   /** How many bytes have been cut off. */
   protected position = 0;
 
@@ -86,12 +89,6 @@ export abstract class Plan {
 
   get hasMore(): boolean {
     return this.position < this.bytes;
-  }
-
-  /** The length is the lender's word, never the token's. */
-  checkAgainst(leaseLength: number): void {
-    if (this.remoteEnd <= leaseLength) return;
-    throw rangeError('the end of the transfer', `within the ${leaseLength} bytes of the lease`, this.remoteEnd);
   }
 
   abstract cut(sliceBytes: number): Slice;
@@ -140,6 +137,10 @@ export class RangePlan extends Plan {
     }
   }
 
+  get extents(): Plan['extents'] {
+    return this.ranges.map(({ local, offset }) => ({ offset, length: local.length }));
+  }
+
   cut(sliceBytes: number): Slice {
     while (this.done === this.ranges[this.index].local.length) {
       this.index++;
@@ -181,11 +182,15 @@ class BlockPlan extends Plan {
     this.remoteEnd = whole.offset + theirs.span * this.blockBytes;
   }
 
+  get extents(): Plan['extents'] {
+    return [{ offset: this.whole.offset, length: this.remoteEnd - this.whole.offset }];
+  }
+
   /** Several whole blocks, or a range of one. */
   cut(sliceBytes: number): Slice {
     const { whole, position, blockBytes, localBlocks, remoteBlocks } = this;
     const index = Math.floor(position / blockBytes);
-    const count = Math.min(Math.floor(Math.min(sliceBytes, this.bytes - position) / blockBytes), Limit.SliceBlocks);
+    const count = Math.min(Math.floor(Math.min(sliceBytes, this.bytes - position) / blockBytes), SliceLimit.Blocks);
     if (count > 1) {
       return this.cutBytes(
         whole,
@@ -205,18 +210,14 @@ class BlockPlan extends Plan {
   }
 }
 
-export const leaseOf = (token: unknown): number => integer("the token's id", object('token', token as Token).id, 0);
-
-export function planTransfer(writes: boolean, local: unknown, token: unknown, options: TransferOptions): Plan {
+function planMemory(writes: boolean, local: unknown, lease: number, options: TransferOptions): Plan {
   const { offset = 0, blockBytes, localBlocks, remoteBlocks } = options;
   const whole = { local: MemorySlice.localPartOf('local', local), offset: integer('offset', offset, 0) };
   const hasBlocks = (blockBytes ?? localBlocks ?? remoteBlocks) !== undefined;
-  return hasBlocks
-    ? new BlockPlan(writes, leaseOf(token), whole, options)
-    : new RangePlan(writes, leaseOf(token), [whole]);
+  return hasBlocks ? new BlockPlan(writes, lease, whole, options) : new RangePlan(writes, lease, [whole]);
 }
 
-export function planRanges(writes: boolean, token: unknown, { ranges, offset: base = 0 }: RangesOptions): Plan {
+function planRanges(writes: boolean, lease: number, { ranges, offset: base = 0 }: RangesOptions): Plan {
   if (!Array.isArray(ranges)) throw typeError('ranges', 'an array', ranges);
   integer('the length of ranges', ranges.length, 0, MAX_RANGES);
   integer('offset', base, 0);
@@ -227,5 +228,30 @@ export function planRanges(writes: boolean, token: unknown, { ranges, offset: ba
       offset: base + integer(`ranges[${index}].offset`, offset, 0),
     };
   });
-  return new RangePlan(writes, leaseOf(token), checked);
+  return new RangePlan(writes, lease, checked);
+}
+
+/**
+ * Reads the arguments of `read` or `write`, which are `(local, place, options)` or `(place, { ranges })`. `leaseOf` checks
+ * the place, and gives the number that the slices are to have.
+ */
+export function planTransfer(
+  writes: boolean,
+  first: unknown,
+  second: unknown,
+  third: TransferOptions | undefined,
+  leaseOf: (place: unknown) => number,
+): { plan: Plan; options: ProgressOptions } {
+  const hasRanges = third === undefined && typeof second === 'object' && second !== null && 'ranges' in second;
+  const options: TransferOptions = hasRanges
+    ? knownOptions(second as RangesOptions, RANGES_OPTIONS)
+    : knownOptions(third ?? {}, TRANSFER_OPTIONS);
+  const plan = hasRanges
+    ? planRanges(writes, leaseOf(first), options as RangesOptions)
+    : planMemory(writes, first, leaseOf(second), options);
+  const { onProgress } = options;
+  if (onProgress !== undefined && typeof onProgress !== 'function')
+    throw typeError('onProgress', 'a function', onProgress);
+  checkWaitOptions(options);
+  return { plan, options };
 }

@@ -1,0 +1,4 @@
+// What an engine does for the peers that call it.
+export * from './exposures';
+export * from './listener';
+export * from './peers';
