@@ -35,8 +35,8 @@ const GROUPS = {
   portable: [...start, 'qemu-system-arm', 'mmdebstrap', 'binutils', 'git', 'ccache'],
   check: [...build, ...subnet, 'openssl', 'procps', 'cmake'],
   coverage: [...build, 'cmake', 'gcovr'],
-  lint: [...build, 'clang-format', 'clang-tidy', 'cmake'],
-  bench: [...start, 'cmake', 'python3-pyverbs', 'perftest', 'rdmacm-utils'],
+  lint: [...build, 'clang-format', 'clang-tidy', 'cmake', 'libucx-dev'],
+  bench: [...start, 'cmake', 'python3-pyverbs', 'perftest', 'rdmacm-utils', 'libucx-dev'],
 };
 
 /** Each is run again only when an input is newer than its stamp. */

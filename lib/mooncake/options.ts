@@ -1,7 +1,7 @@
 import { type BlockList, isIP } from 'node:net';
 import { hostFrom, ipAddress, isWildcard, portFrom } from '../cm';
 import { blockListFrom, integer, knownOptions, positiveDuration, typeError } from '../support';
-import { SliceLimit } from '../transfer';
+import { type SliceSizes, sliceSizesFrom } from '../transfer';
 import { devicesFrom } from '../transport';
 import { mtuCodeOf } from '../verbs';
 import type { Caller } from './responder';
@@ -26,7 +26,7 @@ export interface EngineOptions {
   handshakeTimeout?: number;
   /** Milliseconds without an answer from a peer's card, after which that peer counts as gone. The default is 10 seconds. */
   stallTimeout?: number;
-  /** The most bytes of a transfer that go on one queue pair in one go, 4 KiB to 1 MiB. The default is 256 KiB. */
+  /** The most bytes of a transfer that go on one queue pair in one go, 4 KiB to 1 MiB. By default it is 256 KiB, and more on one that is fast enough. */
   sliceBytes?: number;
 }
 
@@ -35,14 +35,13 @@ const OPTIONS = [
   ...['maxPeers', 'handshakeTimeout', 'stallTimeout', 'sliceBytes'],
 ];
 
-export interface Settings extends Pick<EngineOptions, 'host' | 'mtuBytes' | 'admit'> {
+export interface Settings extends Pick<EngineOptions, 'host' | 'mtuBytes' | 'admit'>, SliceSizes {
   port: number;
   devices: string[] | undefined;
   isBlocked(address: string): boolean;
   maxPeers: number;
   handshakeTimeout: number;
   stallTimeout: number;
-  sliceBytes: number;
 }
 
 export function settingsFrom(options: EngineOptions): Settings {
@@ -63,6 +62,6 @@ export function settingsFrom(options: EngineOptions): Settings {
     maxPeers: integer('maxPeers', given.maxPeers ?? 1024, 0),
     handshakeTimeout: positiveDuration('handshakeTimeout', given.handshakeTimeout ?? 30_000),
     stallTimeout: positiveDuration('stallTimeout', given.stallTimeout ?? 10_000),
-    sliceBytes: integer('sliceBytes', given.sliceBytes ?? 2 ** 18, 4096, SliceLimit.Bytes),
+    ...sliceSizesFrom(given.sliceBytes),
   };
 }

@@ -11,7 +11,7 @@ import {
   WAIT_OPTIONS,
   type WaitOptions,
 } from '../support';
-import { type Slice, SliceLimit } from './slice';
+import type { Slice } from './slice';
 
 /** Indices of blocks. */
 export type BlockList = readonly number[] | (ArrayBufferView & ArrayLike<number | bigint>);
@@ -50,19 +50,29 @@ const RANGES_OPTIONS = [...PROGRESS_OPTIONS, 'ranges'];
 const MAX_BLOCKS = 2 ** 24;
 const MAX_RANGES = 2 ** 20;
 
+function spanOf(indices: Uint32Array): number {
+  let highest = -1;
+  for (let at = 0; at < indices.length; at++) if (indices[at] > highest) highest = indices[at];
+  return highest + 1;
+}
+
 /** A checked copy, and how many blocks the memory must have for it. */
 function readList(name: string, given: unknown): { indices: Uint32Array; span: number } {
   if (!Array.isArray(given) && !types.isTypedArray(given)) throw typeError(name, 'an array or a typed array', given);
-  const indices = new Uint32Array(integer(`the length of ${name}`, given.length, 0, MAX_BLOCKS));
-  let span = 0;
+  const length = integer(`the length of ${name}`, given.length, 0, MAX_BLOCKS);
+  if (types.isUint32Array(given)) {
+    // The copy is what gets checked, since another thread can change a shared list.
+    const indices = new Uint32Array(given);
+    return { indices, span: spanOf(indices) };
+  }
+  const indices = new Uint32Array(length);
   for (let at = 0; at < indices.length; at++) {
     const value: unknown = given[at];
     const index = typeof value === 'bigint' ? Number(value) : value;
     if (typeof index !== 'number' || index >>> 0 !== index) integer(`${name}[${at}]`, index, 0, MAX_UINT32);
     indices[at] = index as number;
-    if (indices[at] >= span) span = indices[at] + 1;
   }
-  return { indices, span };
+  return { indices, span: spanOf(indices) };
 }
 
 /** Some local bytes, and their place in the peer's memory. */
@@ -91,7 +101,7 @@ export abstract class Plan {
     return this.position < this.bytes;
   }
 
-  abstract cut(sliceBytes: number): Slice;
+  abstract cut(sliceBytes: number, sliceBlocks: number): Slice;
 
   protected cutBytes(
     { local, offset }: Range,
@@ -114,6 +124,7 @@ export abstract class Plan {
       remoteBlocks,
       bytes,
       failures: 0,
+      postedAt: undefined,
     };
   }
 }
@@ -187,10 +198,10 @@ class BlockPlan extends Plan {
   }
 
   /** Several whole blocks, or a range of one. */
-  cut(sliceBytes: number): Slice {
+  cut(sliceBytes: number, sliceBlocks: number): Slice {
     const { whole, position, blockBytes, localBlocks, remoteBlocks } = this;
     const index = Math.floor(position / blockBytes);
-    const count = Math.min(Math.floor(Math.min(sliceBytes, this.bytes - position) / blockBytes), SliceLimit.Blocks);
+    const count = Math.min(Math.floor(Math.min(sliceBytes, this.bytes - position) / blockBytes), sliceBlocks);
     if (count > 1) {
       return this.cutBytes(
         whole,

@@ -20,6 +20,10 @@ export class Poster {
     this.staged = new StagedSlices(queuePair, staging, confirm);
   }
 
+  get maxMessageBytes(): number {
+    return this.queuePair.engine.settings.port.maxMessageBytes;
+  }
+
   /** Whether a slice has yet to be posted in full. */
   get hasUnposted(): boolean {
     return this.unregistered + this.staged.count > 0;

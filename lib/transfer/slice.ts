@@ -1,9 +1,10 @@
 import type { Backing } from '../memory';
 
 export const enum SliceLimit {
+  /** The most that the option `sliceBytes` may be, and the blocks of a slice that has not grown. TCP's lanes take no more. */
   Bytes = 1 << 20,
   Blocks = 256,
-  /** So many may be in flight on one queue pair, with the bytes of `Window` whole ones. */
+  /** So many may be in flight on one lane, with the bytes of `Window` whole ones. */
   InFlight = 64,
   Window = 4,
 }
@@ -13,22 +14,6 @@ export interface Stoppable {
   readonly error: Error | undefined;
   /** Waits for staging, or for a step on Node's thread pool, which may be busy for long. It rejects as soon as the transfer is stopped. */
   unlessStopped<Result>(step: Promise<Result>): Promise<Result>;
-}
-
-/** What is in flight on a queue pair. */
-export interface Load {
-  slices: number;
-  bytes: number;
-}
-
-/** The one with the least in flight, if it may take another slice. */
-export function leastLoaded<Lane extends Load>(lanes: readonly Lane[], sliceBytes: number): Lane | undefined {
-  let best: Lane | undefined;
-  for (const lane of lanes) {
-    const hasRoom = lane.slices < SliceLimit.InFlight && lane.bytes <= (SliceLimit.Window - 1) * sliceBytes;
-    if (hasRoom && (best === undefined || lane.bytes < best.bytes)) best = lane;
-  }
-  return best;
 }
 
 /** What goes on one lane in one go: `blockBytes` from the two starts, or with lists, blocks counted from there. */
@@ -43,6 +28,8 @@ export interface Slice {
   readonly remoteBlocks: Uint32Array | undefined;
   readonly bytes: number;
   failures: number;
+  /** When it was posted, if it is large enough for its time to tell how fast its lane is. */
+  postedAt: number | undefined;
 }
 
 /** Bytes that are contiguous on both sides. */
@@ -81,4 +68,26 @@ export function* stepsOf(runs: Run[], stepBytes: number): Generator<Run[]> {
     }
   }
   if (step.length > 0) yield step;
+}
+
+/** Cuts a slice that has grown down to pieces of the first size, since its next lane may be slower. */
+export function piecesOf(slice: Slice, pieceBytes: number): Slice[] {
+  const { localStart, remoteStart, blockBytes, localBlocks, remoteBlocks } = slice;
+  const count = Math.min(Math.floor(pieceBytes / blockBytes), SliceLimit.Blocks);
+  const pieces: Slice[] = [];
+  for (let index = 0; index < (localBlocks?.length ?? 1); index += Math.max(count, 1)) {
+    if (localBlocks !== undefined && count > 0) {
+      const [locals, remotes] = [localBlocks, remoteBlocks].map((list) => list?.subarray(index, index + count));
+      pieces.push({ ...slice, localBlocks: locals, remoteBlocks: remotes, bytes: (locals?.length ?? 0) * blockBytes });
+      continue;
+    }
+    for (let done = 0; done < blockBytes; done += pieceBytes) {
+      const bytes = Math.min(blockBytes - done, pieceBytes);
+      const local = localStart + (localBlocks?.[index] ?? 0) * blockBytes + done;
+      const remote = remoteStart + (remoteBlocks?.[index] ?? 0) * blockBytes + done;
+      const range = { localStart: local, remoteStart: remote, blockBytes: bytes, bytes };
+      pieces.push({ ...slice, ...range, localBlocks: undefined, remoteBlocks: undefined });
+    }
+  }
+  return pieces;
 }

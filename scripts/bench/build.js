@@ -12,6 +12,8 @@ const PATHS = {
   standInControl: join(FOLDER, 'stand-in-control.node'),
   readOnlyMapping: join(FOLDER, 'read-only-mapping.node'),
   baseline: join(FOLDER, 'baseline'),
+  instant: join(FOLDER, 'libinstant.so'),
+  ucx: join(FOLDER, 'ucx'),
 };
 
 /** Builds what is out of date, and returns `PATHS`. */

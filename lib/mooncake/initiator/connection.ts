@@ -1,6 +1,6 @@
 import { type Domain, Staging } from '../../memory';
 import { clearInterval, Queue, RdmaError, setInterval, setTimeout, socketError } from '../../support';
-import { leastLoaded, Poster, type Slice } from '../../transfer';
+import { leastLoaded, Load, Poster, type Slice, type SliceSizes } from '../../transfer';
 import type { QueuePair } from '../../verbs';
 import type { Bundle } from '../cards';
 import type { DialerSettings } from './dialer';
@@ -14,18 +14,22 @@ const DRAIN_TIME = 1000;
 /** How the two sides complain of packets that have the wrong size. */
 const MTU_STATUSES = ['remoteInvalidRequest', 'badResponse', 'localLengthError'];
 
-interface Lane {
-  readonly queuePair: QueuePair;
-  readonly poster: Poster;
-  readonly mtuBytes: number;
-  /** The place of the target's device in its descriptor. */
-  readonly device: number;
-  /** What is in flight on it. */
-  slices: number;
-  bytes: number;
+class Lane extends Load {
   /** How many slices it has finished, and how many looks in a row have found no more. */
-  finished: number;
-  stalls: number;
+  finished = 0;
+  stalls = 0;
+
+  constructor(
+    readonly queuePair: QueuePair,
+    readonly poster: Poster,
+    readonly mtuBytes: number,
+    /** The place of the target's device in its descriptor. */
+    readonly device: number,
+    sizes: SliceSizes,
+  ) {
+    super(sizes);
+    this.allowGrowth(poster.maxMessageBytes);
+  }
 }
 
 const hasPosted = ({ slices, poster }: Lane): boolean => slices > poster.waitingSlices;
@@ -61,8 +65,7 @@ export class Connection implements TransferOwner {
     this.nearLanes.clear();
     for (const queuePair of bundle.queuePairs) {
       const poster = new Poster(queuePair, domain, this.staging);
-      const load = { slices: 0, bytes: 0, finished: 0, stalls: 0 };
-      this.lanes.push({ queuePair, poster, device, mtuBytes: bundle.mtuBytes, ...load });
+      this.lanes.push(new Lane(queuePair, poster, bundle.mtuBytes, device, this.settings));
     }
     this.dispatch();
   }
@@ -110,11 +113,10 @@ export class Connection implements TransferOwner {
   }
 
   private dispatch(): void {
-    const { sliceBytes } = this.settings;
     for (const [lanes, turns] of this.turns) {
-      for (let lane; turns.size > 0 && (lane = leastLoaded(lanes, sliceBytes)) !== undefined;) {
+      for (let lane; turns.size > 0 && (lane = leastLoaded(lanes)) !== undefined;) {
         const transfer = turns.take() as Transfer;
-        this.post(transfer, transfer.plan.cut(sliceBytes), lane);
+        this.post(transfer, lane.cut(transfer.plan, lanes.length), lane);
         if (transfer.plan.hasMore) turns.add(transfer);
       }
       if (turns.size === 0) this.turns.delete(lanes);
@@ -140,6 +142,7 @@ export class Connection implements TransferOwner {
   private arrive(transfer: Transfer, slice: Slice, lane: Lane): void {
     lane.finished++;
     lane.stalls = 0;
+    lane.noteArrival(slice);
     transfer.noteArrival(slice.bytes);
     this.land(transfer, slice, lane);
   }

@@ -1,5 +1,6 @@
 import type { Domain } from '../../memory';
 import { quote, RdmaError, Recent, unlessAborted } from '../../support';
+import type { SliceSizes } from '../../transfer';
 import type { OwnCard } from '../../transport';
 import { Bundle, describeCard, refreshed } from '../cards';
 import {
@@ -17,11 +18,10 @@ const COUNTS = [2, 4, 1, 8, 16, 3, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15];
 const SEND_DEPTH = 128;
 const YEAR = 365 * 24 * 3600 * 1000;
 
-export interface DialerSettings {
+export interface DialerSettings extends SliceSizes {
   mtuBytes?: number;
   handshakeTimeout: number;
   stallTimeout: number;
-  sliceBytes: number;
 }
 
 /** One of this side's cards, and one of a target's. */

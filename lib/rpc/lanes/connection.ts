@@ -16,6 +16,8 @@ export interface LaneConnection {
   readonly hasUnposted: boolean;
   /** How many slices wait for their memory to be registered or for staging, which is not the lane's fault. */
   readonly waitingSlices: number;
+  /** The longest slice that it can carry, if that is more than `sliceBytes`, and otherwise 0. */
+  readonly maxSliceBytes: number;
   /** What the peer reads to confirm its writes, if it posts here. */
   readonly scratch: RemoteMemory | undefined;
   /** Takes the peer's scratch byte, from its LaneReady. The side that dialled sends its own only after this. */

@@ -83,6 +83,10 @@ export class RdmaLane implements LaneConnection {
     return this.poster.hasUnposted;
   }
 
+  get maxSliceBytes(): number {
+    return this.poster.maxMessageBytes;
+  }
+
   get waitingSlices(): number {
     return this.poster.waitingSlices;
   }

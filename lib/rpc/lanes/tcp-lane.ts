@@ -35,6 +35,7 @@ export class TcpLane implements LaneConnection {
   readonly needsConfirming = false;
   readonly hasUnposted = false;
   readonly waitingSlices = 0;
+  readonly maxSliceBytes = 0;
   readonly scratch = undefined;
   private readonly asked: { slice: Slice; runs: Run[]; done: Deferred }[] = [];
   private readonly header = Buffer.alloc(HEADER_BYTES);

@@ -1,5 +1,5 @@
 import { duration, flag, integer, object, Origin, positiveDuration, typeError } from '../../support';
-import { SliceLimit } from '../../transfer';
+import { sliceSizesFrom } from '../../transfer';
 import { choiceFrom, type FallbackOptions, type TransportOptions } from '../../transport';
 import type { Handler } from '../calls';
 import { Budget } from '../messages';
@@ -33,7 +33,7 @@ export interface PeerOptions extends Omit<TransportOptions, 'transport'> {
   railTimeout?: number;
   /** Milliseconds for each step of opening a rail or a lane. The default is 30 seconds. */
   handshakeTimeout?: number;
-  /** The most bytes of a transfer that go on one lane in one go, 4 KiB to 1 MiB. The default is 256 KiB. */
+  /** The most bytes of a transfer that go on one lane in one go, 4 KiB to 1 MiB. By default it is 256 KiB, and more on a lane that is fast enough. */
   sliceBytes?: number;
 }
 
@@ -72,6 +72,6 @@ export function settingsFrom(options: PeerOptions & FallbackOptions): Settings {
     revokeTimeout: duration('revokeTimeout', options.revokeTimeout ?? 1000),
     railTimeout: positiveDuration('railTimeout', options.railTimeout ?? 5000),
     handshakeTimeout: positiveDuration('handshakeTimeout', options.handshakeTimeout ?? 30_000),
-    sliceBytes: integer('sliceBytes', options.sliceBytes ?? MIB / 4, 4096, SliceLimit.Bytes),
+    ...sliceSizesFrom(options.sliceBytes),
   };
 }

@@ -100,7 +100,8 @@ export class Session implements FrameHandler, Holder {
 
     this.lender = new Lender(outbox, settings, { prepareCut: () => this.lanes.prepareCut(), fail });
     this.borrower = new Borrower(outbox);
-    const laneSettings = { isClient, handshakeTimeout: settings.handshakeTimeout };
+    const { handshakeTimeout, sliceBytes, slicesGrow } = settings;
+    const laneSettings = { isClient, handshakeTimeout, sliceBytes, slicesGrow };
     const onRoom = (): void => this.transfers.dispatch();
     this.lanes = new Lanes(outbox, this.barrier, this.lender, laneSettings, { onRoom, fail });
     this.transfers = new Transfers(this.lanes, this.borrower, this.barrier, settings, fail);

@@ -1,7 +1,7 @@
 // A session's lanes, from dialling to the fence that follows their loss.
 import { Staging } from '../../memory';
 import { Deadline, Deferred } from '../../support';
-import { leastLoaded } from '../../transfer';
+import { leastLoaded, Load, type SliceSizes } from '../../transfer';
 import type { Device, RemoteMemory } from '../../verbs';
 import type { LaneConnection, LaneContext } from '../lanes';
 import {
@@ -27,7 +27,7 @@ export interface LaneRail {
   readonly counts: { bytesRead: number; bytesWritten: number };
 }
 
-export interface LaneSettings {
+export interface LaneSettings extends SliceSizes {
   /** Whether this side dials. */
   isClient: boolean;
   handshakeTimeout: number;
@@ -39,7 +39,7 @@ export interface LanesOwner {
   fail(error: Error): void;
 }
 
-export class Lane {
+export class Lane extends Load {
   connection: LaneConnection | undefined = undefined;
   /** What the peer said in LaneReady. */
   peer: { domain: number; scratch: RemoteMemory | undefined } | undefined = undefined;
@@ -50,9 +50,6 @@ export class Lane {
   readonly lost = new Deferred<Error>();
   readonly heard = new Deferred();
   readonly attempt = new AbortController();
-  /** How many slices and confirmations are in flight on it, and their bytes. */
-  slices = 0;
-  bytes = 0;
   /** How many looks in a row have found some in flight, and none finished. */
   stalls = 0;
 
@@ -62,7 +59,10 @@ export class Lane {
     /** With RDMA, one of the two is true, and with TCP both. */
     readonly posts: boolean,
     readonly peerPosts: boolean,
-  ) {}
+    sizes: SliceSizes,
+  ) {
+    super(sizes);
+  }
 }
 
 export class Lanes {
@@ -80,6 +80,10 @@ export class Lanes {
     private readonly owner: LanesOwner,
   ) {}
 
+  get usableCount(): number {
+    return this.usable.length;
+  }
+
   has(id: number): boolean {
     return this.all.has(id);
   }
@@ -87,7 +91,7 @@ export class Lanes {
   /** It is known from now on, since frames about it can overtake its connection. */
   open(id: number, rail: LaneRail, posts: boolean, connect: (context: LaneContext) => Promise<LaneConnection>): Lane {
     const isTcp = rail.device === undefined;
-    const lane = new Lane(id, rail, posts || isTcp, !posts || isTcp);
+    const lane = new Lane(id, rail, posts || isTcp, !posts || isTcp, this.settings);
     this.all.set(id, lane);
     rail.lanes.add(lane);
     const timeout = this.settings.handshakeTimeout;
@@ -98,8 +102,8 @@ export class Lanes {
   }
 
   /** The lane with the least in flight, if it may take another slice. */
-  choose(sliceBytes: number): Lane | undefined {
-    return this.fences > 0 ? undefined : leastLoaded(this.usable, sliceBytes);
+  choose(): Lane | undefined {
+    return this.fences > 0 ? undefined : leastLoaded(this.usable);
   }
 
   acceptReady(id: number, fields: Fields): void {
@@ -172,6 +176,7 @@ export class Lanes {
     });
     if (signal.aborted) return connection.close();
     lane.connection = connection;
+    lane.allowGrowth(connection.maxSliceBytes);
     connection.onLost = (error) => this.lose(lane, error ?? lostError('The peer closed a lane.'));
     await numbered?.covered;
 

@@ -1,7 +1,7 @@
 // Spreads the slices of transfers over the lanes, and tries again those that were lost.
 import { Right } from '../../memory';
 import { markHandled, type OnOutcome, Queue, rangeError, RdmaError, setTimeout } from '../../support';
-import { BaseTransfer, type Plan, type ProgressOptions, type Slice } from '../../transfer';
+import { BaseTransfer, piecesOf, type Plan, type ProgressOptions, type Slice, type SliceSizes } from '../../transfer';
 import type { LaneConnection } from '../lanes';
 import { type Barrier, leaseEndedError, lostError, protocolError } from '../protocol';
 import type { Borrowed, Borrower } from './borrower';
@@ -10,8 +10,7 @@ import type { Lane, Lanes } from './lanes';
 /** A slice that has been lost so often is taken to be the cause. */
 const MAX_FAILURES = 16;
 
-export interface TransferSettings {
-  sliceBytes: number;
+export interface TransferSettings extends SliceSizes {
   revokeTimeout: number;
 }
 
@@ -80,9 +79,8 @@ export class Transfers {
 
   dispatch(): void {
     const { turns } = this;
-    const { sliceBytes } = this.settings;
     while (turns.size > 0) {
-      const lane = this.lanes.choose(sliceBytes);
+      const lane = this.lanes.choose();
       if (lane === undefined) return;
       const transfer = turns.take() as Transfer;
       if (this.post(transfer, lane) && transfer.hasMore) turns.add(transfer);
@@ -143,7 +141,7 @@ export class Transfers {
       this.awaitKey(transfer);
       return false;
     }
-    const slice = transfer.retries.pop() ?? transfer.plan.cut(this.settings.sliceBytes);
+    const slice = transfer.retries.pop() ?? lane.cut(transfer.plan, this.lanes.usableCount);
     transfer.doubtful ||= connection.readsLate && !slice.writes;
     this.takeOff(transfer, slice, lane);
     let moving;
@@ -203,6 +201,7 @@ export class Transfers {
     if (slice.writes) counts.bytesWritten += slice.bytes;
     else counts.bytesRead += slice.bytes;
     lane.stalls = 0;
+    lane.noteArrival(slice);
     transfer.noteArrival(slice.bytes);
     this.land(transfer, slice, lane);
   }
@@ -219,7 +218,8 @@ export class Transfers {
       // If the lease has ended, the news of that comes first.
       this.barrier.pass(() => this.stop(transfer, error));
     } else if (transfer.error === undefined) {
-      transfer.retries.push(slice);
+      slice.postedAt = undefined;
+      for (const piece of piecesOf(slice, this.settings.sliceBytes)) transfer.retries.push(piece);
       this.turns.add(transfer);
     }
     this.land(transfer, slice, lane);

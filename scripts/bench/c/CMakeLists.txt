@@ -24,3 +24,16 @@ file(GLOB BASELINE CONFIGURE_DEPENDS baseline/*.c)
 add_executable(baseline ${BASELINE})
 set_target_properties(baseline PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
 target_link_libraries(baseline PRIVATE ibverbs)
+
+add_library(instant SHARED instant.c)
+set_target_properties(instant PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
+# Nothing in it names the library, which must be loaded all the same.
+target_link_libraries(instant PRIVATE -Wl,--no-as-needed ibverbs)
+
+# Only the benchmarks and the linters install UCX. This is built with Debian's, and run with a newer one.
+find_library(UCP ucp)
+if(UCP)
+  add_executable(ucx ucx.c)
+  set_target_properties(ucx PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}")
+  target_link_libraries(ucx PRIVATE ${UCP})
+endif()
