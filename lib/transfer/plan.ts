@@ -50,21 +50,29 @@ const RANGES_OPTIONS = [...PROGRESS_OPTIONS, 'ranges'];
 const MAX_BLOCKS = 2 ** 24;
 const MAX_RANGES = 2 ** 20;
 
-function spanOf(indices: Uint32Array): number {
-  let highest = -1;
-  for (let at = 0; at < indices.length; at++) if (indices[at] > highest) highest = indices[at];
-  return highest + 1;
+interface CheckedList {
+  readonly indices: Uint32Array;
+  /** The lowest, and how many blocks the memory must have for the highest. */
+  readonly first: number;
+  readonly span: number;
 }
 
-/** A checked copy, and how many blocks the memory must have for it. */
-function readList(name: string, given: unknown): { indices: Uint32Array; span: number } {
+function measure(indices: Uint32Array): CheckedList {
+  let lowest = indices.length > 0 ? indices[0] : 0;
+  let highest = -1;
+  for (let at = 0; at < indices.length; at++) {
+    const index = indices[at];
+    if (index < lowest) lowest = index;
+    if (index > highest) highest = index;
+  }
+  return { indices, first: lowest, span: highest + 1 };
+}
+
+/** The copy is what gets checked, since another thread can change a shared list. */
+function readList(name: string, given: unknown): CheckedList {
   if (!Array.isArray(given) && !types.isTypedArray(given)) throw typeError(name, 'an array or a typed array', given);
   const length = integer(`the length of ${name}`, given.length, 0, MAX_BLOCKS);
-  if (types.isUint32Array(given)) {
-    // The copy is what gets checked, since another thread can change a shared list.
-    const indices = new Uint32Array(given);
-    return { indices, span: spanOf(indices) };
-  }
+  if (types.isUint32Array(given)) return measure(new Uint32Array(given));
   const indices = new Uint32Array(length);
   for (let at = 0; at < indices.length; at++) {
     const value: unknown = given[at];
@@ -72,7 +80,7 @@ function readList(name: string, given: unknown): { indices: Uint32Array; span: n
     if (typeof index !== 'number' || index >>> 0 !== index) integer(`${name}[${at}]`, index, 0, MAX_UINT32);
     indices[at] = index as number;
   }
-  return { indices, span: spanOf(indices) };
+  return measure(indices);
 }
 
 /** Some local bytes, and their place in the peer's memory. */
@@ -169,6 +177,8 @@ class BlockPlan extends Plan {
   private readonly blockBytes: number;
   private readonly localBlocks: Uint32Array;
   private readonly remoteBlocks: Uint32Array;
+  /** The lowest of them. */
+  private readonly remoteFirst: number;
 
   /** `whole` has block 0 of each side. */
   constructor(
@@ -189,12 +199,14 @@ class BlockPlan extends Plan {
     if (mine.span > room) throw rangeError('each of localBlocks', `below ${room}`, mine.span - 1);
     this.localBlocks = mine.indices;
     this.remoteBlocks = theirs.indices;
+    this.remoteFirst = theirs.first;
     this.bytes = integer('the total of the blocks', count * this.blockBytes, 0);
     this.remoteEnd = whole.offset + theirs.span * this.blockBytes;
   }
 
   get extents(): Plan['extents'] {
-    return [{ offset: this.whole.offset, length: this.remoteEnd - this.whole.offset }];
+    const offset = this.whole.offset + this.remoteFirst * this.blockBytes;
+    return [{ offset, length: this.remoteEnd - offset }];
   }
 
   /** Several whole blocks, or a range of one. */

@@ -1,6 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import type { MemoryUser } from '../memory';
-import { clearTimeout, Deadline, Deferred, ignore, type QueueItem } from '../support';
+import { Deadline, Deferred, ignore, type OnOutcome, type QueueItem } from '../support';
 import type { Plan, ProgressOptions } from './plan';
 import type { Stoppable } from './slice';
 
@@ -11,8 +11,9 @@ export abstract class BaseTransfer extends Deferred implements MemoryUser, Queue
   remaining: number;
   error: Error | undefined = undefined;
   settled = false;
-  /** Runs while it has been stopped, and waits for its slices. */
-  drainTimer: NodeJS.Timeout | undefined = undefined;
+  /** Ends the timer that runs while it has been stopped, and waits for its slices. */
+  stopDraining: (() => void) | undefined = undefined;
+  onOutcome: OnOutcome | undefined = undefined;
   private deadline: Deadline | undefined = undefined;
   /** Rejects when it is stopped. Only a transfer that has had to wait for memory has one. */
   private stopping: Deferred<never> | undefined = undefined;
@@ -60,16 +61,17 @@ export abstract class BaseTransfer extends Deferred implements MemoryUser, Queue
     try {
       if (this.error === undefined) this.onProgress?.(this.plan.bytes - this.remaining);
     } catch (error) {
-      this.halt(error as Error);
+      this.halt((error as Error | undefined) ?? new Error('onProgress threw nothing.'));
     }
   }
 
   settle(): void {
     this.settled = true;
     this.deadline?.cancel();
-    clearTimeout(this.drainTimer);
+    this.stopDraining?.();
     for (const backing of this.plan.backings) backing.users.delete(this);
     if (this.error === undefined) this.resolve();
     else this.reject(this.error);
+    this.onOutcome?.(this.error);
   }
 }

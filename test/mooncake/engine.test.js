@@ -87,9 +87,7 @@ testLogic('nothing is exposed until it is asked for, and a miss fetches the desc
 
 testLogic('a target that is restarted gives a clear error, and the next transfer connects afresh', async () => {
   const { far, segment, pool, address } = await lab.pair({}, { stallTimeout: 2000 });
-  await far.close();
-  const again = await lab.engine({ port: far.name.split(':')[1] });
-  await again.expose(pool, BOTH);
+  await lab.restart(far, pool);
   const [ones, before] = [Buffer.alloc(10, 1), hashOf(pool.buffer)];
   const errors = await Promise.all(range(3).map(() => failure(segment.write(ones, address))));
   expect(errors).toMatchObject(Array(3).fill({ code: 'ECONNRESET', message: expect.stringContaining('restarted') }));

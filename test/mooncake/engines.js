@@ -36,6 +36,21 @@ function useEngines(host) {
       await once(server.listen(0, host), 'listening');
       return `${host}:${server.address().port}`;
     },
+    /** Passes requests on to an engine. `before` may hold one up, and `after` may change or hold up its answer. */
+    relay: (name, { before, after }) =>
+      lab.impostor(async (type, text) => {
+        await before?.(type);
+        const answer = await ask(name, type, JSON.parse(text));
+        await after?.(type, answer);
+        return frame(type, JSON.stringify(answer));
+      }),
+    /** Another life of an engine, which exposes the same memory. */
+    async restart(engine, pool) {
+      await engine.close();
+      const again = await lab.engine({ port: engine.name.split(':')[1] });
+      await again.expose(pool, BOTH);
+      return again;
+    },
   };
   return lab;
 }

@@ -1,7 +1,7 @@
 import type { Domain } from '../../memory';
 import { afterSilence, allOf, socketError } from '../../support';
 import { findWay, type OwnCard } from '../../transport';
-import { type CompletionQueue, type QueuePair, RemoteMemory } from '../../verbs';
+import { type CompletionQueue, type QueuePair, type RegionSlice, RemoteMemory } from '../../verbs';
 import type { CardAddress } from '../wire';
 
 /** Mooncake serves so many reads at once on a queue pair. */
@@ -14,16 +14,19 @@ export class Bundle {
   readonly queuePairs: QueuePair[] = [];
   readonly mtuBytes: number;
   private readonly completionQueue: CompletionQueue;
+  /** What a probe writes. It is made at once, so that a later lack of memory does not pass for the peer's silence. */
+  private readonly nothing: RegionSlice;
 
   /** If this throws, nothing is left behind. */
   constructor(
     private readonly card: OwnCard,
-    private readonly domain: Domain,
+    domain: Domain,
     count: number,
     sendDepth: number,
     mtuBytes: number | undefined,
   ) {
     const { protectionDomain } = domain;
+    this.nothing = domain.scratch.slice(0, 0);
     this.mtuBytes = mtuBytes ?? card.port.mtuBytes;
     this.completionQueue = protectionDomain.device.createCompletionQueue({ depth: count * (sendDepth + 1) });
     const { completionQueue } = this;
@@ -63,8 +66,7 @@ export class Bundle {
     const silence = (): Error => socketError('ETIMEDOUT', "The peer's card does not answer.");
     const stopWaiting = afterSilence(timeout, () => this.close(silence()));
     try {
-      const nothing = this.domain.scratch.slice(0, 0);
-      await allOf(this.queuePairs.map((queuePair) => queuePair.write(nothing, NOWHERE)));
+      await allOf(this.queuePairs.map((queuePair) => queuePair.write(this.nothing, NOWHERE)));
     } catch (error) {
       this.close();
       throw error;

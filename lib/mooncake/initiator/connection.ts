@@ -1,5 +1,5 @@
 import { type Domain, Staging } from '../../memory';
-import { clearInterval, Queue, RdmaError, setInterval, setTimeout, socketError } from '../../support';
+import { afterSilence, clearInterval, Queue, RdmaError, setInterval, socketError } from '../../support';
 import { leastLoaded, Load, Poster, type Slice, type SliceSizes } from '../../transfer';
 import type { QueuePair } from '../../verbs';
 import type { Bundle } from '../cards';
@@ -70,6 +70,12 @@ export class Connection implements TransferOwner {
     this.dispatch();
   }
 
+  /** Resolves once the target's card has answered again, or the connection has ended. */
+  async probe(): Promise<void> {
+    if (this.failure !== undefined) return;
+    await this.bundles.at(0)?.probe(this.settings.stallTimeout).catch(() => this.end(this.explain(this.lanes[0], undefined)));
+  }
+
   /** The transfer must have been located. */
   start(transfer: Transfer): void {
     if (this.failure !== undefined) return transfer.halt(this.failure);
@@ -112,14 +118,18 @@ export class Connection implements TransferOwner {
     return lanes;
   }
 
+  /** A set of lanes that has been served goes to the back, since sets can share lanes. The loop meets it again there. */
   private dispatch(): void {
     for (const [lanes, turns] of this.turns) {
-      for (let lane; turns.size > 0 && (lane = leastLoaded(lanes)) !== undefined;) {
-        const transfer = turns.take() as Transfer;
+      const lane = leastLoaded(lanes);
+      if (lane === undefined && turns.size > 0) continue;
+      const transfer = turns.take();
+      if (transfer !== undefined && lane !== undefined) {
         this.post(transfer, lane.cut(transfer.plan, lanes.length), lane);
         if (transfer.plan.hasMore) turns.add(transfer);
       }
-      if (turns.size === 0) this.turns.delete(lanes);
+      this.turns.delete(lanes);
+      if (turns.size > 0) this.turns.set(lanes, turns);
     }
   }
 
@@ -169,11 +179,13 @@ export class Connection implements TransferOwner {
   /** Ending the connection costs the other transfers too, so it waits for as long as the lanes get on. */
   private awaitDrain(transfer: Transfer): void {
     const busy = this.lanes.filter(hasPosted).map((lane) => ({ lane, finished: lane.finished }));
-    transfer.drainTimer = setTimeout(() => {
+    const look = (count: number): void => {
       const stuck = busy.find(({ lane, finished }) => lane.finished === finished && hasPosted(lane));
-      if (stuck === undefined) this.awaitDrain(transfer);
-      else this.end(this.explain(stuck.lane, undefined));
-    }, DRAIN_TIME);
+      if (stuck === undefined && count > 0) this.awaitDrain(transfer);
+      else if (stuck !== undefined && count === LOOKS_PER_STALL) this.end(this.explain(stuck.lane, undefined));
+      else transfer.stopDraining = afterSilence(DRAIN_TIME / LOOKS_PER_STALL, () => look(count + 1));
+    };
+    look(0);
   }
 
   private look(): void {

@@ -47,11 +47,18 @@ export class Dialer {
     readonly settings: DialerSettings,
   ) {}
 
-  /** Resolves once the target's card has answered on each queue pair. */
-  async dial(given: Route, signal: AbortSignal): Promise<Bundle> {
+  /**
+   * Resolves once the target's card has answered on each queue pair. The keys of an earlier life could open other memory,
+   * so they are fetched between the handshake and that answer, which then shows that both are of one life.
+   */
+  async dial(given: Route, fetchKeys: () => Promise<unknown>, signal: AbortSignal): Promise<Bundle> {
     const route = { ...given, card: refreshed(given.card) };
     await unlessAborted(Bundle.findWay(route.card, route.device), signal);
     const bundle = await this.negotiate(route, signal);
+    await unlessAborted(fetchKeys(), signal).catch((error: Error) => {
+      bundle.close();
+      throw error;
+    });
     try {
       await unlessAborted(bundle.probe(this.settings.stallTimeout), signal);
       return bundle;

@@ -15,9 +15,10 @@ import {
   withDeadline,
 } from '../../support';
 import { type LocalBytes, planTransfer, type RangesOptions, type TransferOptions } from '../../transfer';
-import { ask, MAX_SENT_BYTES } from '../wire';
+import { MAX_SENT_BYTES } from '../wire';
 import type { Target } from './target';
 import { Transfer } from './transfer';
+import { WriteOrder } from './write-order';
 
 /** An address in another engine's memory. A number must be a safe integer, and text may be decimal or start with `0x`. */
 export type Address = bigint | number | string;
@@ -33,7 +34,6 @@ export interface RemoteBuffer {
 }
 
 export interface SegmentOwner {
-  readonly handshakeTimeout: number;
   release(segment: Segment, target: Target): void;
 }
 
@@ -42,6 +42,7 @@ export class Segment {
   readonly #target: Target;
   readonly #owner: SegmentOwner;
   readonly #transfers = new Set<Transfer>();
+  readonly #writes = new WriteOrder();
   readonly #lifetime = new AbortController();
   #closing: Promise<void> | undefined = undefined;
 
@@ -93,10 +94,9 @@ export class Segment {
     const fields = { name, notify_msg: message };
     if (Buffer.byteLength(JSON.stringify(fields)) >= MAX_SENT_BYTES)
       throw limitError('This notification', "the bytes that Mooncake's engines take", MAX_SENT_BYTES);
-    const writes = [...this.#transfers].filter(({ plan }) => plan.writes).map(({ promise }) => promise);
     await this.#within(options, 'Notifying', async (signal) => {
-      await unlessAborted(Promise.all(writes), signal);
-      await ask(this.#target.place, 'notify', fields, { timeout: this.#owner.handshakeTimeout, signal });
+      await unlessAborted(this.#writes.follow(), signal);
+      await this.#target.notify(fields, signal);
     });
   }
 
@@ -141,6 +141,7 @@ export class Segment {
       for (const backing of plan.backings) backing.check(!writes, false);
       if (this.closed) return rejectAsHandled(this.#lifetime.signal.reason);
       transfer = new Transfer(plan, address, this.#transfers);
+      if (writes) transfer.onOutcome = this.#writes.begin();
       transfer.watch(options);
     } catch (error) {
       return Promise.reject(error);

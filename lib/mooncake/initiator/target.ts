@@ -1,7 +1,7 @@
-import { ignore, RdmaError, socketError, type TimeLimit } from '../../support';
+import { ignore, RdmaError, socketError, unlessAborted } from '../../support';
 import { railsWith, rankPairs } from '../../transport';
 import { remoteCardFor } from '../cards';
-import { ask, decodeDescriptor, type Descriptor, type Place } from '../wire';
+import { ask, decodeDescriptor, type Descriptor, type Fields, type Place } from '../wire';
 import { Connection } from './connection';
 import type { Dialer, Route } from './dialer';
 import { Directory } from './directory';
@@ -13,8 +13,6 @@ const MAX_RAILS = 8;
 export class Target {
   /** How many segments have it. */
   users = 0;
-  /** What it called itself when it was opened. */
-  readonly firstName: string;
   /** Its latest descriptor. */
   directory: Directory;
   /** Present while it is up. */
@@ -25,32 +23,44 @@ export class Target {
   /** The fetch that is under way, and the one that will start after it. */
   private fetching: Promise<unknown> = Promise.resolve();
   private nextFetch: Promise<Directory> | undefined = undefined;
+  /** The last notification. They go one at a time, which keeps their order, and the target's limit on callers. */
+  private notifying: Promise<unknown> = Promise.resolve();
   private readonly lifetime = new AbortController();
 
   constructor(
     private readonly dialer: Dialer,
-    readonly place: Place,
+    readonly key: string,
+    private readonly place: Place,
     descriptor: Descriptor,
   ) {
-    this.firstName = descriptor.name;
     this.directory = new Directory(descriptor);
-  }
-
-  static async describe(place: Place, limit: TimeLimit): Promise<Descriptor> {
-    return decodeDescriptor(await ask(place, 'descriptor', {}, limit));
   }
 
   private get liveConnection(): Connection | undefined {
     return this.connection?.failure === undefined ? this.connection : undefined;
   }
 
-  /** Without `isFresh` it fetches the descriptor first, since the keys of an earlier life could open other memory. */
+  /** Without `isFresh` it fetches the descriptor first, since the engine may have other cards by now. */
   connect(isFresh: boolean): Promise<Connection> {
     const live = this.liveConnection;
     if (live !== undefined) return Promise.resolve(live);
     const dial = async (): Promise<Connection> => this.dialAll(isFresh ? this.directory : await this.refresh());
     this.connecting ??= dial().finally(() => (this.connecting = undefined));
     return this.connecting;
+  }
+
+  /** For a further segment, which must not start on the connection to an earlier life. */
+  async reopen(): Promise<void> {
+    await this.refresh();
+    await this.liveConnection?.probe();
+    await this.connect(true);
+  }
+
+  notify(fields: Fields, signal: AbortSignal): Promise<unknown> {
+    const limit = { timeout: this.dialer.settings.handshakeTimeout, signal };
+    const sent = this.notifying.then(() => ask(this.place, 'notify', fields, limit));
+    this.notifying = sent.catch(ignore);
+    return unlessAborted(sent, signal);
   }
 
   /** Gives a descriptor that was asked for after this call. */
@@ -62,18 +72,6 @@ export class Target {
       return fetching;
     });
     return this.nextFetch;
-  }
-
-  /** Takes a descriptor that has just been fetched. */
-  update(descriptor: Descriptor): Directory {
-    this.directory = new Directory(descriptor);
-    const { newest } = this;
-    if (newest === undefined) return this.directory;
-    const identityOf = ({ name, devices }: Descriptor): string => JSON.stringify([name, devices]);
-    if (identityOf(descriptor) === identityOf(newest.directory.descriptor)) newest.directory = this.directory;
-    else
-      newest.end(socketError('ECONNRESET', `${newest.directory.descriptor.name} has been replaced by another engine.`));
-    return this.directory;
   }
 
   start(transfer: Transfer): void {
@@ -98,8 +96,16 @@ export class Target {
   }
 
   private async fetch(): Promise<Directory> {
-    const { signal } = this.lifetime;
-    return this.update(await Target.describe(this.place, { timeout: this.dialer.settings.handshakeTimeout, signal }));
+    const limit = { timeout: this.dialer.settings.handshakeTimeout, signal: this.lifetime.signal };
+    const descriptor = decodeDescriptor(await ask(this.place, 'descriptor', {}, limit));
+    this.directory = new Directory(descriptor);
+    const { newest } = this;
+    if (newest === undefined) return this.directory;
+    const identityOf = ({ name, devices }: Descriptor): string => JSON.stringify([name, devices]);
+    if (identityOf(descriptor) === identityOf(newest.directory.descriptor)) newest.directory = this.directory;
+    else
+      newest.end(socketError('ECONNRESET', `${newest.directory.descriptor.name} has been replaced by another engine.`));
+    return this.directory;
   }
 
   private routesTo({ name, devices }: Descriptor): Route[] {
@@ -132,7 +138,9 @@ export class Target {
     const connection = new Connection(directory, this.dialer.settings);
     this.newest = connection;
     const dials = routes.map(async (route) => {
-      const bundle = await this.dialer.dial(route, connection.lifetime.signal);
+      const bundle = await this.dialer.dial(route, () => this.refresh(), connection.lifetime.signal);
+      // A pair that joins late must lead to the same life as those that are in use.
+      await connection.probe();
       connection.add(bundle, route.domain, descriptor.devices.indexOf(route.device));
     });
     await Promise.any(dials).catch(({ errors }: AggregateError) => connection.end(errors[0]));

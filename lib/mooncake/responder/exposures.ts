@@ -8,6 +8,8 @@ const RESERVED_BYTES = 8192;
 /** Some memory that peers can reach, from the moment that it is asked for. */
 export class Exposure implements MemoryUser {
   address = 0n;
+  /** The same as a number, which compares faster. */
+  start = 0;
   /** Its place in the descriptor. It has one from when it is registered until it starts to close. */
   entry: string | undefined = undefined;
   closing: Promise<void> | undefined = undefined;
@@ -58,9 +60,6 @@ export class Exposed {
   }
 }
 
-const overlap = (first: Part, second: Part): boolean =>
-  first.offset < second.offset + second.length && second.offset < first.offset + first.length;
-
 /** All that an engine has exposed. */
 export class Exposures {
   readonly all = new Set<Exposure>();
@@ -77,11 +76,6 @@ export class Exposures {
   }
 
   async add(part: Part, rights: number): Promise<Exposed> {
-    // A peer takes the first buffer that has an address, whatever its rights are.
-    for (const user of part.backing.users) {
-      if (user instanceof Exposure && this.all.has(user) && !user.closing && overlap(user.part, part))
-        throw stateError('Some of these bytes are exposed already. Close that first.');
-    }
     const pins = this.domains.map((domain) => domain.pin(part, rights, false));
     const exposure = new Exposure(part, pins, (each) => this.withdraw(each));
     this.all.add(exposure);
@@ -90,7 +84,9 @@ export class Exposures {
       const remotes = (await Promise.all(pins.map(({ made }) => made))).map((region) => region.remote());
       if (exposure.closing !== undefined) throw closedError('memory or the engine');
       exposure.address = remotes[0].address;
+      exposure.start = Number(exposure.address);
       this.checkAddresses(remotes.map(({ address }) => address));
+      this.checkOverlap(exposure);
       const keys = remotes.map(({ key }) => key);
       this.list(exposure, encodeBuffer({ name: 'cpu:0', address: exposure.address, length: part.length, keys }));
       return new Exposed(exposure);
@@ -109,6 +105,14 @@ export class Exposures {
     const message =
       'The protocol needs one address above 0 on all cards, which a mapped file has only on one card, and a dma-buf only at an offset.';
     throw new RdmaError('ERR_RDMA_UNSUPPORTED', message);
+  }
+
+  /** A peer takes the first buffer that has an address, whatever its rights are. */
+  private checkOverlap({ start, part }: Exposure): void {
+    for (const other of this.all) {
+      if (other.entry !== undefined && other.start < start + part.length && start < other.start + other.part.length)
+        throw stateError('Some of these addresses are exposed already. Close that first.');
+    }
   }
 
   private list(exposure: Exposure, entry: string): void {

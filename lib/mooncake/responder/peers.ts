@@ -67,10 +67,11 @@ export class Peers {
     await unlessAborted(Bundle.findWay(card, address), signal);
     signal.throwIfAborted();
     this.checkRoom(key);
+
+    // The old ones go only now, since a driver may give their numbers out again.
+    const bundle = new Bundle(card, this.domains[index], queuePairNumbers.length, 1, this.settings.mtuBytes);
     this.peers.get(key)?.bundle.close();
     this.peers.delete(key);
-
-    const bundle = new Bundle(card, this.domains[index], queuePairNumbers.length, 1, this.settings.mtuBytes);
     try {
       bundle.connect(queuePairNumbers, address);
     } catch (error) {

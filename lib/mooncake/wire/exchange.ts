@@ -96,12 +96,13 @@ export async function readMessage(socket: Socket): Promise<Message | undefined> 
 }
 
 /** Mooncake serves nobody else until this side has closed, so it does that at once. */
-export async function ask(place: Place, kind: Kind, request: Fields, limit: TimeLimit): Promise<Fields> {
+export async function ask(place: Place, kind: Kind, request: Fields, limit: TimeLimit, onReached: (address: string) => void = ignore): Promise<Fields> {
   const name = nameOf(place);
   const exchange = async (signal: AbortSignal): Promise<Fields> => {
     const socket = connect({ ...place, noDelay: true, signal }).on('error', ignore);
     try {
       await once(socket, 'connect');
+      onReached(socket.remoteAddress as string);
       socket.write(encodeMessage(kind, JSON.stringify(request)));
       const answer = await readMessage(socket);
       if (answer === undefined) {

@@ -1,6 +1,6 @@
 // Spreads the slices of transfers over the lanes, and tries again those that were lost.
 import { Right } from '../../memory';
-import { markHandled, type OnOutcome, Queue, rangeError, RdmaError, setTimeout } from '../../support';
+import { afterSilence, markHandled, type OnOutcome, Queue, rangeError, RdmaError } from '../../support';
 import { BaseTransfer, piecesOf, type Plan, type ProgressOptions, type Slice, type SliceSizes } from '../../transfer';
 import type { LaneConnection } from '../lanes';
 import { type Barrier, leaseEndedError, lostError, protocolError } from '../protocol';
@@ -27,7 +27,6 @@ export class Transfer extends BaseTransfer {
   /** Whether its bytes count only if the lease is still open afterwards. */
   doubtful = false;
   awaitedKey = false;
-  onOutcome: OnOutcome | undefined = undefined;
 
   constructor(
     private readonly transfers: Transfers,
@@ -97,7 +96,7 @@ export class Transfers {
       const lanes = [...transfer.flying.values(), ...transfer.unconfirmed];
       for (const lane of lanes) this.lanes.lose(lane, lostError('A lane did not drain in time.'));
     };
-    transfer.drainTimer = setTimeout(cutLanes, this.settings.revokeTimeout);
+    transfer.stopDraining = afterSilence(this.settings.revokeTimeout, cutLanes);
   }
 
   /** Resolves once all have rejected, for which the lanes must be closed. */
@@ -246,6 +245,5 @@ export class Transfers {
     this.all.delete(transfer);
     transfer.lease?.transfers.delete(transfer);
     transfer.settle();
-    transfer.onOutcome?.(transfer.error);
   }
 }
