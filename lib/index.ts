@@ -13,6 +13,7 @@ export {
   sharedFeatures,
   unpackFeatures,
 } from './capabilities';
+export { type PinnedMemory, pinnedMemory } from './memory';
 export {
   type Address,
   type AddressOptions,

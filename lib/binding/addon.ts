@@ -40,7 +40,7 @@ interface Addon {
   deregisterAsync(closedRegion: Handle): Promise<boolean>;
   allocatePages(length: number, backing: Backing): Native.NativePages;
   /** These two add to a count that all threads share, and return it. A thread's claimed bytes end with it. */
-  addClaimedBytes(use: 0 | 1, bytes: number): number;
+  addClaimedBytes(account: number, bytes: number): number;
   addShortages(count: number): number;
   /** Says that JavaScript or a peer may write to it, so that its bytes must outlive it. */
   handOut(region: Handle): void;

@@ -1,5 +1,6 @@
 // The registered chunks of a thread's staging, and the budget's part in making them.
 import type { MemoryRegion, ProtectionDomain } from '../verbs';
+import { countPinned } from './accounts';
 import { type Claim, isLackOfRoom, pinBudget, Use } from './budget';
 import { startTrimming, stopTrimming, type Trimmable } from './trimming';
 
@@ -13,12 +14,15 @@ export class Chunk {
   /** Its first so many bytes may be those of `lastUser`. The rest are zeros. */
   private dirtyBytes = 0;
   private lastUser: object | undefined = undefined;
+  readonly uncount: () => void;
 
   constructor(
     readonly region: MemoryRegion,
     readonly claim: Claim,
     readonly use: Use.Reserve | Use.Spare,
-  ) {}
+  ) {
+    this.uncount = countPinned('staging', region.length);
+  }
 
   /** A read can succeed without storing anything, since Soft-RoCE takes a bare acknowledgement for its answer. */
   handTo(user: object): void {
@@ -75,8 +79,9 @@ class Chunks implements Trimmable {
     for (const chunk of unwanted) this.close(chunk);
   }
 
-  private close({ region, claim, use }: Chunk): void {
+  private close({ region, claim, use, uncount }: Chunk): void {
     region.close();
+    uncount();
     claim.release();
     this.counts[use]--;
     if (this.count === 0) stopTrimming(this);

@@ -1,5 +1,6 @@
 import { markHandled } from '../support';
 import { type Device, type MemoryRegion, openDevice, type ProtectionDomain, type RemoteMemory } from '../verbs';
+import { countPinned, type Purpose } from './accounts';
 import type { Backing, Part, Source } from './backing';
 import { type Claim, pinBudget, Use } from './budget';
 import { chunks } from './chunks';
@@ -22,6 +23,11 @@ export interface Grant {
  * - `posting`: for the queue pairs of a device on which only this side posts. **Nothing in it has a remote right.**
  */
 export type DomainKind = 'own' | 'trusted' | 'posting';
+
+function purposeOf(backing: Backing, rights: number, isClaimed: boolean): Purpose {
+  if (rights === 0) return backing.isSnapshot ? 'snapshots' : 'memories';
+  return isClaimed ? 'landings' : 'leases';
+}
 
 const sharedDomains = new Map<string, Domain>();
 
@@ -82,7 +88,9 @@ export class Domain {
     if (!backing.isInHostMemory) making = make();
     else if (isClaimed) making = pinBudget.whilePinning(length, make());
     else making = pinBudget.pinNeeded('A lease', length, make);
+    const uncount = countPinned(purposeOf(backing, rights, isClaimed), backing.isInHostMemory ? length : 0);
     const pin: Pin = new Pin(making, () => {
+      uncount();
       this.pins.delete(pin);
       this.closeIfUnused();
     });

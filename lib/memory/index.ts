@@ -1,3 +1,4 @@
+export * from './accounts';
 export * from './backing';
 export * from './budget';
 export type { Chunk } from './chunks';

@@ -35,11 +35,14 @@ export {
   type ReturnOf,
   type Server,
   type ServerEvents,
+  type ServerStats,
   type StreamName,
+  type Totals,
   type UnknownMethods,
+  type Workload,
 } from './peer';
 export type { RailStats } from './session';
 export type { WaitOptions } from '../support';
-export type { BlockList, LocalBytes, ProgressOptions, RangesOptions, TransferOptions } from '../transfer';
+export type { BlockList, LocalBytes, ProgressOptions, RailShare, RangesOptions, TransferOptions, TransferStats } from '../transfer';
 export type { Token } from './transfers';
 export type { AnyFunction, Arrived, FieldOf, NonValue, PlainValue, Sendable, Travelling } from './values';

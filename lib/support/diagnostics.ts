@@ -9,6 +9,7 @@ export const diagnostics = {
   peerConnect: channel('rdma-verbs:rpc:connect'),
   peerClose: channel('rdma-verbs:rpc:close'),
   call: channel('rdma-verbs:rpc:call'),
+  transfer: channel('rdma-verbs:transfer'),
 };
 
 export const tracing = {

@@ -83,6 +83,7 @@ export function text(name: string, value: unknown): string {
 
 /** Matches a name whatever its case and the spaces around it. */
 export function oneOf<Choice extends string>(name: string, value: unknown, choices: readonly Choice[]): Choice {
+  if (choices.includes(value as Choice)) return value as Choice;
   const wanted = typeof value === 'string' ? value.trim().toLowerCase() : undefined;
   const choice = choices.find((candidate) => candidate.toLowerCase() === wanted);
   if (choice === undefined) throw typeError(name, `one of ${choices.map((each) => `'${each}'`).join(', ')}`, value);

@@ -4,3 +4,4 @@ export * from './plan';
 export * from './poster';
 export * from './slice';
 export * from './transfer';
+export * from './timeline';

@@ -105,6 +105,10 @@ export abstract class Plan {
     readonly lease: number,
   ) {}
 
+  get direction(): 'read' | 'write' {
+    return this.writes ? 'write' : 'read';
+  }
+
   get hasMore(): boolean {
     return this.position < this.bytes;
   }

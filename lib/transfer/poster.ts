@@ -53,7 +53,7 @@ export class Poster {
     let region;
     this.unregistered++;
     try {
-      region = await transfer.unlessStopped(kept.pin.made);
+      region = await transfer.unlessStopped(kept.pin.made, 'registering');
     } catch (error) {
       if (!isLackOfRoom(error) || !slice.backing.isInHostMemory) throw error;
     } finally {
@@ -80,7 +80,7 @@ export class Poster {
   private readIntoOwnPins(slice: Slice, key: RemoteMemory, transfer: Stoppable): Promise<void> {
     const reads = runsOf(slice).map(async ({ local, remote, length }) => {
       const pin = this.domain.pin({ backing: slice.backing, offset: local, length }, Right.Write, false);
-      const region = await transfer.unlessStopped(pin.made).catch((error: Error) => {
+      const region = await transfer.unlessStopped(pin.made, 'registering').catch((error: Error) => {
         // The peer has not been given its key, so nobody need wait until it is closed.
         markHandled(pin.close());
         throw error;

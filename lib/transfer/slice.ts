@@ -1,4 +1,5 @@
 import type { Backing } from '../memory';
+import type { Timeline, Wait } from './timeline';
 
 export const enum SliceLimit {
   /** The most that the option `sliceBytes` may be, and the blocks of a slice that has not grown. TCP's lanes take no more. */
@@ -12,8 +13,9 @@ export const enum SliceLimit {
 /** A slice's transfer. */
 export interface Stoppable {
   readonly error: Error | undefined;
+  readonly timeline: Timeline | undefined;
   /** Waits for staging, or for a step on Node's thread pool, which may be busy for long. It rejects as soon as the transfer is stopped. */
-  unlessStopped<Result>(step: Promise<Result>): Promise<Result>;
+  unlessStopped<Result>(step: Promise<Result>, wait?: Wait): Promise<Result>;
 }
 
 /** What goes on one lane in one go: `blockBytes` from the two starts, or with lists, blocks counted from there. */

@@ -28,6 +28,7 @@ export class StagedSlices {
         await (slice.writes ? this.write(slice, runs, chunk, key, transfer) : this.read(slice, runs, chunk, key));
       }
       isWhole = true;
+      if (transfer.timeline !== undefined) transfer.timeline.stats.stagedBytes += slice.bytes;
     } finally {
       this.count--;
       if (chunk !== undefined) this.staging.giveBack(chunk, isWhole);
@@ -39,7 +40,7 @@ export class StagedSlices {
     if (request.queue === undefined) return request.promise;
     this.waiting++;
     try {
-      return await transfer.unlessStopped(request.promise);
+      return await transfer.unlessStopped(request.promise, 'memory');
     } catch (error) {
       this.staging.withdraw(request);
       throw error;

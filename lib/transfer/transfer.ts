@@ -3,6 +3,7 @@ import type { MemoryUser } from '../memory';
 import { Deadline, Deferred, ignore, type OnOutcome, type QueueItem } from '../support';
 import type { Plan, ProgressOptions } from './plan';
 import type { Stoppable } from './slice';
+import type { Timeline, Wait } from './timeline';
 
 /** A transfer's promise, and its hold on its memories. It settles only once no device is using those for it. */
 export abstract class BaseTransfer extends Deferred implements MemoryUser, QueueItem, Stoppable {
@@ -14,6 +15,7 @@ export abstract class BaseTransfer extends Deferred implements MemoryUser, Queue
   /** Ends the timer that runs while it has been stopped, and waits for its slices. */
   stopDraining: (() => void) | undefined = undefined;
   onOutcome: OnOutcome | undefined = undefined;
+  timeline: Timeline | undefined = undefined;
   private deadline: Deadline | undefined = undefined;
   /** Rejects when it is stopped. Only a transfer that has had to wait for memory has one. */
   private stopping: Deferred<never> | undefined = undefined;
@@ -35,10 +37,11 @@ export abstract class BaseTransfer extends Deferred implements MemoryUser, Queue
       this.deadline = new Deadline(options, 'The transfer', (error) => this.halt(error));
   }
 
-  unlessStopped<Result>(step: Promise<Result>): Promise<Result> {
+  unlessStopped<Result>(step: Promise<Result>, wait?: Wait): Promise<Result> {
     this.stopping ??= new Deferred<never>();
     if (this.error !== undefined) this.stopping.reject(this.error);
-    return Promise.race([step, this.stopping.promise]);
+    const outcome = Promise.race([step, this.stopping.promise]);
+    return wait === undefined ? outcome : (this.timeline?.during(wait, outcome) ?? outcome);
   }
 
   /** Its rejection then only follows from a close or a revoke, and so counts as handled. */
@@ -73,5 +76,6 @@ export abstract class BaseTransfer extends Deferred implements MemoryUser, Queue
     if (this.error === undefined) this.resolve();
     else this.reject(this.error);
     this.onOutcome?.(this.error);
+    this.timeline?.publish(this.error);
   }
 }

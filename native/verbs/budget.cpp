@@ -9,8 +9,8 @@
 namespace rdma {
 namespace {
 
-// The bytes that can be given back are counted for each of so many uses.
-constexpr size_t kUses = 2;
+// Bytes are counted for each of so many uses: two for the budget, and then those of lib/memory/accounts.ts.
+constexpr size_t kUses = 9;
 
 std::array<std::atomic<int64_t>, kUses> claimedBytes{};
 std::atomic<int64_t> shortages{0};

@@ -8,7 +8,7 @@ beforeAll(async () => {
   const result = await runVm([...guests, '--', process.execPath, require.resolve('./mismatched-hosts')], {
     env,
   });
-  expect(result).toMatchObject({ status: 0 });
+  if (result.status !== 0) throw new Error(`The guests ended with ${result.status}:\n${result.stdout}${result.stderr}`);
   seen = Object.assign({}, ...result.stdout.match(/^\{.*/gm).map((line) => JSON.parse(line)));
 }, BOOT_TIMEOUT);
 

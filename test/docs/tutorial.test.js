@@ -49,7 +49,7 @@ beforeAll(async () => {
 
 test('the pages have no code that is left out here', () => {
   const kindsOf = (page) => blocksOf(page).map(({ language }) => language);
-  expect(kindsOf('README.md')).toEqual(['sh', 'js', 'js', 'js', 'sh']);
+  expect(kindsOf('README.md')).toEqual(['sh', 'js', 'js', 'js', 'js', 'sh']);
   // A block without a language is a diagram.
   expect(new Set(kindsOf(TUTORIAL))).toEqual(new Set(['', 'sh', 'js', 'text']));
   expect(cloneScript.match(/^npm \w+|^\S+/gm)).toEqual(['npm start', 'npm test']);

@@ -14,7 +14,7 @@ const linkOf = (peer, index = 0) => peer.session.rails.at(index).link.queuePair;
 
 /** A lease whose memories are registered, and whose lanes are ready on both sides. */
 async function lent(serverOptions, clientOptions) {
-  const ends = await lab.pair(serverOptions, clientOptions);
+  const ends = await lab.pairWithLanes(serverOptions, clientOptions);
   const [pool, mine] = [await lab.zeros(65_536), await lab.random(65_536)];
   const lease = await ends.served.lend(pool, BOTH);
   await ends.client.write(mine, lease.token);

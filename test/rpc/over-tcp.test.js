@@ -10,7 +10,7 @@ describe('over TCP', () => describeBehaviour(place, { secondProcess: true }));
 const lab = useRpc(place);
 
 test('a write that the network has held back does not land after its retry', async () => {
-  const { client, served } = await lab.pair({}, { lanes: 2 });
+  const { client, served } = await lab.pairWithLanes({}, { lanes: 2 });
   const [pool, mine] = [await lab.zeros(100), await lab.zeros(100)];
   const { token } = await served.lend(pool, { write: true });
   await client.call('echo');

@@ -63,6 +63,13 @@ function useRpc({ host, ...common }) {
       const client = await lab.connect(server, clientOptions);
       return { server, client, served: server.peers[0] };
     },
+    /** The same, with every lane up. Those otherwise wait for the first lease. */
+    async pairWithLanes(serverOptions, clientOptions) {
+      const ends = await lab.pair(serverOptions, clientOptions);
+      await openLanes(ends.client);
+      await ends.client.call('echo');
+      return ends;
+    },
     zeros: async (length) => keep(await rpc.allocate(length)),
     async random(length) {
       const memory = await lab.zeros(length);
@@ -75,6 +82,11 @@ function useRpc({ host, ...common }) {
 
 /** A peer's lanes, which it hides from its users. */
 const lanesOf = (peer) => [...peer.session.lanes.all.values()];
+
+async function openLanes(client) {
+  client.session.onLease();
+  await Promise.all(lanesOf(client).map(({ ready }) => ready.promise));
+}
 
 /** Ends a rail's link, as a network would. */
 const breakRail = (peer, index) => peer.session.rails.at(index)?.link.abort();
@@ -130,6 +142,7 @@ module.exports = {
   lanesOf,
   latch,
   occupyThreadPool,
+  openLanes,
   pause,
   railStates,
   range,

@@ -17,7 +17,7 @@ const { holdings } = require('../helpers/processes');
 const { randomFrom, seedsWith } = require('../helpers/seeds');
 const { next, outcomeOf, readAll, useSockets } = require('../helpers/sockets');
 const { SETUP, withOptions } = require('../helpers/with-setup');
-const { breakRail, hashOf, lanesOf, railStates, range, until, useRpc } = require('../rpc/peers');
+const { breakRail, hashOf, lanesOf, openLanes, railStates, range, until, useRpc } = require('../rpc/peers');
 const { onMessages, startProxy } = require('./proxy');
 
 // No card has this address, but for the plain stand-in.
@@ -132,6 +132,7 @@ testByEndpoint('a peer that is closed at any moment of opening a lane leaves no 
   const before = timers();
   for (const steps of driver.software ? [8] : range(16)) {
     const client = await lab.connect(server);
+    await openLanes(client);
     const [lane] = lanesOf(client);
     const { meeting } = client.session.terms;
     const { acceptRelayed } = meeting;

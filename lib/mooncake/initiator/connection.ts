@@ -1,6 +1,6 @@
 import { type Domain, Staging } from '../../memory';
 import { afterSilence, clearInterval, Queue, RdmaError, setInterval, socketError } from '../../support';
-import { leastLoaded, Load, Poster, type Slice, type SliceSizes } from '../../transfer';
+import { leastLoaded, Load, Poster, type Slice, type SliceSizes, type Way } from '../../transfer';
 import type { QueuePair } from '../../verbs';
 import type { Bundle } from '../cards';
 import type { DialerSettings } from './dialer';
@@ -29,6 +29,10 @@ class Lane extends Load {
   ) {
     super(sizes);
     this.allowGrowth(poster.maxMessageBytes);
+  }
+
+  get way(): Way {
+    return { index: this.device, device: this.queuePair.protectionDomain.device };
   }
 }
 
@@ -81,6 +85,7 @@ export class Connection implements TransferOwner {
     if (this.failure !== undefined) return transfer.halt(this.failure);
     if (transfer.firstBuffer === undefined) return transfer.settle();
     transfer.owner = this;
+    transfer.timeline?.noteQueued(true);
     this.transfers.add(transfer);
     this.watch ??= setInterval(() => this.look(), this.settings.stallTimeout / LOOKS_PER_STALL).unref();
     const lanes = this.lanesNear(transfer.firstBuffer.name);
@@ -135,6 +140,7 @@ export class Connection implements TransferOwner {
 
   private post(transfer: Transfer, slice: Slice, lane: Lane): void {
     transfer.flying++;
+    transfer.timeline?.noteTakeOff(lane.way);
     lane.slices++;
     lane.bytes += slice.bytes;
     let moving;
@@ -154,7 +160,7 @@ export class Connection implements TransferOwner {
     lane.stalls = 0;
     lane.noteArrival(slice);
     transfer.noteArrival(slice.bytes);
-    this.land(transfer, slice, lane);
+    this.land(transfer, slice, lane, slice.bytes);
   }
 
   private miss(transfer: Transfer, slice: Slice, lane: Lane, error: RdmaError): void {
@@ -163,7 +169,8 @@ export class Connection implements TransferOwner {
     this.land(transfer, slice, lane);
   }
 
-  private land(transfer: Transfer, slice: Slice, lane: Lane): void {
+  private land(transfer: Transfer, slice: Slice, lane: Lane, arrivedBytes = 0): void {
+    transfer.timeline?.noteLanding(lane.way, arrivedBytes);
     transfer.flying--;
     lane.slices--;
     lane.bytes -= slice.bytes;

@@ -2,6 +2,7 @@ import {
   allOf,
   checkWaitOptions,
   closedError,
+  diagnostics,
   inspectAs,
   knownOptions,
   limitError,
@@ -14,7 +15,7 @@ import {
   type WaitOptions,
   withDeadline,
 } from '../../support';
-import { type LocalBytes, planTransfer, type RangesOptions, type TransferOptions } from '../../transfer';
+import { type LocalBytes, planTransfer, type RangesOptions, Timeline, type TransferOptions } from '../../transfer';
 import { MAX_SENT_BYTES } from '../wire';
 import type { Target } from './target';
 import { Transfer } from './transfer';
@@ -142,6 +143,8 @@ export class Segment {
       if (this.closed) return rejectAsHandled(this.#lifetime.signal.reason);
       transfer = new Transfer(plan, address, this.#transfers);
       if (writes) transfer.onOutcome = this.#writes.begin();
+      if (diagnostics.transfer.hasSubscribers)
+        transfer.timeline = new Timeline({ peer: this, direction: plan.direction, ofValue: false, bytes: plan.bytes });
       transfer.watch(options);
     } catch (error) {
       return Promise.reject(error);

@@ -87,11 +87,11 @@ export class Callee implements IncomingOwner, IntakeOwner {
   count = 0;
   /** Whether new calls are turned away. Those that have begun to arrive are not new. */
   isClosing = false;
+  resultsWritten = 0;
   readonly peer: unknown;
   private ended = false;
   /** The payloads of the results that wait to be written. */
   private unsentBytes = 0;
-  private resultsWritten = 0;
   /** Each slot's latest call, which may be over. */
   private readonly slots: (Incoming | undefined)[] = [];
   private readonly refused = new WeakSet<Incoming>();

@@ -21,6 +21,8 @@ export class FirstFrame {
   cost = 0;
   /** How many large messages have begun, with this one. It is how both sides name one. */
   largeCount = 0;
+  /** The lengths of all messages so far. */
+  totalBytes = 0;
 
   get isWhole(): boolean {
     return this.length === this.end - this.start;
@@ -35,6 +37,7 @@ export class FirstFrame {
     this.skip(Size.MessageHeader);
     this.length = checkRange('message length', wordAt(bytes, start), 0, maxBytes);
     this.structureBytes = checkRange("structure's length", wordAt(bytes, start + 4), 0, this.length);
+    this.totalBytes += this.length;
     if (isLarge(this)) this.largeCount = (this.largeCount + 1) >>> 0;
     return this;
   }

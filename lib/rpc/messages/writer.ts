@@ -68,6 +68,8 @@ export class Outflow implements QueueItem {
 export class MessageWriter {
   /** The payloads of the messages that wait. */
   queuedBytes = 0;
+  /** Those of the messages that have begun to leave. */
+  totalBytes = 0;
   /** How often a message that waited has got on. One that leaves at once does not show that the peer takes those. */
   steps = 0;
   /** The large messages that have begun, by their serial numbers. */
@@ -207,6 +209,7 @@ export class MessageWriter {
   private beginFirstFrame(type: Frame, slot: number, prefix: Uint8Array, payload: Payload, pieceBytes: number): number {
     const at = this.outbox.beginFrame(type, slot, Size.MessageHeader + prefix.length + pieceBytes);
     const { target } = this.outbox;
+    this.totalBytes += payload.length;
     putWord(target, at, payload.length);
     putWord(target, at + 4, payload.structureBytes);
     copyBytes(prefix, 0, prefix.length, target, at + Size.MessageHeader);

@@ -19,6 +19,7 @@ import { type LaneConnection, type LaneContext, RdmaLane, TcpLane } from '../lan
 import {
   decodeOpening,
   encodeOpening,
+  Feature,
   hasMagic,
   Kind,
   Limit,
@@ -29,8 +30,9 @@ import {
   Refusal,
   SECRET_BYTES,
 } from '../protocol';
-import { Session, type Settings } from '../session';
+import { needsLanesAtOnce, Session, type Settings } from '../session';
 import { Peer } from './peer';
+import { NO_TOTALS, NO_WORKLOAD, type ServerStats, sumOf, totalsOf, workloadOf } from './stats';
 
 const MAX_REASON_CHARACTERS = 1024;
 const CLOSING = 'The server is closing.';
@@ -54,6 +56,9 @@ export class Admission {
   /** By their secrets. One stays, and counts, until it holds nothing any more. */
   readonly members = new Map<string, Member>();
   closing = false;
+  private totalPeers = 0;
+  /** Of the members that have gone. */
+  private pastTotals = NO_TOTALS;
 
   constructor(
     private readonly settings: Settings,
@@ -61,6 +66,19 @@ export class Admission {
     private readonly maxPeers: number,
     private readonly onPeer: (peer: Peer) => void,
   ) {}
+
+  stats(): ServerStats {
+    const sessions = [...this.members.values()].map(({ peer }) => peer.session);
+    const open = sessions.filter(({ ended }) => !ended);
+    return {
+      peers: open.length,
+      tcpPeers: open.filter(({ terms }) => terms.transport === 'tcp').length,
+      totalPeers: this.totalPeers,
+      bufferedBytes: this.settings.budget.used,
+      ...sessions.map(workloadOf).reduce(sumOf, NO_WORKLOAD),
+      ...sessions.map(totalsOf).reduce(sumOf, this.pastTotals),
+    };
+  }
 
   /** Takes a request if it is for a lane. One that is left unanswered is refused. */
   takeLaneRequest(request: CarrierRequest): Promise<void> | undefined {
@@ -120,9 +138,10 @@ export class Admission {
 
     const peer = this.addMember(opening, link, identity, meeting);
     const { session } = peer;
-    const { secret, rails } = session.terms;
+    const { secret, rails, transport } = session.terms;
     try {
-      await writeAll(link, encodeOpening(Kind.Welcome, this.settings, { secret, rails, body: reply }));
+      const features = this.settings.features | (needsLanesAtOnce(transport) ? Feature.WantsLanes : 0);
+      await writeAll(link, encodeOpening(Kind.Welcome, { ...this.settings, features }, { secret, rails, body: reply }));
     } catch (error) {
       session.fail(error as Error);
       throw error;
@@ -153,7 +172,11 @@ export class Admission {
     session.onEnd = (error) => peer.finish(error, session.reason);
     peer.adopt(session, body, link.remoteAddress.address);
     this.members.set(secret, { peer, joins: [] });
-    void session.released.promise.then(() => this.members.delete(secret));
+    this.totalPeers++;
+    void session.released.promise.then(() => {
+      this.members.delete(secret);
+      this.pastTotals = sumOf(this.pastTotals, totalsOf(session));
+    });
     return peer;
   }
 

@@ -6,3 +6,4 @@ export * from './peer';
 export * from './pool';
 export * from './server';
 export * from './types';
+export type { PeerStats, ServerStats, Totals, Workload } from './stats';

@@ -29,7 +29,7 @@ import {
 } from '../calls';
 import { type Backing, MemorySlice, Right } from '../../memory';
 import { encodeNumbers, Frame, leaseEndedError } from '../protocol';
-import type { RailStats, Session, Settings } from '../session';
+import type { Session, Settings } from '../session';
 import {
   type LocalBytes,
   type Plan,
@@ -41,6 +41,7 @@ import {
 import { leaseOf, type Token } from '../transfers';
 import { ANY_RECEIVER, type Payload } from '../values';
 import { Lease, type LendOptions } from './lease';
+import { type PeerStats, totalsOf, workloadOf } from './stats';
 import type { CallArguments, CallName, ItemOf, ItemStream, ResultOf, StreamName, UnknownMethods } from './types';
 
 /** What a method gets besides its argument. `Remote` is the caller's own methods, and `Item` what its input has. */
@@ -74,22 +75,6 @@ export interface PeerEvents {
   reconnect: [];
   /** It has ended for good, and so have its leases. There is an error unless one of the sides closed it. */
   close: [error: Error | undefined];
-}
-
-/** A peer's `stats()`. They start afresh when it reconnects. */
-export interface PeerStats {
-  /** This side's calls and streams that wait for their turn, for their end, or for it to reconnect. */
-  outgoingCalls: number;
-  /** The peer's calls that this side has not answered. */
-  incomingCalls: number;
-  /** This side's reads and writes that have not settled. */
-  transfers: number;
-  /** The leases to the peer that have not ended. */
-  leases: number;
-  /** The bytes that those cover. */
-  lentBytes: number;
-  /** In the order of the client's `hosts`. */
-  rails: RailStats[];
 }
 
 /** The other side, from `connect` or a server's `peer` event. Its methods never throw: a bad argument rejects. */
@@ -202,23 +187,19 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
   /** Gives a lease of the peer's back, which then ends as if it had been revoked. It resolves once the peer has heard. */
   async release(token: Token): Promise<void> {
     const id = leaseOf(token);
-    const { ended, outbox, barrier } = this.session;
+    const { ended, outbox, barrier, borrower } = this.session;
     if (ended) return;
+    borrower.report();
     outbox.send(Frame.Release, 0, encodeNumbers(id));
     await new Promise<void>((resolve) => barrier.pass(resolve));
   }
 
-  /** What is under way, and the state of each rail. */
+  /** What is under way, what has moved, and the state of each rail. */
   stats(): PeerStats {
-    const { caller, callee, transfers, lender, rails } = this.session;
-    return {
-      outgoingCalls: caller.count + this.#waitingCalls.size,
-      incomingCalls: callee.count,
-      transfers: [...transfers.all].filter(({ isOwn }) => !isOwn).length,
-      leases: lender.count,
-      lentBytes: lender.lentBytes,
-      rails: rails.stats.map((rail) => ({ ...rail })),
-    };
+    const { session } = this;
+    const workload = workloadOf(session);
+    workload.outgoingCalls += this.#waitingCalls.size;
+    return { ...workload, ...totalsOf(session), rails: session.rails.stats.map((rail) => ({ ...rail })) };
   }
 
   /** Ends it at once: calls and transfers under way reject. It resolves when its leases have ended. */
@@ -312,7 +293,7 @@ export class Peer<Remote = UnknownMethods> extends EventEmitter<PeerEvents> {
       const { plan, options } = planTransfer(writes, first, second, third, leaseOf);
       if (!isTraced(tracing.transfer)) return this.startTransfer(plan, options, undefined);
       let transfer!: Promise<void>;
-      trace(tracing.transfer, { peer: this, direction: writes ? 'write' : 'read', bytes: plan.bytes }, (onOutcome) => {
+      trace(tracing.transfer, { peer: this, direction: plan.direction, bytes: plan.bytes }, (onOutcome) => {
         transfer = this.startTransfer(plan, options, onOutcome);
       });
       return transfer;

@@ -14,6 +14,7 @@ import { drain } from '../session';
 import { Admission, type PeerRequest } from './admission';
 import { PEER_OPTIONS, type PeerOptions, settingsFrom } from './options';
 import type { Peer } from './peer';
+import type { ServerStats } from './stats';
 import type { UnknownMethods } from './types';
 
 const MAX_HANDSHAKES = 64;
@@ -113,6 +114,11 @@ export class Server<Remote = UnknownMethods> extends EventEmitter<ServerEvents<R
   /** The peers that are connected. */
   get peers(): Peer<Remote>[] {
     return [...this.#admission.members.values()].flatMap(({ peer }) => (peer.closed ? [] : [peer as Peer<Remote>]));
+  }
+
+  /** What is under way with all its peers, and what has moved. */
+  stats(): ServerStats {
+    return this.#admission.stats();
   }
 
   /** Where it listens, with the port that was picked for 0. */

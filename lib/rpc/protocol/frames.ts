@@ -35,6 +35,7 @@ export const enum Frame {
   OpenLane,
   LaneBytes,
   FirstIgnorable = 128,
+  Moved = 128,
 }
 
 export const enum CallFlag {

@@ -31,6 +31,8 @@ export const enum Refusal {
 export const enum Feature {
   HasMethods = 1,
   Float16 = 2,
+  /** Only in a Welcome: the server asks for lanes before any lease needs them. */
+  WantsLanes = 4,
 }
 
 /** Older releases of Node have no Float16Array. */

@@ -19,11 +19,9 @@ import {
 } from '../../transport';
 import { type LaneConnection, type LaneContext, RdmaLane, TcpLane } from '../lanes';
 import { encodeOpening, Frame, greet, Kind, Limit, MAGIC, type Opening, protocolError } from '../protocol';
+import { LaneKeeper, type PlanLane } from './lane-keeper';
 import type { Rail } from './rails';
 import { Session, type Settings } from './session';
-
-/** A rail whose lanes fail to open so often in a row, although the peer answers, is of no use. */
-const MAX_LANE_FAILURES = 3;
 
 /** The least and the most milliseconds to wait for the other rails once one is up. Between them, as long as it took. */
 const MIN_RAIL_WAIT = 1000;
@@ -70,6 +68,7 @@ function discard(links: Promise<Link>[]): Promise<unknown> {
 
 export class SessionDialer {
   private session!: Session;
+  private lanes!: LaneKeeper;
   /** The port of the server's worker that has the session, if that is not the one that was dialled. */
   private workerPort: number | undefined = undefined;
   private readonly lifetime = new AbortController();
@@ -189,6 +188,7 @@ export class SessionDialer {
     const transport = link.device === undefined ? 'tcp' : 'rdma';
     const terms = { isClient: true, secret: welcome.secret, rails, peer: welcome, meeting: met?.meeting };
     this.session = new Session(this.settings, { ...terms, transport }, owner.peer);
+    this.lanes = new LaneKeeper(this.session, owner.route.lanes, this.planLane.bind(this), this.lifetime.signal);
     met?.rails.forEach((pair, index) => Object.assign(this.session.rails.stats[index], describePair(pair)));
     this.session.onEnd = (error) => {
       this.lifetime.abort();
@@ -241,14 +241,10 @@ export class SessionDialer {
       try {
         const rail = await joining;
         isDoubtful = false;
-        const kinds = rail.device === undefined ? [Kind.Lane] : [Kind.Lane, Kind.ServerLane];
-        const lanes = kinds.flatMap((kind) => Array<Kind>(this.owner.route.lanes).fill(kind));
-        void Promise.all(lanes.map((kind) => new Promise<void>((ready) => void this.keepLane(rail, kind, ready)))).then(
-          () => {
-            failures = 0;
-            onResult(true);
-          },
-        );
+        void this.lanes.add(rail).then(() => {
+          failures = 0;
+          onResult(true);
+        });
         await rail.down.promise;
       } catch (error) {
         if (!signal.aborted) this.session.rails.stats[index].error = error as Error;
@@ -261,22 +257,9 @@ export class SessionDialer {
     }
   }
 
-  private async keepLane(rail: Rail, kind: Kind, onReady: () => void): Promise<void> {
-    const { session, settings } = this;
-    for (let failures = 0; rail.isUp;) {
-      const fields = this.fieldsFor(rail.index);
-      const opening = encodeOpening(kind, settings, fields);
-      const lane = session.lanes.open(fields.subject, rail, kind === Kind.Lane, (context) =>
-        this.dialLane(rail, fields.subject, opening, context),
-      );
-      const wasReady = await lane.ready.promise;
-      if (wasReady) onReady();
-      const reason = await lane.lost.promise;
-      // A server that is stopped cannot accept, and that is not the rail's fault.
-      await new Promise<void>((resolve) => session.barrier.pass(resolve));
-      if (wasReady) failures = 0;
-      else if (++failures >= MAX_LANE_FAILURES) session.rails.drop(rail, reason);
-      else if (rail.isUp) await backOff(FIRST_RAIL_PAUSE, failures, this.lifetime.signal);
-    }
+  private planLane(rail: Rail, kind: Kind): ReturnType<PlanLane> {
+    const fields = this.fieldsFor(rail.index);
+    const opening = encodeOpening(kind, this.settings, fields);
+    return { id: fields.subject, dial: (context) => this.dialLane(rail, fields.subject, opening, context) };
   }
 }

@@ -1,6 +1,7 @@
 import type { AsyncResource } from 'node:async_hooks';
 import { closedError, Deferred, diagnostics, ignore } from '../../support';
 import type { Choice, Meeting, Transport } from '../../transport';
+import type { Device } from '../../verbs';
 import { Callee, type CalleeSettings, Caller } from '../calls';
 import { type LaneContext, StreamPipes, TcpLane } from '../lanes';
 import { LargeReceiver, LargeSender } from '../large';
@@ -48,6 +49,8 @@ export class Session implements FrameHandler, Holder {
   onEnd: (error: Error | undefined) => void = ignore;
   /** The server has begun to close. It must not run the user's code. */
   onDraining: () => void = ignore;
+  /** Either side lends something, which is what lanes are for. It must not run the user's code. */
+  onLease: () => void = ignore;
   isDraining = false;
   /** The client has answered that, and has nothing under way any more. */
   peerIsIdle = false;
@@ -98,13 +101,18 @@ export class Session implements FrameHandler, Holder {
     this.callee = new Callee(this);
     if (!isClient) settings.budget.join(this);
 
-    this.lender = new Lender(outbox, settings, { prepareCut: () => this.lanes.prepareCut(), fail });
+    this.lender = new Lender(outbox, settings, {
+      prepareLease: () => this.prepareLease(),
+      awaitLanes: () => this.lanes.awaitFirst(),
+      prepareCut: () => this.lanes.prepareCut(),
+      fail,
+    });
     this.borrower = new Borrower(outbox);
     const { handshakeTimeout, sliceBytes, slicesGrow } = settings;
     const laneSettings = { isClient, handshakeTimeout, sliceBytes, slicesGrow };
     const onRoom = (): void => this.transfers.dispatch();
     this.lanes = new Lanes(outbox, this.barrier, this.lender, laneSettings, { onRoom, fail });
-    this.transfers = new Transfers(this.lanes, this.borrower, this.barrier, settings, fail);
+    this.transfers = new Transfers(this.lanes, this.borrower, this.barrier, settings, { peer, fail });
     this.largeSender = new LargeSender(outbox, this.writer, this.transfers);
   }
 
@@ -131,6 +139,11 @@ export class Session implements FrameHandler, Holder {
 
   get progress(): number {
     return this.writer.steps + this.pieces + this.fetcher.stepsDone + this.caller.resultsTaken;
+  }
+
+  /** The payloads of the messages that have begun to arrive. */
+  get bytesReceived(): number {
+    return this.firstFrame.totalBytes;
   }
 
   accept(type: number, subject: number, bytes: Buffer, start: number, end: number): void {
@@ -161,6 +174,7 @@ export class Session implements FrameHandler, Holder {
   /** Ends it, and tells the peer if the link has room for that. `isDrained` says that every call that ran is answered. */
   close(isDrained = false): void {
     if (this.ended) return;
+    this.borrower.report();
     this.outbox.send(Frame.Close, Number(isDrained), encodeNumbers(this.caller.resultsTaken));
     this.outbox.flush();
     // A peer that is idle has taken every result.
@@ -174,6 +188,11 @@ export class Session implements FrameHandler, Holder {
   /** A lane whose bytes go in the session's own stream. */
   async laneInStream(id: number, context: LaneContext): Promise<TcpLane> {
     return new TcpLane(this.pipes.open(id), context);
+  }
+
+  private prepareLease(): Device[] {
+    this.onLease();
+    return this.rails.links.flatMap(({ device, isDown }) => (isDown ? [] : (device ?? [])));
   }
 
   private refill(): boolean {
@@ -204,6 +223,8 @@ export class Session implements FrameHandler, Holder {
       case Frame.Idle:
         this.peerIsIdle = this.callee.isClosing;
         return;
+      case Frame.Moved:
+        return this.lender.acceptMoved(fields);
       case Frame.Ack:
         return this.outbox.acknowledge(fields.number());
       case Frame.Sync:
@@ -211,7 +232,8 @@ export class Session implements FrameHandler, Holder {
       case Frame.Synced:
         return this.barrier.acceptSynced();
       case Frame.Lease:
-        return this.borrower.acceptLease(subject, fields);
+        this.borrower.acceptLease(subject, fields);
+        return this.onLease();
       case Frame.Key:
         return this.borrower.acceptKey(subject, fields);
       case Frame.Revoke:
@@ -265,7 +287,7 @@ export class Session implements FrameHandler, Holder {
     this.barrier.end();
     this.settings.budget.leave(this);
     this.outbox.discard();
-    this.borrower.leases.clear();
+    this.borrower.end();
     this.fetcher.end();
     this.caller.end(reason, farewell?.noneRan ?? false);
     void Promise.all([drained, this.lender.end(reason)]).then(() => this.released.resolve());

@@ -1,4 +1,5 @@
 // The peer's leases to this side.
+import { clearTimeout, setTimeout } from '../../support';
 import type { RemoteMemory } from '../../verbs';
 import { type MemoryUser, Right } from '../../memory';
 import {
@@ -12,6 +13,9 @@ import {
   protocolError,
 } from '../protocol';
 
+/** The lender hears what has moved after so many milliseconds, or before a lease or the session ends. */
+const REPORT_DELAY = 500;
+
 export interface Borrowed {
   readonly rights: number;
   readonly length: number;
@@ -22,8 +26,31 @@ export interface Borrowed {
 
 export class Borrower {
   readonly leases = new Map<number, Borrowed>();
+  /** What the user's transfers have moved. */
+  bytesRead = 0;
+  bytesWritten = 0;
+  /** Runs while the lender has not heard of all that. */
+  private reporting: NodeJS.Timeout | undefined = undefined;
 
   constructor(private readonly outbox: Outbox) {}
+
+  noteMoved(writes: boolean, bytes: number): void {
+    if (writes) this.bytesWritten += bytes;
+    else this.bytesRead += bytes;
+    this.reporting ??= setTimeout(() => this.report(), REPORT_DELAY).unref();
+  }
+
+  report(): void {
+    if (this.reporting === undefined) return;
+    clearTimeout(this.reporting);
+    this.reporting = undefined;
+    this.outbox.send(Frame.Moved, 0, encodeNumbers(this.bytesRead, this.bytesWritten));
+  }
+
+  end(): void {
+    clearTimeout(this.reporting);
+    this.leases.clear();
+  }
 
   acceptLease(rights: number, fields: Fields): void {
     const [id, length] = [fields.number(), fields.number()];
@@ -43,7 +70,10 @@ export class Borrower {
   acceptRevoke(id: number): void {
     const { transfers } = this.find(id);
     this.leases.delete(id);
-    const sendDrained = (): void => this.outbox.send(Frame.Drained, 0, encodeNumbers(id));
+    const sendDrained = (): void => {
+      this.report();
+      this.outbox.send(Frame.Drained, 0, encodeNumbers(id));
+    };
     if (transfers.size === 0) sendDrained();
     else void Promise.all([...transfers].map((transfer) => transfer.stop(leaseEndedError()))).then(sendDrained);
   }

@@ -1,6 +1,6 @@
 // A session's lanes, from dialling to the fence that follows their loss.
 import { Staging } from '../../memory';
-import { Deadline, Deferred } from '../../support';
+import { Deadline, Deferred, now, pause } from '../../support';
 import { leastLoaded, Load, type SliceSizes } from '../../transfer';
 import type { Device, RemoteMemory } from '../../verbs';
 import type { LaneConnection, LaneContext } from '../lanes';
@@ -20,8 +20,12 @@ import type { Lender } from './lender';
 /** So many looks in a row without a finished slice make a lane lost, although its link may be alive. */
 const MAX_STALLS = 3;
 
+/** A peer that is too busy to open the first lanes holds up a lease for no longer. */
+const FIRST_LANES_WAIT = 1000;
+
 /** A rail, as its lanes see it. */
 export interface LaneRail {
+  readonly index: number;
   readonly device: Device | undefined;
   readonly lanes: Set<Lane>;
   readonly counts: { bytesRead: number; bytesWritten: number };
@@ -71,6 +75,12 @@ export class Lanes {
   private usable: Lane[] = [];
   /** How many lost lanes had slices in flight, and may still be open at the peer. */
   private fences = 0;
+  private peerHasHadLane = false;
+  /** Fires once a lane has been up in each direction, or the session has ended. */
+  private readonly opened = new AbortController();
+  /** Since when nothing can be posted, if that is so, and for how long it was so before. */
+  private blockedSince: number | undefined = now();
+  private blockedBefore = 0;
 
   constructor(
     private readonly outbox: Outbox,
@@ -82,6 +92,16 @@ export class Lanes {
 
   get usableCount(): number {
     return this.usable.length;
+  }
+
+  /** For how long, in all, there has been no lane or a fence. */
+  get blockedMilliseconds(): number {
+    return this.blockedBefore + (this.blockedSince === undefined ? 0 : now() - this.blockedSince);
+  }
+
+  awaitFirst(): Promise<unknown> | undefined {
+    const { signal } = this.opened;
+    return signal.aborted ? undefined : pause(FIRST_LANES_WAIT, signal);
   }
 
   has(id: number): boolean {
@@ -135,13 +155,16 @@ export class Lanes {
       this.fences++;
       this.barrier.pass(() => {
         this.fences--;
+        this.noteBlocking();
         this.owner.onRoom();
       });
     }
+    this.noteBlocking();
     if ((reason as NodeJS.ErrnoException).code === 'ERR_RDMA_PROTOCOL') this.owner.fail(reason);
   }
 
   loseAll(reason: Error): void {
+    this.opened.abort(reason);
     for (const lane of this.all.values()) this.lose(lane, reason);
   }
 
@@ -158,6 +181,11 @@ export class Lanes {
       lane.stalls = isPosted ? lane.stalls + 1 : 0;
       if (lane.stalls >= MAX_STALLS) this.lose(lane, lostError('A lane made no progress.'));
     }
+  }
+
+  private noteBlocking(): void {
+    this.blockedBefore = this.blockedMilliseconds;
+    this.blockedSince = this.fences > 0 || this.usable.length === 0 ? now() : undefined;
   }
 
   private async bringUp(lane: Lane, connect: (context: LaneContext) => Promise<LaneConnection>): Promise<void> {
@@ -192,6 +220,9 @@ export class Lanes {
     if (isClient) announce();
     signal.throwIfAborted();
     if (posts) this.usable.push(lane);
+    this.noteBlocking();
+    this.peerHasHadLane ||= lane.peerPosts;
+    if (this.peerHasHadLane && this.usable.length > 0) this.opened.abort(true);
     lane.ready.resolve(true);
     this.owner.onRoom();
   }

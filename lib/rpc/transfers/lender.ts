@@ -3,7 +3,7 @@ import { randomInt } from 'node:crypto';
 import { clearTimeout, Deferred, limitError, setTimeout } from '../../support';
 import type { Device, RemoteMemory } from '../../verbs';
 import { Domain, type Grant, type MemoryUser, type Part, Right } from '../../memory';
-import { encodeNumbers, Frame, leaseEndedError, Limit, type Outbox } from '../protocol';
+import { encodeNumbers, type Fields, Frame, leaseEndedError, Limit, type Outbox } from '../protocol';
 
 export interface LenderSettings {
   maxLeases: number;
@@ -13,6 +13,10 @@ export interface LenderSettings {
 }
 
 export interface LenderOwner {
+  /** A lease is about to be made. It gives the devices of the rails that are up. */
+  prepareLease(): Device[];
+  /** Present until the session's first lanes are up. */
+  awaitLanes(): Promise<unknown> | undefined;
   /** Gives the way to close the lanes that the peer may be using by now. */
   prepareCut(): () => void;
   fail(error: Error): void;
@@ -72,6 +76,9 @@ export class Lender {
   count = 0;
   lentBytes = 0;
   draining = 0;
+  /** What the peer says that it has moved through the user's leases. Nothing on this side sees a card do that. */
+  bytesReadByPeer = 0;
+  bytesWrittenByPeer = 0;
   private readonly loans = new Map<number, Loan>();
   private readonly domains = new Set<NumberedDomain>();
   private readonly leaving = new Set<Promise<unknown>>();
@@ -91,6 +98,8 @@ export class Lender {
     this.count++;
     this.lentBytes += part.length;
     const loan = await this.open(new Loan(this, part, rights, false));
+    // Opening lanes needs this side's event loop, which whoever has a token must not have to wait for.
+    await this.owner.awaitLanes();
     if (timeout !== undefined && loan.state === 'open')
       loan.timer = setTimeout(() => this.revoke(loan), timeout).unref();
     return loan;
@@ -125,6 +134,11 @@ export class Lender {
       cut();
       void this.close(loan);
     }, this.settings.revokeTimeout);
+  }
+
+  acceptMoved(fields: Fields): void {
+    this.bytesReadByPeer = Math.max(fields.number(), this.bytesReadByPeer);
+    this.bytesWrittenByPeer = Math.max(fields.number(), this.bytesWrittenByPeer);
   }
 
   acceptDrained(id: number): void {
@@ -179,6 +193,8 @@ export class Lender {
     part.backing.users.add(loan);
     const keys = new Map<NumberedDomain, RemoteMemory | undefined>();
     try {
+      // The lanes may not be there yet, and memory that cannot be registered must fail the lease and not those.
+      for (const device of this.owner.prepareLease()) this.domainOn(device);
       // A rail may join meanwhile. Nothing waits between the last look at the domains and the announcement.
       while (loan.state === 'opening') {
         const missing = this.openDomains().filter((numbered) => !keys.has(numbered));

@@ -1,7 +1,7 @@
 // Spreads the slices of transfers over the lanes, and tries again those that were lost.
 import { Right } from '../../memory';
-import { afterSilence, markHandled, type OnOutcome, Queue, rangeError, RdmaError } from '../../support';
-import { BaseTransfer, piecesOf, type Plan, type ProgressOptions, type Slice, type SliceSizes } from '../../transfer';
+import { afterSilence, diagnostics, markHandled, type OnOutcome, Queue, rangeError, RdmaError } from '../../support';
+import { BaseTransfer, piecesOf, type Plan, type ProgressOptions, type Slice, type SliceSizes, Timeline } from '../../transfer';
 import type { LaneConnection } from '../lanes';
 import { type Barrier, leaseEndedError, lostError, protocolError } from '../protocol';
 import type { Borrowed, Borrower } from './borrower';
@@ -56,7 +56,7 @@ export class Transfers {
     private readonly borrower: Borrower,
     private readonly barrier: Barrier,
     private readonly settings: TransferSettings,
-    private readonly fail: (error: Error) => void,
+    private readonly owner: { readonly peer: unknown; fail(error: Error): void },
   ) {}
 
   /** For a large message. Its lease and the keys come before its Room, so it never waits for those. */
@@ -107,6 +107,10 @@ export class Transfers {
   private add(plan: Plan, isOwn: boolean): Transfer {
     const transfer = new Transfer(this, plan, isOwn);
     this.all.add(transfer);
+    if (diagnostics.transfer.hasSubscribers) {
+      const about = { peer: this.owner.peer, direction: plan.direction, ofValue: isOwn, bytes: plan.bytes };
+      transfer.timeline = new Timeline(about, () => this.lanes.blockedMilliseconds);
+    }
     return transfer;
   }
 
@@ -129,6 +133,7 @@ export class Transfers {
     if (!plan.hasMore) return this.settle(transfer);
     transfer.lease = lease;
     lease.transfers.add(transfer);
+    transfer.timeline?.noteQueued(true);
     this.turns.add(transfer);
     this.dispatch();
   }
@@ -162,6 +167,7 @@ export class Transfers {
 
   private takeOff(transfer: Transfer, flight: Flight, lane: Lane): void {
     transfer.flying.set(flight, lane);
+    transfer.timeline?.noteTakeOff(lane.rail);
     lane.slices++;
     lane.bytes += flight.bytes;
   }
@@ -187,7 +193,7 @@ export class Transfers {
   /** A token that came by another way can be used between Lease and its Keys. */
   private awaitKey(transfer: Transfer): void {
     if (transfer.awaitedKey || transfer.isOwn)
-      return this.fail(protocolError('it made a lane ready without the key of a lease'));
+      return this.owner.fail(protocolError('it made a lane ready without the key of a lease'));
     this.barrier.pass(() => {
       transfer.awaitedKey = true;
       if (transfer.error === undefined && transfer.hasMore) this.turns.add(transfer);
@@ -199,10 +205,11 @@ export class Transfers {
     const { counts } = lane.rail;
     if (slice.writes) counts.bytesWritten += slice.bytes;
     else counts.bytesRead += slice.bytes;
+    if (!transfer.isOwn) this.borrower.noteMoved(slice.writes, slice.bytes);
     lane.stalls = 0;
     lane.noteArrival(slice);
     transfer.noteArrival(slice.bytes);
-    this.land(transfer, slice, lane);
+    this.land(transfer, slice, lane, slice.bytes);
   }
 
   private miss(transfer: Transfer, slice: Slice, lane: Lane, error: RdmaError): void {
@@ -218,13 +225,16 @@ export class Transfers {
       this.barrier.pass(() => this.stop(transfer, error));
     } else if (transfer.error === undefined) {
       slice.postedAt = undefined;
+      if (transfer.timeline !== undefined) transfer.timeline.stats.retries++;
       for (const piece of piecesOf(slice, this.settings.sliceBytes)) transfer.retries.push(piece);
       this.turns.add(transfer);
     }
     this.land(transfer, slice, lane);
   }
 
-  private land(transfer: Transfer, flight: Flight, lane: Lane): void {
+  private land(transfer: Transfer, flight: Flight, lane: Lane, arrivedBytes = 0): void {
+    transfer.timeline?.noteLanding(lane.rail, arrivedBytes);
+    transfer.timeline?.noteQueued(transfer.hasMore);
     lane.slices--;
     lane.bytes -= flight.bytes;
     transfer.flying.delete(flight);

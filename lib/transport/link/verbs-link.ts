@@ -1,5 +1,5 @@
 import type { Preparation } from '../../cm';
-import { pinBudget, type Trimmable } from '../../memory';
+import { countPinned, pinBudget, type Trimmable } from '../../memory';
 import { clearTimeout, nextTurn, NO_BYTES, now, type RdmaError, setTimeout, socketError } from '../../support';
 import type { Completions, FeatureName } from '../../verbs';
 import { FRAME_BYTES, FRAME_SLOTS, FrameType, type Hello, linkError, Receiver, Sender } from '../protocol';
@@ -51,7 +51,11 @@ export class VerbsLink extends QueuePairLink implements Trimmable {
     this.inbound = new Inbound(queuePair, this.id, this.receiver, this.widening);
     const onRoom = (): void => this.notifySoon();
     this.outbound = new Outbound(queuePair, this.id, this.sender, this.widening, this.inbound.region, onRoom);
-    queuePair.once('close', () => this.widening.freeAll());
+    const uncount = countPinned('connections', this.inbound.region.length + this.outbound.region.length);
+    queuePair.once('close', () => {
+      uncount();
+      this.widening.freeAll();
+    });
     this.inbound.stageReceives();
     queuePair.batch.post();
   }

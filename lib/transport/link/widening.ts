@@ -1,11 +1,12 @@
 // The memory for windows and rings that grow. docs/socket-protocol.md says how two links agree on that.
-import { type Claim, pinBudget, startTrimming, stopTrimming, type Trimmable, Use } from '../../memory';
+import { type Claim, countPinned, pinBudget, startTrimming, stopTrimming, type Trimmable, Use } from '../../memory';
 import type { MemoryRegion, ProtectionDomain } from '../../verbs';
 
 /** A window or a ring beyond a link's first. */
 export interface WideRing {
   readonly region: MemoryRegion;
   readonly claim: Claim;
+  readonly uncount: () => void;
 }
 
 /** One link's wide rings. While it has any, the link is asked now and then whether it still needs them. */
@@ -32,7 +33,7 @@ export class Widening {
     const claim = length > leastBytes ? pinBudget.tryClaim(length, Use.Spare) : undefined;
     if (claim === undefined) return undefined;
     try {
-      const ring = { region: this.domain.allocate(length, access), claim };
+      const ring = { region: this.domain.allocate(length, access), claim, uncount: countPinned('windows', length) };
       this.rings.add(ring);
       this.pinnedBytes += length;
       startTrimming(this.link);
@@ -47,6 +48,7 @@ export class Widening {
   free(ring: WideRing): void {
     if (!this.rings.delete(ring)) return;
     ring.region.close();
+    ring.uncount();
     ring.claim.release();
     this.pinnedBytes -= ring.region.length;
     if (this.rings.size === 0) stopTrimming(this.link);

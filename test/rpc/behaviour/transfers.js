@@ -67,7 +67,7 @@ module.exports = (lab) => {
   });
 
   test('bounds and rights are checked before anything moves', async () => {
-    const { client, served } = await lab.pair();
+    const { client, served } = await lab.pairWithLanes();
     const [pool, mine] = [await lab.zeros(1000), await lab.random(1000)];
     const { token } = await served.lend(pool, { write: true });
     const lanes = lanesOf(client).map(({ id }) => id);
