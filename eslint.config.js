@@ -18,8 +18,9 @@ const layers = {
   mooncake: ['support', 'verbs', 'cm', 'memory', 'transfer', 'transport'],
   valkey: ['support', 'verbs', 'cm', 'memory', 'transport'],
   fabric: ['support', 'binding', 'verbs', 'cm', 'capabilities'],
+  bench: ['support', 'verbs', 'cm', 'capabilities', 'net', 'rpc'],
   vm: ['support'],
-  cli: ['support', 'binding', 'verbs', 'cm', 'capabilities', 'transport', 'net', 'rpc', 'fabric', 'vm'],
+  cli: ['support', 'binding', 'verbs', 'cm', 'capabilities', 'transport', 'net', 'rpc', 'fabric', 'bench', 'vm'],
 };
 
 // Each of these may use those before it.

@@ -10,6 +10,7 @@ const ENTRIES = {
   'rdma-verbs-fabric': 'fabric/public',
   'rdma-verbs-valkey': 'valkey/public',
   'rdma-verbs-mooncake': 'mooncake/public',
+  'rdma-verbs-bench': 'bench/public',
 };
 const silent = { logLevel: 'none', addToApiReportFile: false };
 

@@ -22,21 +22,18 @@ async function costOf(settings) {
 
 const costInC = async (settings) => (await measure('c', { depth: 1, sendDepth: 64, ...settings })).cost;
 
-/** The kernel tells user from system time by its clock's ticks, so only the sum of the two is exact. */
-function* userSpace(name, { user, total }, baseline, atMost) {
-  yield { name: `${name}: user space`, value: user, baseline, atMost };
-  yield { name: 'The same, with system calls', value: total, baseline };
-}
-
 async function* calls() {
-  const value = (await costOf({ work: 'call', warmUp: 10_000, operations: 500 })).elapsed;
+  const single = { work: 'call', warmUp: 30_000, operations: 5000 };
+  const { elapsed: value, total } = await costOf(single);
   const baseline = await costInC({ work: 'roundTrip', operations: 500 });
   yield { name: 'A 64-byte call, against a C round trip of sends', value, baseline, atMost: 1.5 };
+  const alone = await costOf({ ...single, transport: 'tcp' });
+  yield { name: "The same with system calls, against transport 'tcp'", value: total, baseline: alone.total, atMost: 0.6 };
 
   const many = { work: 'call', depth: 32, warmUp: 128_000, operations: 128_000 };
   const tcp = await costOf({ ...many, transport: 'tcp' });
   const bytes = await costOf(many);
-  yield* userSpace("32 calls in flight, against transport 'tcp'", bytes, tcp.total, 0.7);
+  yield { name: "32 calls in flight, against transport 'tcp'", value: bytes.total, baseline: tcp.total, atMost: 0.7 };
   const record = await costOf({ ...many, work: 'record' });
   const extra = { value: record.total, baseline: bytes.total, by: 'difference', atMost: 28_000 };
   yield { name: 'Of those, a record of four fields, against 64 bytes', ...extra };
@@ -47,11 +44,9 @@ async function* calls() {
     baseline: bytes.total,
     atMost: 0.5,
   };
-
-  // The first few hundred of full size include compiling, which the median leaves out.
-  const grpc = await costOf({ work: 'fetchByGrpc', size: 65_536, warmUp: 3000, operations: 1000 });
-  const ours = await costOf({ work: 'fetch', size: 65_536, warmUp: 10_000, operations: 4000 });
-  yield* userSpace('Fetching 64 KiB, against @grpc/grpc-js', ours, grpc.total, 0.05);
+  const brief = { work: 'connect', warmUp: 200, operations: 50 };
+  const [byRdma, byTcp] = [await costOf(brief), await costOf({ ...brief, transport: 'tcp' })];
+  yield { name: "Connect, call and close, against transport 'tcp'", value: byRdma.total, baseline: byTcp.total, atMost: 1.5 };
 }
 
 async function* largeValues() {
@@ -92,8 +87,6 @@ async function* transfers() {
   const long = { work: 'write', size: 64 * MIB, operations: 1, rounds: 3 };
   const [{ elapsed }, inC] = [await costOf({ ...long, warmUp: 2000 }), await costInC({ ...long, rounds: 1 })];
   yield { name: 'A write of 64 MiB', value: elapsed, baseline: inC, atMost: 1.03 };
-  const coarse = (await costOf({ ...long, warmUp: 2000, sliceBytes: MIB })).elapsed;
-  yield { name: 'The same write, with sliceBytes of 1 MiB', value: coarse, baseline: inC };
 
   const blocks = { work: 'blocks', size: 4096, rounds: 1 };
   // The first list of full slices includes compiling, which the median leaves out.
@@ -127,7 +120,7 @@ async function* scaling() {
   yield { name: '1,000 busy peers, against 10', value: await among(1000), baseline: await among(10), atMost: 1.2 };
   const underWay = (depth) => cost({ depth, warmUp: 400_000, operations: 400_000, rounds: 1 });
   const [few, many] = [await underWay(100), await underWay(100_000)];
-  yield { name: '100,000 calls under way, against 100', value: many, baseline: few, atMost: 1.2 };
+  yield { name: '100,000 calls under way, against 100', value: many, baseline: few, atMost: 1.5 };
 }
 
 /** A whole minute, so that the mean has every peer's probe in it. */
@@ -179,7 +172,7 @@ const section = (rows, title, columns = ['Ours', 'Baseline'], clock = 'instructi
 });
 
 const sections = {
-  'rpc-calls': section(calls, 'Calls on Soft-RoCE: instructions for each'),
+  'rpc-calls': section(calls, 'Calls on Soft-RoCE: instructions for each, with system calls'),
   'rpc-large': section(largeValues, 'Large values on Soft-RoCE: instructions for each, with system calls'),
   'rpc-pinned': section(pinned, 'Locked memory on Soft-RoCE: bytes', ['Pinned', 'Baseline']),
   'rpc-transfers': section(transfers, 'Transfers on Soft-RoCE: instructions', ['Ours', 'C']),

@@ -68,6 +68,16 @@ const WORK = {
     return { operate: (index) => clients[index % clients.length].call('echo', MESSAGE) };
   },
 
+  async connect() {
+    const { port } = (await open(0)).server.address();
+    async function operate() {
+      const client = await connect({ host, port, transport });
+      await client.call('echo', MESSAGE);
+      await client.close();
+    }
+    return { operate };
+  },
+
   async record() {
     const [client] = (await open()).clients;
     return { operate: () => client.call('echo', RECORD) };
@@ -92,12 +102,6 @@ const WORK = {
     const listOf = (step) => Uint32Array.from({ length: LISTED_BLOCKS }, (_, index) => (index * step) % LISTED_BLOCKS);
     const [localBlocks, remoteBlocks] = [listOf(1031), listOf(2053)];
     return { check, operate: (_, blockBytes) => client.write(mine, token, { blockBytes, localBlocks, remoteBlocks }) };
-  },
-
-  async fetch() {
-    const { client, mine, token } = await share(STORED_BLOCKS * size, size);
-    const offsetOf = (index) => (index % STORED_BLOCKS) * size;
-    return { operate: (index, bytes) => client.read(mine.slice(0, bytes), token, { offset: offsetOf(index) }) };
   },
 
   /** A result of ordinary bytes, or with `fromMemory` a slice of a Memory. */

@@ -8,14 +8,17 @@ function formatNumber(value) {
   );
 }
 
-function cellsOf({ name, value, baseline, by, atMost, atLeast, heapBytes }) {
+function cellsOf({ name, value, baseline, by, atMost, atLeast, valueAtMost, heapBytes }) {
   const figure = by === 'difference' ? value - baseline : value / baseline;
   const format = (number) =>
     by === 'difference' ? `${number < 0 ? '' : '+'}${formatNumber(number)}` : `${number.toFixed(2)}×`;
-  const met = figure <= (atMost ?? Infinity) && figure >= (atLeast ?? -Infinity);
-  const limit = atMost ?? atLeast;
-  const target =
-    limit === undefined ? '' : `${atMost === undefined ? '≥' : '≤'} ${format(limit)}: ${met ? 'met' : 'missed'}`;
+  const met = figure <= (atMost ?? Infinity) && figure >= (atLeast ?? -Infinity) && value <= (valueAtMost ?? Infinity);
+  const limit = [
+    atMost !== undefined && `≤ ${format(atMost)}`,
+    atLeast !== undefined && `≥ ${format(atLeast)}`,
+    valueAtMost !== undefined && `≤ ${formatNumber(valueAtMost)}`,
+  ].find(Boolean);
+  const target = limit === undefined ? '' : `${limit}: ${met ? 'met' : 'missed'}`;
   const garbage = by === 'difference' && heapBytes !== undefined ? `${Math.round(heapBytes)} B` : '';
   return [name, formatNumber(value), formatNumber(baseline), format(figure), target, garbage];
 }

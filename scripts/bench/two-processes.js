@@ -28,10 +28,6 @@ async function prepare(port) {
     blocks: () => peer.write(mine, token, blocks),
     write: () => peer.write(mine, token),
     connect: async () => (await connect({ host, port })).call('echo', message),
-    async connectToWrite() {
-      const fresh = await connect({ host, port });
-      await fresh.write(mine.slice(0, 1), await fresh.call('open'));
-    },
   }[work];
 }
 

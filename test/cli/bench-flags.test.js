@@ -12,6 +12,10 @@ test.each([
   [['--duration', 'long'], 'a positive number of seconds'],
   [['--busy-poll', '1'], 'from 0 to 0.01 seconds'],
   [['--server', '--device', 'rxe0'], 'the address chooses the device'],
+  [['--layer', 'call,quic'], "one of 'verbs'"],
+  [['--layer', 'verbs', '--against', 'tcp'], 'no counterpart'],
+  [['--against', 'udp'], "one of 'tcp'"],
+  [['--plot', '/absent/plot.svg'], '/absent/plot.svg'],
   [['--max-time', '5'], 'need --server'],
 ])('bench %j is a usage error', async (words, complaint) => {
   expect(await startCli('bench', ...words).done).toMatchObject({

@@ -16,7 +16,7 @@ test('doctor --report tries every layer, and says what ran but not where', async
   expect(result).toMatchObject({ status: 0 });
 
   const { system, devices, unfinishedStep } = JSON.parse(text);
-  const { model, features, layers, measurements } = devices.find((device) => device.layers);
+  const { model, features, layers, measurements, services } = devices.find((device) => device.layers);
   expect(unfinishedStep).toBeUndefined();
   expect(system.kernel).toBe(release());
   if (!driver.standIn)
@@ -34,9 +34,13 @@ test('doctor --report tries every layer, and says what ran but not where', async
       'counters',
       'verbs by promise',
       'verbs by batch',
+      'calls',
+      'transfers',
+      'set-up over TCP',
     ]),
   );
   expect(measurements.filter(({ bytesPerSecond }) => bytesPerSecond > 0)).toHaveLength(12);
+  expect(services.filter(({ bytesPerSecond }) => bytesPerSecond > 0)).toHaveLength(6);
 
   const { guid, ports } = lab.device;
   const secrets = [
@@ -45,4 +49,4 @@ test('doctor --report tries every layer, and says what ran but not where', async
   ];
   expect(secrets.filter((secret) => text.includes(secret))).toEqual([]);
   expect(text.split(/[^\w.-]+/)).not.toContain(hostname());
-}, 120_000);
+}, 300_000);

@@ -83,5 +83,8 @@ test("the example exports a service's metrics", async () => {
   expect(status).toBe(0);
   expect(stdout).toMatch(/^rdma_socket_connects_total\{side="server",transport="rdma"\} 1$/m);
   expect(stdout).toMatch(/^rdma_server_pinned_bytes [1-9]/m);
+  expect(stdout).toMatch(/^rdma_pinned_bytes\{purpose="connections"\} [1-9]/m);
+  expect(stdout).toMatch(/^rdma_rpc_calls_served_total 2$/m);
+  expect(stdout).toMatch(/^rdma_transfer_rail_bytes_total\{device=".+"\} 262144$/m);
   expect(stdout).toMatch(/^rdma_call_seconds_count\{method="ping",direction="incoming",outcome="ok"\} 1$/m);
 });

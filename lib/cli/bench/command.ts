@@ -1,12 +1,12 @@
+import { closeSync, openSync, writeFileSync } from 'node:fs';
 import { type Command, Option } from 'commander';
+import {
+  DEFAULT_PORT, type Layer, LAYERS, MAX_DEPTH, MAX_QUEUE_PAIRS, MAX_SIZE, measure, type MeasureOptions, measureSettingsFrom, type Operation, OPERATIONS, plot, serve,
+} from '../../bench';
+import { formatAddress } from '../../cm';
 import { oneOf, rangeError, text } from '../../support';
-import { batchDriver } from './batch-driver';
-import { openRig, type Operation, OPERATIONS } from './lanes';
-import { ATOMIC_BYTES, Bench, isAtomic, type Result } from './measure';
-import { promiseDriver } from './promise-driver';
-import { DEFAULT_PORT, MAX_DEPTH, MAX_QUEUE_PAIRS, MAX_SIZE } from './protocol';
-import { runServer } from './server';
-import { bytesFrom, flagParser, integerFlag, printJson, printTable, secondsFlag } from '../common';
+import { bytesFrom, flagParser, integerFlag, printJson, secondsFlag } from '../common';
+import { printReport } from './tables';
 
 interface Flags {
   server?: boolean;
@@ -15,6 +15,10 @@ interface Flags {
   maxTime: number;
   port: number;
   device?: string;
+  layer?: Layer[];
+  against?: 'tcp';
+  setup?: 'cm' | 'tcp';
+  plot?: string;
   operation?: Operation[];
   style: 'promise' | 'batch';
   size: number[];
@@ -43,93 +47,99 @@ const busyPollFlag = flagParser((written) => {
   throw rangeError('it', `from 0 to ${MAX_BUSY_POLL_SECONDS} seconds`, written);
 });
 
-function printResults(results: Result[]): void {
-  const rounded = (value: number): string => value.toFixed(value < 100 ? 2 : 0);
-  printTable([
-    ['operation', 'bytes', 'per second', 'MB/s', 'min µs', 'p50 µs', 'p99 µs', 'p99.9 µs', 'max µs', 'CPU %'],
-    ...results.map(({ latencyMicroseconds: { minimum, p50, p99, p999, maximum }, ...result }) => [
-      result.operation,
-      result.sizeBytes,
-      ...[result.operationsPerSecond, result.bytesPerSecond / 1e6, minimum, p50, p99, p999, maximum].map(rounded),
-      Math.round(result.cpuPercent),
-    ]),
-  ]);
-}
-
-async function runClient(host: string | undefined, flags: Flags): Promise<void> {
-  const { port, style, depth, queuePairs } = flags;
-  const sizes = flags.all ? SWEEP : flags.size;
-  const timing = { warmUp: flags.warmUp * 1000, duration: flags.duration * 1000, timeout: flags.timeout * 1000 };
-  const rig = await openRig({
-    ...{ host, port, style, depth, queuePairs, device: flags.device, timeout: timing.timeout },
-    size: Math.max(...sizes, ATOMIC_BYTES),
+function optionsOf(host: string | undefined, flags: Flags): MeasureOptions {
+  const { port, device, against, setup, style, depth, queuePairs } = flags;
+  return {
+    ...{ host, port, device, against, setup, style, depth, queuePairs },
+    layers: flags.layer,
+    operations: flags.operation,
+    sizes: flags.all ? SWEEP : flags.size,
+    warmUp: flags.warmUp * 1000,
+    duration: flags.duration * 1000,
+    timeout: flags.timeout * 1000,
     maxInlineBytes: flags.inline,
     busyPoll: flags.busyPoll && flags.busyPoll * 1000,
-  });
-  const { device, peer } = rig;
-  const results: Result[] = [];
+    onProgress: (line) => console.error(line),
+  };
+}
+
+async function runClient(host: string | undefined, flags: Flags, command: Command): Promise<void> {
+  const options = optionsOf(host, flags);
   try {
-    const operations = flags.operation ?? OPERATIONS.filter((name) => device.support.mayHave(name));
-    for (const operation of operations) device.support.require(operation);
-    const plan = operations.flatMap((operation) =>
-      (isAtomic(operation) ? [ATOMIC_BYTES] : sizes).map((size) => ({ operation, size })),
-    );
-    const bench = new Bench(rig, (style === 'batch' ? batchDriver : promiseDriver)(rig), timing);
-    for (const { operation, size } of plan) {
-      console.error(`[${results.length + 1}/${plan.length}] ${operation}, ${size} bytes`);
-      results.push(await bench.measure(operation, size));
-    }
-  } finally {
-    device.close();
+    measureSettingsFrom(options);
+    // A file that cannot be written should not cost a whole run. One that is there stays whole until the end.
+    if (flags.plot !== undefined) closeSync(openSync(flags.plot, 'a'));
+  } catch (error) {
+    command.error(`error: ${(error as Error).message}`);
   }
-  if (flags.json) return printJson({ device: device.name, peer, style, depth, queuePairs, results });
-  console.log(
-    `${device.name} to ${peer}, by ${style}, depth ${depth}, queue pairs ${queuePairs}; the data was checked`,
-  );
-  printResults(results);
+  const report = await measure(options);
+  if (flags.json) printJson(report);
+  else printReport(report);
+  if (flags.plot !== undefined) writeFileSync(flags.plot, plot(report));
+}
+
+async function runServer(host: string | undefined, flags: Flags): Promise<void> {
+  const { port, setup, device, maxMemory } = flags;
+  const server = await serve({
+    ...{ host, port, setup, device, maxMemory, once: !flags.persistent, maxTime: flags.maxTime * 1000 },
+    onRefusal: ({ message }, client) => console.error(`Refused ${formatAddress(client)}: ${message}`),
+  });
+  console.error(`Listening on ${formatAddress(server.address())}`);
+  await server.ended;
 }
 
 function run(host: string | undefined, flags: Flags, command: Command): Promise<void> {
-  const { server, persistent = false, port, maxMemory, maxTime } = flags;
-  if (flags.device !== undefined && (server || host !== undefined)) {
-    command.error('error: --device is for loopback; between hosts, the address chooses the device');
+  if (flags.device !== undefined && flags.setup !== 'tcp' && (flags.server || host !== undefined)) {
+    command.error('error: --device is for loopback and --setup tcp; otherwise the address chooses the device');
   }
   const given = ['persistent', 'maxMemory', 'maxTime'].some((name) => command.getOptionValueSource(name) === 'cli');
-  if (given && !server) command.error('error: --persistent, --max-memory and --max-time need --server');
-  return server ? runServer({ host, port, persistent, maxMemory, maxTime: maxTime * 1000 }) : runClient(host, flags);
+  if (given && !flags.server) command.error('error: --persistent, --max-memory and --max-time need --server');
+  if (flags.plot !== undefined && flags.server) command.error('error: --plot is for the client, which has the figures');
+  return flags.server ? runServer(host, flags) : runClient(host, flags, command);
 }
+
+const choiceFlag = (...choices: string[]): ((written: string) => string) =>
+  flagParser((written) => oneOf('it', written, choices));
 
 export function addBenchCommand(program: Command): void {
   const sizesFlag = listFlag((written) => bytesFrom(written, MAX_SIZE));
   program
     .command('bench')
-    .description('measure latency and bandwidth, in loopback or between two hosts')
+    .description('measure any layer, also against TCP, in loopback or between two hosts')
     .argument('[host]', 'the server (default: loopback); with --server, the address to listen on (default: all)')
     .option(
+      '-l, --layer <names>',
+      `any of ${LAYERS.join(',')} (default: verbs; with --against or --setup tcp, the others)`,
+      listFlag((written) => oneOf('it', written, LAYERS)),
+    )
+    .option('--against <transport>', 'tcp: do the same work over TCP, and compare', choiceFlag('tcp'))
+    .option('--setup <way>', 'cm or tcp: how the two sides find each other; both need the same', choiceFlag('cm', 'tcp'))
+    .option('--plot <file>', 'also draw the results, as SVG')
+    .option(
       '-d, --device <name>',
-      'the device, in loopback',
+      'the device, in loopback or with --setup tcp',
       flagParser((written) => text('it', written)),
     )
     .option(
       '-o, --operation <names>',
-      `any of ${OPERATIONS.join(',')} (default: all that the device has)`,
+      `for the verbs: any of ${OPERATIONS.join(',')} (default: all that the device has)`,
       listFlag((written) => oneOf('it', written, OPERATIONS)),
     )
     .option(
       '--style <style>',
-      'promise or batch',
-      flagParser((written) => oneOf('it', written, ['promise', 'batch'])),
+      'for the verbs: promise or batch',
+      choiceFlag('promise', 'batch'),
       'promise',
     )
     .option('-s, --size <bytes>', 'one size or several, such as 64,4K,1M', sizesFlag, [64, 65536])
     .addOption(new Option('-a, --all', 'every power of two from 2 bytes to 8 MiB').conflicts('size'))
     .option(
       '-t, --depth <count>',
-      'operations in flight on each queue pair; 1 shows latency',
+      'operations in flight, for the verbs on each queue pair; 1 shows latency',
       integerFlag(1, MAX_DEPTH),
       32,
     )
-    .option('-q, --queue-pairs <count>', 'how many queue pairs', integerFlag(1, MAX_QUEUE_PAIRS), 1)
+    .option('-q, --queue-pairs <count>', 'for the verbs: how many queue pairs', integerFlag(1, MAX_QUEUE_PAIRS), 1)
     .option('-D, --duration <seconds>', 'how long to measure each operation and size', secondsFlag, 1)
     .option('--warm-up <seconds>', 'how long to run each before that', secondsFlag, 0.5)
     .option('-I, --inline <bytes>', 'the most bytes to send inline (default: 64)', integerFlag(0, 65536))
@@ -141,7 +151,7 @@ export function addBenchCommand(program: Command): void {
     .option('--persistent', 'with --server: go on after the first client')
     .option(
       '--max-memory <bytes>',
-      'with --server: the most that clients may have it register',
+      'with --server: the most that clients may have it hold',
       flagParser((written) => bytesFrom(written, Number.MAX_SAFE_INTEGER)),
       2 ** 30,
     )

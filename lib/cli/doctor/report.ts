@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
+import { type Figures, loopbackOptions, measure, serve, type ServiceLayer, type VerbsResult } from '../../bench';
 import { probe } from '../../capabilities';
 import { addressesOf, type Device, listDevices, openDevice } from '../../verbs';
-import { batchDriver, Bench, openRig, promiseDriver, type Result } from '../bench';
 import { toJson, VERSION } from '../common';
 import { anonymize } from './anonymize';
 import { Examination, examine, type Finding } from './examination';
@@ -15,16 +15,37 @@ interface DeviceReport {
   sameAs?: number;
   features?: object;
   layers?: Finding[];
-  measurements?: (Result & { style: string; depth: number })[];
+  measurements?: (VerbsResult & { style: string; depth: number })[];
+  services?: ServiceMeasurement[];
 }
 
+type Setup = 'cm' | 'tcp';
+type ServiceMeasurement = Figures & { layer: ServiceLayer; sizeBytes: number; setup: Setup; depth: number };
+
 const STEP_TIMEOUT = 30_000;
-const TIMING = { warmUp: 150, duration: 300, timeout: STEP_TIMEOUT };
-const SIZES = [64, 65536];
+const BRIEFLY = { warmUp: 150, duration: 300, timeout: STEP_TIMEOUT, sizes: [64, 65536] };
 const STYLES = [
-  { style: 'promise', depth: 1, driver: promiseDriver },
-  { style: 'batch', depth: 32, driver: batchDriver },
+  { style: 'promise', depth: 1 },
+  { style: 'batch', depth: 32 },
 ] as const;
+const SERVICES: { name: string; layer: ServiceLayer; setup: Setup }[] = [
+  { name: 'calls', layer: 'call', setup: 'cm' },
+  { name: 'transfers', layer: 'transfer', setup: 'cm' },
+  { name: 'set-up over TCP', layer: 'transfer', setup: 'tcp' },
+];
+
+/** Both sides are in this process, so `cpuPercent` is that of both. */
+async function measureService(device: string, layer: ServiceLayer, setup: Setup, signal: AbortSignal): Promise<ServiceMeasurement[]> {
+  const options = loopbackOptions(device, setup);
+  const server = await serve(options);
+  try {
+    const place = { host: options.host, port: server.address().port, setup, device: options.device };
+    const { layers, depth } = await measure({ ...place, ...BRIEFLY, layers: [layer], depth: 1, signal });
+    return layers.map((result) => ({ ...result, peerCpuPercent: undefined, setup, depth }));
+  } finally {
+    server.close();
+  }
+}
 
 async function bounded(step: (signal: AbortSignal) => Promise<string>): Promise<string> {
   const controller = new AbortController();
@@ -94,18 +115,20 @@ export class Report {
     for (const [name, layer] of Object.entries(layers)) await step(name, (signal) => layer(device, signal));
     if (!device.support.mayHave('send')) return examination.findings;
     const measurements: DeviceReport['measurements'] = (entry.measurements = []);
-    for (const { style, depth, driver } of STYLES) {
-      await step(`verbs by ${style}`, async (signal) => {
-        const rig = await openRig({
-          ...{ device: device.name, style, depth, queuePairs: 1, size: Math.max(...SIZES), timeout: STEP_TIMEOUT },
-          ...{ host: undefined, port: 0, maxInlineBytes: undefined, busyPoll: undefined },
-        });
-        signal.addEventListener('abort', () => rig.device.close());
-        const bench = new Bench(rig, driver(rig), TIMING);
-        for (const operation of ['send', 'write', 'read'] as const) {
-          for (const size of SIZES) measurements.push({ style, depth, ...(await bench.measure(operation, size)) });
-        }
+    for (const how of STYLES) {
+      await step(`verbs by ${how.style}`, async (signal) => {
+        const operations = ['send', 'write', 'read'] as const;
+        const { results } = await measure({ device: device.name, operations, ...how, ...BRIEFLY, signal });
+        measurements.push(...results.map((result) => ({ ...how, ...result })));
         return 'Sends, writes and reads were measured, and their bytes checked.';
+      });
+    }
+    const services: ServiceMeasurement[] = (entry.services = []);
+    for (const { name, layer, setup } of SERVICES) {
+      if (setup === 'cm' && addressesOf(device).length === 0) continue;
+      await step(name, async (signal) => {
+        services.push(...(await measureService(device.name, layer, setup, signal)));
+        return `Each ${layer} was measured, and its bytes checked.`;
       });
     }
     return examination.findings;

@@ -1,27 +1,17 @@
 import { randomFillSync } from 'node:crypto';
-import { createHistogram, performance } from 'node:perf_hooks';
 import { timeoutError } from '../../cm';
 import { RdmaError } from '../../support';
-import type { Driver, Operation, Rig } from './lanes';
+import { type Figures, Stopwatch, type Timing } from '../common';
+import type { Driver, Operation, Rig } from './rig';
 
 export const ATOMIC_BYTES = 8;
 
-/** In milliseconds. */
-export interface Timing {
-  warmUp: number;
-  duration: number;
-  timeout: number;
-}
-
-export interface Result {
+/** A measurement of the verbs. */
+export interface VerbsResult extends Figures {
+  /** What was posted. */
   operation: Operation;
+  /** Its size. Atomics always have 8. */
   sizeBytes: number;
-  operations: number;
-  seconds: number;
-  operationsPerSecond: number;
-  bytesPerSecond: number;
-  latencyMicroseconds: Record<'samples' | 'minimum' | 'p50' | 'p99' | 'p999' | 'maximum', number>;
-  cpuPercent: number;
 }
 
 export const isAtomic = (operation: Operation): boolean => operation === 'fetchAdd' || operation === 'compareSwap';
@@ -34,28 +24,13 @@ export class Bench {
     private readonly timing: Timing,
   ) {}
 
-  async measure(operation: Operation, size: number): Promise<Result> {
+  async measure(operation: Operation, size: number): Promise<VerbsResult> {
     await this.checked(operation, size, () => this.run(operation, size, Infinity, this.timing.warmUp));
     return this.checked(operation, size, async () => {
-      const latencies = createHistogram();
-      const record = (milliseconds: number): void => latencies.record(Math.max(Math.round(milliseconds * 1e6), 1));
-      const [start, cpuBefore] = [performance.now(), process.cpuUsage()];
-      await this.run(operation, size, Infinity, this.timing.duration, record);
-      const { user, system } = process.cpuUsage(cpuBefore);
-      const seconds = (performance.now() - start) / 1000;
+      const stopwatch = new Stopwatch();
+      await this.run(operation, size, Infinity, this.timing.duration, stopwatch.record);
       const operations = this.rig.lanes.reduce((sum, { issued }) => sum + issued, 0);
-      const [p50, p99, p999] = [50, 99, 99.9].map((percent) => latencies.percentile(percent) / 1000);
-      const [minimum, maximum] = [latencies.min / 1000, latencies.max / 1000];
-      return {
-        operation,
-        sizeBytes: size,
-        operations,
-        seconds,
-        operationsPerSecond: operations / seconds,
-        bytesPerSecond: (operations * size) / seconds,
-        latencyMicroseconds: { samples: latencies.count, minimum, p50, p99, p999, maximum },
-        cpuPercent: (user + system) / seconds / 1e4,
-      };
+      return { operation, sizeBytes: size, ...stopwatch.figures(operations, size) };
     });
   }
 

@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Driver, Lane, Operation, Rig } from './lanes';
+import type { Driver, Lane, Operation, Rig } from './rig';
 import { CREDIT_DEPTH, windowFor } from './protocol';
 
 /** An ID is a lane's index, above these flags. */

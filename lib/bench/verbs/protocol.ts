@@ -1,13 +1,14 @@
 import { RdmaError } from '../../support';
+import { MAX_DEPTH } from '../common';
 
 // A client opens one connection that asks for nothing, and then one for each queue pair. For each of those the server
 // grants a region, which it also receives into. After every half window of messages it sends an empty one back, since
 // iWARP ends a connection on which a send finds no receive.
+//
+// For the layers above the verbs, a connection asks for no bytes at a depth of 1. The answer has 2 bytes: the port of a
+// server of rpc, which steers those measurements for as long as the connection lasts.
 
-/** perftest's. It is TCP there, so the two do not collide on RoCE or InfiniBand. */
-export const DEFAULT_PORT = 18515;
 export const MAX_SIZE = 2 ** 30;
-export const MAX_DEPTH = 1024;
 export const MAX_QUEUE_PAIRS = 1024;
 /** How many of the server's empty messages can be under way, with room to spare. */
 export const CREDIT_DEPTH = 4;

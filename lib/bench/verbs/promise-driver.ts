@@ -1,5 +1,5 @@
 import { performance } from 'node:perf_hooks';
-import type { Driver, Lane, Operation, Rig } from './lanes';
+import type { Driver, Lane, Operation, Rig } from './rig';
 import { CREDIT_DEPTH, windowFor } from './protocol';
 
 function issuerOf(lane: Lane, operation: Operation, size: number): () => Promise<unknown> {

@@ -13,8 +13,9 @@ import {
 import { CREDIT_DEPTH, encodeRequest, windowFor } from './protocol';
 import { startTarget, targetQueues } from './target';
 
-export const OPERATIONS = ['send', 'write', 'read', 'fetchAdd', 'compareSwap'] as const;
-export type Operation = (typeof OPERATIONS)[number];
+export const OPERATIONS: readonly Operation[] = ['send', 'write', 'read', 'fetchAdd', 'compareSwap'];
+/** What the verbs can be measured with. */
+export type Operation = 'send' | 'write' | 'read' | 'fetchAdd' | 'compareSwap';
 
 export interface RigSettings {
   host: string | undefined;
@@ -64,6 +65,15 @@ async function ask(options: ConnectOptions): Promise<Connection> {
     const reason = code === 'ERR_RDMA_REJECTED' && privateData?.toString().replace(/[^ -~]/g, '');
     throw reason ? new RdmaError('ERR_RDMA_REJECTED', `The server refused: ${reason}`) : error;
   }
+}
+
+/** The port holds for as long as the connection does. */
+export async function askForControl(options: ConnectOptions): Promise<{ connection: Connection; port: number }> {
+  const connection = await ask({ ...options, privateData: encodeRequest({ size: 0, depth: 1 }) });
+  const port = Buffer.concat([connection.peerPrivateData], 2).readUInt16BE();
+  if (port !== 0) return { connection, port };
+  connection.close();
+  throw new RdmaError('ERR_RDMA_PROTOCOL', 'The server measures only the verbs. Update rdma-verbs there.');
 }
 
 async function openLanes(device: Device, peer: string, settings: RigSettings, open: Opener): Promise<Rig> {
