@@ -4,7 +4,8 @@
 //   columns      what a row's `value` and `baseline` are
 //   environment  a function that prepares the section on the host, and returns variables for its guest
 //
-// A row is judged by the ratio of the two, or with `by: 'difference'` by that, against its `atMost` or `atLeast`.
+// A row is judged by the ratio of the two, or with `by: 'difference'` by that, against its `atMost` or `atLeast`. Or its
+// `value` alone is, against `valueAtMost`.
 const { idle } = require('./idle-rows');
 const peers = require('./peer-rows');
 const resources = require('./resource-rows');
@@ -12,6 +13,7 @@ const rpc = require('./rpc-rows');
 const rxe = require('./rxe-rows');
 const service = require('./service-rows');
 const standIn = require('./stand-in-rows');
+const ucx = require('./ucx-rows');
 const valkey = require('./valkey');
 
 const section = (clock, rows, title, columns = ['Node', 'C']) => ({ clock, rows, title, columns });
@@ -19,6 +21,7 @@ const GENERAL = ['Measured', 'Baseline'];
 const AGAINST_TCP = ['Ours', 'node:net'];
 
 const SECTIONS = {
+  ucx: ucx.section,
   services: section('instructions', service.services, 'Sockets against TCP: instructions per operation', AGAINST_TCP),
   streams: section('instructions', service.streams, 'Sockets against TCP: instructions per 64 KiB', AGAINST_TCP),
   busy: section('instructions', service.busySockets, 'Many busy sockets: instructions per echo', GENERAL),

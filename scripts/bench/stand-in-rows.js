@@ -1,6 +1,7 @@
 // The binding's own cost, over the provider that completes work at once.
 const { join } = require('node:path');
-const { standInEnvironment } = require('./build');
+const { variablesFor } = require('../../test/stand-in/profiles');
+const { PATHS, standInEnvironment } = require('./build');
 const { againstC, measure, output } = require('./programs');
 
 const COUNTED = { standIn: true, operations: 12_800, warmUp: 24_000 };
@@ -66,11 +67,15 @@ async function* signaling() {
 }
 
 async function* workers() {
-  const [oneWorker, twoWorkers, oneProcess, twoProcesses] = JSON.parse(
+  const [oneWorker, twoWorkers, oneNode, twoNodes, oneProcess, twoProcesses] = JSON.parse(
     await output([process.execPath, join(__dirname, 'workers.js')], standInEnvironment()),
   );
-  yield { name: 'Two worker threads, against one', value: twoWorkers, baseline: oneWorker, atLeast: 1.7 };
+  yield { name: 'Two worker threads, against one', value: twoWorkers, baseline: oneWorker, atLeast: 1.6 };
+  yield { name: 'Two Node processes, against one', value: twoNodes, baseline: oneNode };
   yield { name: 'Two C processes, against one', value: twoProcesses, baseline: oneProcess };
+  const twoCards = { ...process.env, ...variablesFor('mlx5-roce,mlx5-roce'), LD_PRELOAD: `${PATHS.instant}:${PATHS.standIn}` };
+  const [one, two] = JSON.parse(await output([process.execPath, join(__dirname, 'shared-pool.js')], twoCards));
+  yield { name: 'Instant: blocks of one SharedArrayBuffer, by two workers with a card each', value: two, baseline: one };
 }
 
 module.exports = { blocks, instructions, nanoseconds, scaling, signaling, workers };

@@ -1,6 +1,6 @@
 // The section that sets rdma-verbs/rpc beside UCX. Each end has a process, and the whole guest is counted.
 const { join } = require('node:path');
-const { fromConda } = require('../setup');
+const { fromConda } = require('../downloads');
 const { PATHS } = require('./build');
 const { median, NODE, output } = require('./programs');
 

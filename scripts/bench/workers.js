@@ -1,5 +1,6 @@
-// Prints the millions of writes per second of one worker thread and of two, as JSON. C processes take turns with them,
-// to show how much a second core of this host can give at all.
+// Prints the millions of writes per second of one worker thread and of two, as JSON. Processes of Node and of C take
+// turns with them, to show how much a second core of this host can give at all.
+const { fork } = require('node:child_process');
 const { once } = require('node:events');
 const { isMainThread, parentPort, Worker } = require('node:worker_threads');
 const { measure, median } = require('./programs');
@@ -13,7 +14,7 @@ const SETTINGS = {
 
 async function rateOf(workers) {
   const start = performance.now();
-  await Promise.all(workers.map((worker) => (worker.postMessage('run'), once(worker, 'message'))));
+  await Promise.all(workers.map((worker) => ((worker.postMessage ?? worker.send).call(worker, 'run'), once(worker, 'message'))));
   return (workers.length * SETTINGS.operations) / (performance.now() - start) / 1000;
 }
 
@@ -25,19 +26,25 @@ async function rateOfC(processes) {
 
 async function main() {
   const workers = [new Worker(__filename), new Worker(__filename)];
-  await Promise.all(workers.map((worker) => once(worker, 'message')));
+  const processes = [fork(__filename), fork(__filename)];
+  await Promise.all([...workers, ...processes].map((each) => once(each, 'message')));
   const rounds = [];
   for (let round = 0; round < ROUNDS; round++) {
-    rounds.push([await rateOf([workers[round % 2]]), await rateOf(workers), await rateOfC(1), await rateOfC(2)]);
+    const rates = [];
+    for (const two of [workers, processes]) rates.push(await rateOf([two[round % 2]]), await rateOf(two));
+    rounds.push([...rates, await rateOfC(1), await rateOfC(2)]);
   }
   console.log(JSON.stringify(rounds[0].map((_, column) => median(rounds.map((rates) => rates[column])))));
+  for (const child of processes) child.kill();
   await Promise.all(workers.map((worker) => worker.terminate()));
 }
 
-async function work() {
+async function work(parent, answer) {
   const { runRound } = await prepare(SETTINGS);
-  parentPort.on('message', () => runRound().then(() => parentPort.postMessage('done')));
-  parentPort.postMessage('ready');
+  parent.on('message', () => runRound().then(() => answer('done')));
+  answer('ready');
 }
 
-void (isMainThread ? main() : work());
+if (!isMainThread) void work(parentPort, (word) => parentPort.postMessage(word));
+else if (process.send) void work(process, (word) => process.send(word));
+else void main();

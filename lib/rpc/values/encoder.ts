@@ -8,6 +8,8 @@ import { Major, Simple, Tag, TYPED_ARRAY_TAGS } from './cbor';
 import { CborWriter } from './cbor-writer';
 import { KeptPayload, type Payload } from './payload';
 
+const NO_ATTACHMENTS: readonly Part[] = [];
+
 type Fields = Record<PropertyKey, unknown>;
 
 /** What the receiver of a value takes. */
@@ -96,7 +98,8 @@ class Encoder implements Payload {
 
   keep(): KeptPayload {
     const head = this.structureBytes > 0 ? this.writer.take() : Buffer.from(this.plainBytes);
-    const kept = new KeptPayload(head, [...this.attachments], this.length, this.structureBytes);
+    const attachments = this.attachments.length === 0 ? NO_ATTACHMENTS : [...this.attachments];
+    const kept = new KeptPayload(head, attachments, this.length, this.structureBytes);
     this.clear();
     return kept;
   }

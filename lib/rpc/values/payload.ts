@@ -22,7 +22,7 @@ export class KeptPayload implements Payload {
   /** `head` is all that comes before the attachments. */
   constructor(
     private readonly head: Uint8Array,
-    private readonly attachments: Part[],
+    private readonly attachments: readonly Part[],
     readonly length: number,
     readonly structureBytes: number,
   ) {
