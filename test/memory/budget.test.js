@@ -10,7 +10,7 @@ const { addon } = require('../../dist/binding');
 const { ADDRESS: host } = require('../helpers/drivers');
 const { collectGarbage } = require('../helpers/gc');
 const { readAll, useSockets } = require('../helpers/sockets');
-const { codeOf, hashOf, lanesOf, pause, range, until, useRpc } = require('../rpc/peers');
+const { codeOf, hashOf, lanesOf, openLanes, pause, range, until, useRpc } = require('../rpc/peers');
 const { standIn } = require('../stand-in/control');
 const { pinnedBytes, useLimit } = require('./limit');
 
@@ -126,6 +126,7 @@ describe('rpc', () => {
   test('an idle peer pins at most 32 KiB, also after large values', async () => {
     const server = await lab.listen();
     const clients = await Promise.all(range(10).map(() => lab.connect(server)));
+    await Promise.all(clients.map(openLanes));
     const idle = pinnedBytes();
     expect(idle).toBeLessThanOrEqual(20 * 32 * KIB);
     await Promise.all(clients.map((client) => client.call('echo', [Buffer.alloc(MIB), Buffer.alloc(50_000)])));

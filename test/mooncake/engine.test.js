@@ -72,6 +72,9 @@ testLogic('nothing is exposed until it is asked for, and a miss fetches the desc
   const [far, near] = [await lab.engine({ admit: ({ kind }) => kinds.push(kind) > 0 }), await lab.engine()];
   const segment = await near.open(far.name);
   expect(segment.buffers).toEqual([]);
+  // Each pair of cards fetches the descriptor as it joins.
+  await until(() => segment.refresh().then(() => far.stats().peers === cards));
+  await segment.refresh();
   const late = await lab.random(5000);
   const { address } = await far.expose(late.slice(1000), { read: true });
   const copies = range(20).map(() => Buffer.alloc(4000));

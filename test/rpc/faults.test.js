@@ -3,7 +3,7 @@ const { once } = require('node:events');
 const { setTimeout: delay } = require('node:timers/promises');
 const { standIn } = require('../stand-in/control');
 const { ADDRESS, driver } = require('../helpers/drivers');
-const { breakRail, codeOf, hashOf, lanesOf, railStates, until, useRpc } = require('./peers');
+const { breakRail, codeOf, hashOf, lanesOf, openLanes, railStates, until, useRpc } = require('./peers');
 
 const lab = useRpc({ host: ADDRESS, sliceBytes: 4096 });
 afterEach(() => standIn.restore());
@@ -140,7 +140,7 @@ test('closing memory ends its transfers and frees its registrations', async () =
 
 test('with trustPeers, all leases of a memory share one registration', async () => {
   const server = await lab.listen({ trustPeers: true });
-  for (let count = 0; count < 3; count++) await lab.connect(server);
+  for (let count = 0; count < 3; count++) await openLanes(await lab.connect(server));
   const pool = await lab.zeros(1000);
   const { regions } = standIn.counts();
   await Promise.all(server.peers.map((peer, index) => peer.lend(pool.slice(index), { read: true })));

@@ -172,7 +172,11 @@ test('a Float16Array is refused by its sender if the receiver has none', () => {
 test('what is nested, counted or announced past a limit is refused, within a cap on time and memory', async () => {
   function decodeEach(require, { cases }) {
     const { decode } = require('./dist/rpc/values');
+    require('node:v8').setFlagsFromString('--expose-gc');
+    const collect = require('node:vm').runInNewContext('gc');
     const messages = cases.map(([start, unit, count]) => {
+      // Otherwise the peak depends on when the garbage of earlier cases happens to go.
+      collect();
       const bytes = Buffer.concat([Buffer.from(start, 'hex'), Buffer.alloc((unit.length / 2) * count, unit, 'hex')]);
       try {
         return void decode(bytes, 0, bytes.length, bytes.length);

@@ -227,7 +227,8 @@ describe('a peer that breaks the protocol', () => {
   const credit = (type, bytes) => frame(type, 0, digits(bytes, 8));
   const lease = (id) => frame(8, 1, `${digits(id, 8)} 0000000000000001`);
   test.each([
-    ['unknown type 27', [frame(27, 0)]],
+    ['a meeting that never was', [frame(27, 0)]],
+    ['unknown type 127', [frame(127, 0)]],
     ['had no room for', [frame(25, 1, digits(1, 8))]],
     ['frame length is 32769', [hex('01 008001 00000000')]],
     ['too short', [frame(1, 0, '00000000 00000000 00000000 00 00 0000 09 61')]],

@@ -34,8 +34,8 @@ export const enum Frame {
   Meeting,
   OpenLane,
   LaneBytes,
+  Moved,
   FirstIgnorable = 128,
-  Moved = 128,
 }
 
 export const enum CallFlag {
