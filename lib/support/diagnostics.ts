@@ -1,4 +1,4 @@
-// docs/services.md lists the messages. Ask `hasSubscribers` before making one on a busy path.
+// docs/statistics.md lists the messages. Ask `hasSubscribers` before making one on a busy path.
 import { channel, tracingChannel } from 'node:diagnostics_channel';
 import { markHandled } from './errors';
 

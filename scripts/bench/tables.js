@@ -38,4 +38,4 @@ function tableOf(name, rows) {
   return lines.map((cells) => `| ${cells.map((cell, column) => cell.padEnd(widths[column])).join(' | ')} |`).join('\n');
 }
 
-module.exports = { formatNumber, tableOf };
+module.exports = { tableOf };
