@@ -92,7 +92,12 @@ function watchRpcServer(server) {
   for (const field of Object.keys(server.stats())) {
     const name = `rdma_rpc_${field.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`)}`;
     const grows = /^(calls|bytes|total)/.test(field);
-    read(grows ? Counter : Gauge, grows ? `${name}_total` : name, `The server's ${field}.`, () => server.stats()[field]);
+    read(
+      grows ? Counter : Gauge,
+      grows ? `${name}_total` : name,
+      `The server's ${field}.`,
+      () => server.stats()[field],
+    );
   }
 }
 

@@ -18,7 +18,8 @@ export interface Chart {
 const [MARGIN, CHARACTER_WIDTH, BAR_WIDTH, BAR_HEIGHT, ROW_GAP] = [16, 7, 170, 15, 10];
 const COLORS = ['#1f6feb', '#8c959f', '#d4760a', '#8250df', '#1a7f37'];
 
-const escape = (words: string): string => words.replace(/[^ -~µ×]|[<>&"']/gu, (letter) => (letter < ' ' ? ' ' : `&#${letter.codePointAt(0)};`));
+const escape = (words: string): string =>
+  words.replace(/[^ -~µ×]|[<>&"']/gu, (letter) => (letter < ' ' ? ' ' : `&#${letter.codePointAt(0)};`));
 const widthOf = (texts: string[]): number => CHARACTER_WIDTH * Math.max(0, ...texts.map(({ length }) => length));
 const label = (x: number, y: number, words: string, style = ''): string =>
   `<text x="${x.toFixed(1)}" y="${y}"${style}>${escape(words)}</text>`;
@@ -40,7 +41,8 @@ export function drawChart({ title, headings, rows }: Chart): string {
   for (const row of rows) {
     shapes.push(label(MARGIN, top + 11, row.label));
     row.cells.forEach((bars, column) => {
-      const rivals = bars.length > 1 ? bars : rows.flatMap(({ cells }) => (cells[column].length === 1 ? cells[column] : []));
+      const rivals =
+        bars.length > 1 ? bars : rows.flatMap(({ cells }) => (cells[column].length === 1 ? cells[column] : []));
       const longest = Math.max(...rivals.map(({ value }) => value));
       bars.forEach(({ series: name, value, text }, index) => {
         const [y, width] = [top + index * BAR_HEIGHT, Math.max(BAR_WIDTH * (value / longest || 0), 1)];

@@ -27,9 +27,14 @@ export async function forkServer(options: ServeOptions, limit: TimeLimit, lifeti
   // In a bundle this file is the user's whole program, which must not be started again.
   if (typeof __filename !== 'string' || !__filename.endsWith('/bench/loopback.js'))
     throw new RdmaError('ERR_RDMA_UNSUPPORTED', 'A bundle cannot start the other side. Call serve, and give its host.');
-  const child = fork(__filename, [JSON.stringify(options)], { execArgv: [], stdio: ['ignore', 'ignore', 'inherit', 'ipc'] });
+  const child = fork(__filename, [JSON.stringify(options)], {
+    execArgv: [],
+    stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
+  });
   lifetime.addEventListener('abort', () => child.kill());
-  const [answer]: Answer[] = await withDeadline(limit, 'Starting the other side', (signal) => once(child, 'message', { signal }));
+  const [answer]: Answer[] = await withDeadline(limit, 'Starting the other side', (signal) =>
+    once(child, 'message', { signal }),
+  );
   if ('port' in answer) return answer.port;
   throw new RdmaError(answer.code, answer.message);
 }

@@ -1,5 +1,15 @@
 import { type Address, hostFrom, portFrom } from '../cm';
-import { duration, flag, integer, knownOptions, oneOf, optionalSignal, positiveDuration, text, typeError } from '../support';
+import {
+  duration,
+  flag,
+  integer,
+  knownOptions,
+  oneOf,
+  optionalSignal,
+  positiveDuration,
+  text,
+  typeError,
+} from '../support';
 import { DEFAULT_PORT, MAX_DEPTH } from './common';
 import { type FarSideSettings, MAX_LAYER_SIZE, type Meeting, SERVICE_LAYERS, type ServiceLayer } from './layers';
 import { MAX_QUEUE_PAIRS, MAX_SIZE, type Operation, OPERATIONS, type VerbsSettings } from './verbs';
@@ -137,7 +147,8 @@ export function measureSettingsFrom(options: MeasureOptions): MeasureSettings {
     duration: positiveDuration('duration', given.duration ?? 1000),
     warmUp: duration('warmUp', given.warmUp ?? 500),
     timeout: positiveDuration('timeout', given.timeout ?? 30_000),
-    operations: given.operations && listFrom('operations', given.operations, (name, item) => oneOf(name, item, OPERATIONS)),
+    operations:
+      given.operations && listFrom('operations', given.operations, (name, item) => oneOf(name, item, OPERATIONS)),
     style: oneOf('style', given.style ?? 'promise', ['promise', 'batch']),
     queuePairs: integer('queuePairs', given.queuePairs ?? 1, 1, MAX_QUEUE_PAIRS),
     maxInlineBytes: given.maxInlineBytes,

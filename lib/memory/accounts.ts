@@ -63,6 +63,9 @@ function readAccounts(): { pinnedBytes: number; limitBytes: number; shortages: n
 export function pinnedMemory(): PinnedMemory {
   const { counts, ...kernel } = readAccounts();
   const named = Object.fromEntries(PURPOSES.map((name, index) => [name, counts[index]])) as Record<Purpose, number>;
-  const other = Math.max(counts.reduce((rest, bytes) => rest - bytes, kernel.pinnedBytes), 0);
+  const other = Math.max(
+    counts.reduce((rest, bytes) => rest - bytes, kernel.pinnedBytes),
+    0,
+  );
   return { ...kernel, reserveBytes: pinBudget.reserveBytes, byPurpose: { ...named, other } };
 }

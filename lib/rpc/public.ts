@@ -43,6 +43,14 @@ export {
 } from './peer';
 export type { RailStats } from './session';
 export type { WaitOptions } from '../support';
-export type { BlockList, LocalBytes, ProgressOptions, RailShare, RangesOptions, TransferOptions, TransferStats } from '../transfer';
+export type {
+  BlockList,
+  LocalBytes,
+  ProgressOptions,
+  RailShare,
+  RangesOptions,
+  TransferOptions,
+  TransferStats,
+} from '../transfer';
 export type { Token } from './transfers';
 export type { AnyFunction, Arrived, FieldOf, NonValue, PlainValue, Sendable, Travelling } from './values';

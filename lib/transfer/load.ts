@@ -36,7 +36,9 @@ export class Load {
   constructor(private readonly sizes: SliceSizes) {}
 
   get hasRoom(): boolean {
-    return this.slices < SliceLimit.InFlight && this.bytes <= (SliceLimit.Window - 1) * this.scale * this.sizes.sliceBytes;
+    return (
+      this.slices < SliceLimit.InFlight && this.bytes <= (SliceLimit.Window - 1) * this.scale * this.sizes.sliceBytes
+    );
   }
 
   /** For a queue pair, whose port has a longest message. */

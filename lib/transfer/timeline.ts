@@ -86,7 +86,10 @@ export class Timeline {
 
   noteTakeOff({ index, device }: Way): void {
     this.account();
-    const way = this.ways.get(index) ?? { share: { index, device: device?.name, bytes: 0, milliseconds: 0 }, slices: 0 };
+    const way = this.ways.get(index) ?? {
+      share: { index, device: device?.name, bytes: 0, milliseconds: 0 },
+      slices: 0,
+    };
     this.ways.set(index, way);
     way.slices++;
     this.slices++;

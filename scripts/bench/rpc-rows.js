@@ -28,7 +28,12 @@ async function* calls() {
   const baseline = await costInC({ work: 'roundTrip', operations: 500 });
   yield { name: 'A 64-byte call, against a C round trip of sends', value, baseline, atMost: 1.5 };
   const alone = await costOf({ ...single, transport: 'tcp' });
-  yield { name: "The same with system calls, against transport 'tcp'", value: total, baseline: alone.total, atMost: 0.6 };
+  yield {
+    name: "The same with system calls, against transport 'tcp'",
+    value: total,
+    baseline: alone.total,
+    atMost: 0.6,
+  };
 
   const many = { work: 'call', depth: 32, warmUp: 128_000, operations: 128_000 };
   const tcp = await costOf({ ...many, transport: 'tcp' });
@@ -46,7 +51,12 @@ async function* calls() {
   };
   const brief = { work: 'connect', warmUp: 200, operations: 50 };
   const [byRdma, byTcp] = [await costOf(brief), await costOf({ ...brief, transport: 'tcp' })];
-  yield { name: "Connect, call and close, against transport 'tcp'", value: byRdma.total, baseline: byTcp.total, atMost: 1.5 };
+  yield {
+    name: "Connect, call and close, against transport 'tcp'",
+    value: byRdma.total,
+    baseline: byTcp.total,
+    atMost: 1.5,
+  };
 }
 
 async function* largeValues() {

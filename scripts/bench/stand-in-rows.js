@@ -73,9 +73,17 @@ async function* workers() {
   yield { name: 'Two worker threads, against one', value: twoWorkers, baseline: oneWorker, atLeast: 1.6 };
   yield { name: 'Two Node processes, against one', value: twoNodes, baseline: oneNode };
   yield { name: 'Two C processes, against one', value: twoProcesses, baseline: oneProcess };
-  const twoCards = { ...process.env, ...variablesFor('mlx5-roce,mlx5-roce'), LD_PRELOAD: `${PATHS.instant}:${PATHS.standIn}` };
+  const twoCards = {
+    ...process.env,
+    ...variablesFor('mlx5-roce,mlx5-roce'),
+    LD_PRELOAD: `${PATHS.instant}:${PATHS.standIn}`,
+  };
   const [one, two] = JSON.parse(await output([process.execPath, join(__dirname, 'shared-pool.js')], twoCards));
-  yield { name: 'Instant: blocks of one SharedArrayBuffer, by two workers with a card each', value: two, baseline: one };
+  yield {
+    name: 'Instant: blocks of one SharedArrayBuffer, by two workers with a card each',
+    value: two,
+    baseline: one,
+  };
 }
 
 module.exports = { blocks, instructions, nanoseconds, scaling, signaling, workers };

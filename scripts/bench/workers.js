@@ -14,7 +14,9 @@ const SETTINGS = {
 
 async function rateOf(workers) {
   const start = performance.now();
-  await Promise.all(workers.map((worker) => ((worker.postMessage ?? worker.send).call(worker, 'run'), once(worker, 'message'))));
+  await Promise.all(
+    workers.map((worker) => ((worker.postMessage ?? worker.send).call(worker, 'run'), once(worker, 'message'))),
+  );
   return (workers.length * SETTINGS.operations) / (performance.now() - start) / 1000;
 }
 

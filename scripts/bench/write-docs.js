@@ -12,12 +12,24 @@ const PAGE = join(ROOT, 'docs/performance.md');
 const README = join(ROOT, 'README.md');
 /** The sections whose figures a user or a maintainer acts on. The others only guard against a slip. */
 const SHOWN = [
-  ...['ucx', 'services', 'streams', 'rpc-calls', 'rpc-large', 'rpc-pinned', 'rpc-transfers', 'rpc-leases', 'rpc-scaling'],
+  ...[
+    'ucx',
+    'services',
+    'streams',
+    'rpc-calls',
+    'rpc-large',
+    'rpc-pinned',
+    'rpc-transfers',
+    'rpc-leases',
+    'rpc-scaling',
+  ],
   ...['mooncake', 'valkey', 'workers', 'stand-in', 'batches', 'latency'],
 ];
 
 const withBlock = (page, name, parts) =>
-  page.replace(new RegExp(`(<!-- ${name} -->)[^]*(<!-- end of ${name} -->)`), (_, start, end) => [start, ...parts, end].join('\n\n'));
+  page.replace(new RegExp(`(<!-- ${name} -->)[^]*(<!-- end of ${name} -->)`), (_, start, end) =>
+    [start, ...parts, end].join('\n\n'),
+  );
 const fileOf = (name) => join(PATHS.results, `${name}.json`);
 const isMeasured = (name) => existsSync(fileOf(name));
 const resultOf = (name) => JSON.parse(readFileSync(fileOf(name), 'utf8'));

@@ -22,26 +22,30 @@ async function start(options) {
   return { host, port: server.address().port, setup: options?.setup, ...BRIEFLY };
 }
 
-test.each(['cm', 'tcp'])('every layer is compared with TCP, with set-up by %s', async (setup) => {
-  const lines = [];
-  const place = await start({ setup, once: true });
-  const sizes = [1, 200_001];
-  const report = await measure({ ...place, against: ' TCP', sizes, onProgress: (line) => lines.push(line) });
-  expect(report).toMatchObject({ device: DEVICE, peer: `${host}:${place.port}`, setup, results: [] });
-  expect(report.layers.map(({ layer, sizeBytes }) => [layer, sizeBytes])).toEqual(
-    LAYERS.flatMap((layer) => sizes.map((size) => [layer, size])),
-  );
-  expect(lines.at(-1)).toBe('[10/10] transfer, 200001 bytes');
-  for (const { tcp, ratio, sizeBytes, ...rdma } of report.layers) {
-    for (const { operations, seconds, bytesPerSecond, latencyMicroseconds, peerCpuPercent } of [rdma, tcp]) {
-      expect((bytesPerSecond * seconds) / sizeBytes).toBeCloseTo(operations);
-      expect(latencyMicroseconds.samples).toBe(operations);
-      expect(peerCpuPercent).toBeGreaterThanOrEqual(0);
+test.each(['cm', 'tcp'])(
+  'every layer is compared with TCP, with set-up by %s',
+  async (setup) => {
+    const lines = [];
+    const place = await start({ setup, once: true });
+    const sizes = [1, 200_001];
+    const report = await measure({ ...place, against: ' TCP', sizes, onProgress: (line) => lines.push(line) });
+    expect(report).toMatchObject({ device: DEVICE, peer: `${host}:${place.port}`, setup, results: [] });
+    expect(report.layers.map(({ layer, sizeBytes }) => [layer, sizeBytes])).toEqual(
+      LAYERS.flatMap((layer) => sizes.map((size) => [layer, size])),
+    );
+    expect(lines.at(-1)).toBe('[10/10] transfer, 200001 bytes');
+    for (const { tcp, ratio, sizeBytes, ...rdma } of report.layers) {
+      for (const { operations, seconds, bytesPerSecond, latencyMicroseconds, peerCpuPercent } of [rdma, tcp]) {
+        expect((bytesPerSecond * seconds) / sizeBytes).toBeCloseTo(operations);
+        expect(latencyMicroseconds.samples).toBe(operations);
+        expect(peerCpuPercent).toBeGreaterThanOrEqual(0);
+      }
+      expect(ratio.rate).toBe(rdma.operationsPerSecond / tcp.operationsPerSecond);
     }
-    expect(ratio.rate).toBe(rdma.operationsPerSecond / tcp.operationsPerSecond);
-  }
-  await server.ended;
-}, 600_000);
+    await server.ended;
+  },
+  600_000,
+);
 
 test('the verbs go with the other layers, and all is given back afterwards', async () => {
   const run = async () => {
@@ -69,14 +73,17 @@ test.each(LAYERS)('one wrong byte fails a measurement of the layer %s', async (l
   await expect(measure({ ...(await start()), layers: [layer] })).rejects.toMatchObject({ code: 'ERR_RDMA_PROTOCOL' });
 });
 
-test.each(['verbs', 'socket', 'transfer'])('a signal or the end of the server ends a measurement of %s', async (layer) => {
-  const place = { ...(await start()), layers: [layer], duration: 600_000 };
-  const giveUp = new AbortController();
-  const soon = (action) => () => setTimeout(action, 100);
-  const aborted = await failure(measure({ ...place, signal: giveUp.signal, onProgress: soon(() => giveUp.abort()) }));
-  expect(aborted.code).toBe('ABORT_ERR');
-  expect(await failure(measure({ ...place, onProgress: soon(() => server.close()) }))).toBeInstanceOf(Error);
-});
+test.each(['verbs', 'socket', 'transfer'])(
+  'a signal or the end of the server ends a measurement of %s',
+  async (layer) => {
+    const place = { ...(await start()), layers: [layer], duration: 600_000 };
+    const giveUp = new AbortController();
+    const soon = (action) => () => setTimeout(action, 100);
+    const aborted = await failure(measure({ ...place, signal: giveUp.signal, onProgress: soon(() => giveUp.abort()) }));
+    expect(aborted.code).toBe('ABORT_ERR');
+    expect(await failure(measure({ ...place, onProgress: soon(() => server.close()) }))).toBeInstanceOf(Error);
+  },
+);
 
 test('a server bounds what a client asks for', async () => {
   const place = await start({ setup: 'tcp', maxMemory: 2 ** 20 });
@@ -98,7 +105,7 @@ test.each([
   [{ size: 64 }, 'each option'],
 ])('%j is refused', (options, complaint) => expect(measure(options)).rejects.toThrow(complaint));
 
-test("a name stays text in a plot, and a report of the verbs alone has no TCP", () => {
+test('a name stays text in a plot, and a report of the verbs alone has no TCP', () => {
   const figures = { operationsPerSecond: 1000, cpuPercent: 0, latencyMicroseconds: { p50: 5 } };
   const results = [{ operation: 'read', sizeBytes: 4096, ...figures }];
   const drawing = plot({ device: '<script>&"\0', peer: 'loopback', depth: 1, results, layers: [] });

@@ -50,12 +50,16 @@ if (!driver.standIn) {
     expect((await server.done).status).toBe(0);
   });
 
-  test.each(['cm', 'tcp'])('compares calls with TCP in loopback, with set-up by %s', async (setup) => {
-    const words = ['-d', DEVICE, '--layer', ' Call', '--against', 'tcp', '--setup', setup, '-s', '64', ...BRIEFLY];
-    const { status, stdout, stderr } = await bench(...words).done;
-    expect({ status, stderr }).toEqual({ status: 0, stderr: '[1/1] call, 64 bytes\n' });
-    expect(stdout).toMatch(/peer CPU %.*\ncall +64 +RDMA +\d.*\n +TCP +\d.*\n +ratio +\d+\.\d\d×/);
-  }, 300_000);
+  test.each(['cm', 'tcp'])(
+    'compares calls with TCP in loopback, with set-up by %s',
+    async (setup) => {
+      const words = ['-d', DEVICE, '--layer', ' Call', '--against', 'tcp', '--setup', setup, '-s', '64', ...BRIEFLY];
+      const { status, stdout, stderr } = await bench(...words).done;
+      expect({ status, stderr }).toEqual({ status: 0, stderr: '[1/1] call, 64 bytes\n' });
+      expect(stdout).toMatch(/peer CPU %.*\ncall +64 +RDMA +\d.*\n +TCP +\d.*\n +ratio +\d+\.\d\d×/);
+    },
+    300_000,
+  );
 
   test('a server refuses strangers and too much memory, and ends a client that stays too long', async () => {
     const server = await startServer('--persistent', '--max-memory', '1M', '--max-time', '6');

@@ -17,6 +17,7 @@ const REFERENCE = pagesIn('docs/reference');
 const read = (page) => readFileSync(join(ROOT, page), 'utf8');
 const blocksOf = (page) => [...read(page).matchAll(FENCED)].map(([, language, code]) => ({ language, code }));
 const codeOf = (page, wanted) => blocksOf(page).flatMap(({ language, code }) => (language === wanted ? [code] : []));
+const examplesOf = (page) => blocksOf(page).flatMap(({ language, code }) => (/^[jt]s$/.test(language) ? [code] : []));
 const proseOf = (page) => read(page).replace(FENCED, '');
 
 /** What an example says that it prints, in the comment after each `console.log`. */
@@ -52,6 +53,7 @@ function savePrograms(folder) {
 module.exports = {
   blocksOf,
   codeOf,
+  examplesOf,
   GUIDES,
   IN_GUEST,
   promisedOutput,

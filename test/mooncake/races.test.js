@@ -76,7 +76,9 @@ test('a burst of notifications arrives whole and in order', async () => {
   const { far, segment, address } = await lab.pair({ admit: () => sleep(1, true) });
   const seen = [];
   far.on('notify', ({ message }) => seen.push(Number(message)));
-  await Promise.all(range(300).flatMap((index) => [segment.write(Buffer.of(1), address), segment.notify('', `${index}`)]));
+  await Promise.all(
+    range(300).flatMap((index) => [segment.write(Buffer.of(1), address), segment.notify('', `${index}`)]),
+  );
   await until(() => seen.length === 300);
   expect(seen).toEqual(range(300));
 });

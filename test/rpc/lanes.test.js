@@ -69,7 +69,8 @@ describe('slices', () => {
   ])('that are cut down again cover the same bytes, with blocks of %d', (blockBytes, localBlocks, remoteBlocks) => {
     const bytes = blockBytes * (localBlocks?.length ?? 1);
     const slice = { localStart: 7, remoteStart: 11, blockBytes, localBlocks, remoteBlocks, bytes };
-    const placesOf = (each) => runsOf(each).flatMap(({ local, remote, length }) => range(length).map((at) => [local + at, remote + at]));
+    const placesOf = (each) =>
+      runsOf(each).flatMap(({ local, remote, length }) => range(length).map((at) => [local + at, remote + at]));
     const pieces = piecesOf(slice, 64);
     expect(pieces.flatMap(placesOf)).toEqual(placesOf(slice));
     expect(pieces.filter((piece) => piece.bytes > 64 || piece.bytes !== placesOf(piece).length)).toEqual([]);

@@ -55,7 +55,12 @@ test('a slow rail', async () => {
   standIn.hold(slow);
   const { cause, stagedBytes, rails } = await diagnose(Promise.all([read(), delay(HOLD_UP).then(standIn.restore)]));
   const [first, second] = rails.map(({ bytes, milliseconds }) => bytes / milliseconds);
-  expect([cause, stagedBytes, rails.map(({ index }) => index), first > 10 * second]).toEqual(['moving', 0, [0, 1], true]);
+  expect([cause, stagedBytes, rails.map(({ index }) => index), first > 10 * second]).toEqual([
+    'moving',
+    0,
+    [0, 1],
+    true,
+  ]);
 });
 
 test('a peer whose event loop is busy when a lane is lost', async () => {

@@ -22,7 +22,14 @@ test('both sides count calls and their bytes, and a lender what it has served', 
   await client.release(lease.token);
 
   const bytes = { bytesSent: 201_000, bytesReceived: 201_000 };
-  const totals = { ...bytes, callsMade: 0, callsServed: 2, bytesRead: 0, bytesReadByPeer: 100_000, bytesWrittenByPeer: 7 };
+  const totals = {
+    ...bytes,
+    callsMade: 0,
+    callsServed: 2,
+    bytesRead: 0,
+    bytesReadByPeer: 100_000,
+    bytesWrittenByPeer: 7,
+  };
   expect(client.stats()).toMatchObject({ ...bytes, callsMade: 2, callsServed: 0, bytesRead: 100_000, bytesWritten: 7 });
   expect(served.stats()).toMatchObject(totals);
   await Promise.all([once(served, 'close'), client.close()]);
@@ -69,7 +76,13 @@ test("a transfer's parts add up, and so do its rails", async () => {
   const [{ peer, rails, milliseconds, ...written }, refused] = seen;
   const parts = Object.keys(written).filter((name) => name.endsWith('Milliseconds'));
   expect(peer === client).toBe(true);
-  expect(written).toMatchObject({ direction: 'write', ofValue: false, bytes: 100_000, stagedBytes: 100_000, retries: 0 });
+  expect(written).toMatchObject({
+    direction: 'write',
+    ofValue: false,
+    bytes: 100_000,
+    stagedBytes: 100_000,
+    retries: 0,
+  });
   expect(parts.reduce((sum, name) => sum + written[name], 0)).toBeCloseTo(milliseconds);
   expect([rails[0].device, rails.reduce((sum, { bytes }) => sum + bytes, 0)]).toEqual([DEVICE, 100_000]);
   expect([refused.error.code, refused.rails]).toEqual(['EACCES', []]);

@@ -60,7 +60,16 @@ test.each([
 
 test('a refusal', () => {
   const bytes = hex('52445653 01 08 04 04 66756c6c');
-  expect(RefusalCode).toEqual({ Application: 1, Protocol: 2, Version: 3, Busy: 4, Retry: 5, Redirect: 6, NoRoom: 7, NoRoute: 8 });
+  expect(RefusalCode).toEqual({
+    Application: 1,
+    Protocol: 2,
+    Version: 3,
+    Busy: 4,
+    Retry: 5,
+    Redirect: 6,
+    NoRoom: 7,
+    NoRoute: 8,
+  });
   expect(encodeRefusal(RefusalCode.Busy, 'full', 148)).toEqual(bytes);
   expect(decodeRefusal(Buffer.concat([bytes], 148))).toEqual({ code: 4, reason: 'full' });
   expect(decodeRefusal(encodeRefusal(1, '€'.repeat(99), 148)).reason).toBe('€'.repeat(46));

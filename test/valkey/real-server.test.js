@@ -157,6 +157,18 @@ test("the guide's opening example prints what it says, and exits", async () => {
   expect(await done).toMatchObject({ status: 0, stdout: promisedOutput(code), stderr: '' });
 });
 
+test.each([
+  [1, 'console.log(await valkey.ping()); valkey.disconnect();', 'PONG\n'],
+  [2, '', '+PONG\r\n\n'],
+])("the guide's example %d works", async (index, ending, stdout) => {
+  const code = `const { host, port } = ${JSON.stringify(server.rdma)};\n${codeOf('docs/valkey.md', 'js')[index]}${ending}`;
+  expect(await startNode(['--input-type=module', '--eval', code]).done).toMatchObject({
+    status: 0,
+    stdout,
+    stderr: '',
+  });
+});
+
 test('a server that has too many clients is named as the cause', async () => {
   await (await openTcp()).config('SET', 'maxclients', 1);
   const error = await failure(text(connect(server.rdma)));

@@ -36,7 +36,10 @@ export async function listenForControl(
     async begin(order, { peer }) {
       const layer = oneOf('layer', object('the order', order).layer, SERVICE_LAYERS);
       const transport = oneOf('transport', order.transport, ['rdma', 'tcp']);
-      const [size, depth] = [integer('size', order.size, 1, MAX_LAYER_SIZE), integer('depth', order.depth, 1, MAX_DEPTH)];
+      const [size, depth] = [
+        integer('size', order.size, 1, MAX_LAYER_SIZE),
+        integer('depth', order.depth, 1, MAX_DEPTH),
+      ];
       const workload = new AbortController();
       workloads.get(peer)?.abort();
       workloads.set(peer, workload);

@@ -98,7 +98,10 @@ export class FarSide {
     try {
       const port = await this.within(0, control.call('begin', { layer, transport, size, depth, seed }));
       const work = { bytes: Buffer.alloc(size, seed), depth, signal: lifetime.signal };
-      const client = await this.within(0, WORKLOADS[layer].connect(wayOf(transport, this.address, port, meeting), work));
+      const client = await this.within(
+        0,
+        WORKLOADS[layer].connect(wayOf(transport, this.address, port, meeting), work),
+      );
       await this.run(client, warmUp, ignore);
       client.check?.();
       await this.within(0, control.call('lap', null));

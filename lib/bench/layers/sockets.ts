@@ -64,7 +64,9 @@ export const socket: Workload = {
 
   async connect(way, work) {
     const { host, port } = way;
-    const client = (way.transport === 'tcp' ? tcp.connect({ host, port, noDelay: true }) : rdma.connect(way)) as tcp.Socket;
+    const client = (
+      way.transport === 'tcp' ? tcp.connect({ host, port, noDelay: true }) : rdma.connect(way)
+    ) as tcp.Socket;
     closeWith(work, () => client.destroy());
     await once(client, 'connect');
     const waiting: Deferred[] = [];

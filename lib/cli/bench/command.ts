@@ -1,7 +1,19 @@
 import { closeSync, openSync, writeFileSync } from 'node:fs';
 import { type Command, Option } from 'commander';
 import {
-  DEFAULT_PORT, type Layer, LAYERS, MAX_DEPTH, MAX_QUEUE_PAIRS, MAX_SIZE, measure, type MeasureOptions, measureSettingsFrom, type Operation, OPERATIONS, plot, serve,
+  DEFAULT_PORT,
+  type Layer,
+  LAYERS,
+  MAX_DEPTH,
+  MAX_QUEUE_PAIRS,
+  MAX_SIZE,
+  measure,
+  type MeasureOptions,
+  measureSettingsFrom,
+  type Operation,
+  OPERATIONS,
+  plot,
+  serve,
 } from '../../bench';
 import { formatAddress } from '../../cm';
 import { oneOf, rangeError, text } from '../../support';
@@ -113,7 +125,11 @@ export function addBenchCommand(program: Command): void {
       listFlag((written) => oneOf('it', written, LAYERS)),
     )
     .option('--against <transport>', 'tcp: do the same work over TCP, and compare', choiceFlag('tcp'))
-    .option('--setup <way>', 'cm or tcp: how the two sides find each other; both need the same', choiceFlag('cm', 'tcp'))
+    .option(
+      '--setup <way>',
+      'cm or tcp: how the two sides find each other; both need the same',
+      choiceFlag('cm', 'tcp'),
+    )
     .option('--plot <file>', 'also draw the results, as SVG')
     .option(
       '-d, --device <name>',
@@ -125,12 +141,7 @@ export function addBenchCommand(program: Command): void {
       `for the verbs: any of ${OPERATIONS.join(',')} (default: all that the device has)`,
       listFlag((written) => oneOf('it', written, OPERATIONS)),
     )
-    .option(
-      '--style <style>',
-      'for the verbs: promise or batch',
-      choiceFlag('promise', 'batch'),
-      'promise',
-    )
+    .option('--style <style>', 'for the verbs: promise or batch', choiceFlag('promise', 'batch'), 'promise')
     .option('-s, --size <bytes>', 'one size or several, such as 64,4K,1M', sizesFlag, [64, 65536])
     .addOption(new Option('-a, --all', 'every power of two from 2 bytes to 8 MiB').conflicts('size'))
     .option(

@@ -1,4 +1,12 @@
-import { type Comparison, cpuMicrosecondsOf, type Figures, type LayerFigures, type LayerResult, type Report, type VerbsResult } from '../../bench';
+import {
+  type Comparison,
+  cpuMicrosecondsOf,
+  type Figures,
+  type LayerFigures,
+  type LayerResult,
+  type Report,
+  type VerbsResult,
+} from '../../bench';
 import { printTable } from '../common';
 
 const FIGURES = ['per second', 'MB/s', 'min µs', 'p50 µs', 'p99 µs', 'p99.9 µs', 'max µs', 'CPU %'];
@@ -8,7 +16,10 @@ const times = (ratio: number): string => `${ratio.toFixed(2)}×`;
 
 function cellsOf({ operationsPerSecond, bytesPerSecond, latencyMicroseconds, cpuPercent }: Figures): string[] {
   const { minimum, p50, p99, p999, maximum } = latencyMicroseconds;
-  return [...[operationsPerSecond, bytesPerSecond / 1e6, minimum, p50, p99, p999, maximum].map(rounded), cpuPercent.toFixed()];
+  return [
+    ...[operationsPerSecond, bytesPerSecond / 1e6, minimum, p50, p99, p999, maximum].map(rounded),
+    cpuPercent.toFixed(),
+  ];
 }
 
 function printVerbs(results: VerbsResult[]): void {

@@ -35,7 +35,12 @@ const SERVICES: { name: string; layer: ServiceLayer; setup: Setup }[] = [
 ];
 
 /** Both sides are in this process, so `cpuPercent` is that of both. */
-async function measureService(device: string, layer: ServiceLayer, setup: Setup, signal: AbortSignal): Promise<ServiceMeasurement[]> {
+async function measureService(
+  device: string,
+  layer: ServiceLayer,
+  setup: Setup,
+  signal: AbortSignal,
+): Promise<ServiceMeasurement[]> {
   const options = loopbackOptions(device, setup);
   const server = await serve(options);
   try {

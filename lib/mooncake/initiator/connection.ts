@@ -77,7 +77,10 @@ export class Connection implements TransferOwner {
   /** Resolves once the target's card has answered again, or the connection has ended. */
   async probe(): Promise<void> {
     if (this.failure !== undefined) return;
-    await this.bundles.at(0)?.probe(this.settings.stallTimeout).catch(() => this.end(this.explain(this.lanes[0], undefined)));
+    await this.bundles
+      .at(0)
+      ?.probe(this.settings.stallTimeout)
+      .catch(() => this.end(this.explain(this.lanes[0], undefined)));
   }
 
   /** The transfer must have been located. */

@@ -96,7 +96,13 @@ export async function readMessage(socket: Socket): Promise<Message | undefined> 
 }
 
 /** Mooncake serves nobody else until this side has closed, so it does that at once. */
-export async function ask(place: Place, kind: Kind, request: Fields, limit: TimeLimit, onReached: (address: string) => void = ignore): Promise<Fields> {
+export async function ask(
+  place: Place,
+  kind: Kind,
+  request: Fields,
+  limit: TimeLimit,
+  onReached: (address: string) => void = ignore,
+): Promise<Fields> {
   const name = nameOf(place);
   const exchange = async (signal: AbortSignal): Promise<Fields> => {
     const socket = connect({ ...place, noDelay: true, signal }).on('error', ignore);

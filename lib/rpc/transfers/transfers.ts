@@ -1,7 +1,15 @@
 // Spreads the slices of transfers over the lanes, and tries again those that were lost.
 import { Right } from '../../memory';
 import { afterSilence, diagnostics, markHandled, type OnOutcome, Queue, rangeError, RdmaError } from '../../support';
-import { BaseTransfer, piecesOf, type Plan, type ProgressOptions, type Slice, type SliceSizes, Timeline } from '../../transfer';
+import {
+  BaseTransfer,
+  piecesOf,
+  type Plan,
+  type ProgressOptions,
+  type Slice,
+  type SliceSizes,
+  Timeline,
+} from '../../transfer';
 import type { LaneConnection } from '../lanes';
 import { type Barrier, leaseEndedError, lostError, protocolError } from '../protocol';
 import type { Borrowed, Borrower } from './borrower';

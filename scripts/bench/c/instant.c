@@ -1,5 +1,6 @@
 // A library to preload, which completes large writes as they are posted and moves none of their bytes. All that is left
-// of a transfer is then its initiator's cost, as an endlessly fast card would show it. All other work goes to the device.
+// of a transfer is then its initiator's cost, as an endlessly fast card would show it. All other work goes to the
+// device.
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <stdbool.h>

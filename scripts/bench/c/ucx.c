@@ -84,7 +84,8 @@ static void call(void) {
 
 // The same lists as ../two-processes.js has.
 static void writeBlocks(void) {
-  for (size_t index = 0; index < kBlocks; index++) put(index * 1031 % kBlocks * size, index * 2053 % kBlocks * size, size);
+  for (size_t index = 0; index < kBlocks; index++)
+    put(index * 1031 % kBlocks * size, index * 2053 % kBlocks * size, size);
   flush();
 }
 

@@ -30,7 +30,10 @@ module.exports = (lab) => {
   });
 
   test.each(['read', 'write'])('a %s under way ends with its lease, and other transfers go on', async (way) => {
-    const { client, served } = await lab.pairWithLanes({ revokeTimeout: 20_000 }, { sliceBytes: 4096, revokeTimeout: 20_000 });
+    const { client, served } = await lab.pairWithLanes(
+      { revokeTimeout: 20_000 },
+      { sliceBytes: 4096, revokeTimeout: 20_000 },
+    );
     const [pool, mine, spare] = [await lab.zeros(2 ** 16), await lab.zeros(2 ** 16), await lab.random(100_000)];
     const [lease, kept] = [await served.lend(pool, BOTH), await served.lend(spare, BOTH)];
     const [copy, lanes] = [await lab.zeros(spare.length), lanesOf(client).map(({ id }) => id)];
