@@ -60,6 +60,8 @@ function compare(rdma: LayerFigures, tcp: LayerFigures): Comparison {
 
 /** A server, by way of the peer that steers it. */
 export class FarSide {
+  private readonly warmLayers = new Set<ServiceLayer>();
+
   private constructor(
     private readonly control: Peer<ControlMethods>,
     private readonly settings: FarSideSettings,
@@ -80,9 +82,13 @@ export class FarSide {
   }
 
   async measure(layer: ServiceLayer, size: number): Promise<LayerResult> {
-    const rdma = await this.measureBy('rdma', layer, size);
-    if (this.settings.against === undefined) return { layer, sizeBytes: size, ...rdma };
-    const tcp = await this.measureBy('tcp', layer, size);
+    const { against, duration } = this.settings;
+    // The two transports share most of a layer's code, and whichever went first would pay for compiling it.
+    if (against !== undefined && !this.warmLayers.has(layer)) await this.measureBy('tcp', layer, size, 0);
+    this.warmLayers.add(layer);
+    const rdma = await this.measureBy('rdma', layer, size, duration);
+    if (against === undefined) return { layer, sizeBytes: size, ...rdma };
+    const tcp = await this.measureBy('tcp', layer, size, duration);
     return { layer, sizeBytes: size, ...rdma, tcp, ratio: compare(rdma, tcp) };
   }
 
@@ -90,9 +96,14 @@ export class FarSide {
     return this.control.close();
   }
 
-  private async measureBy(transport: Way['transport'], layer: ServiceLayer, size: number): Promise<LayerFigures> {
+  private async measureBy(
+    transport: Way['transport'],
+    layer: ServiceLayer,
+    size: number,
+    duration: number,
+  ): Promise<LayerFigures> {
     const { control } = this;
-    const { depth, meeting, warmUp, duration } = this.settings;
+    const { depth, meeting, warmUp } = this.settings;
     const seed = randomBytes(SEED_BYTES);
     const lifetime = new AbortController();
     try {
