@@ -36,7 +36,7 @@ export interface PinnedMemory {
     landings: number;
     /** What transfers of ordinary Buffers are copied through. */
     staging: number;
-    /** The rest of `pinnedBytes`: your own regions, the cards' queues, and Valkey's sockets. */
+    /** The rest of `pinnedBytes`: your own regions, the cards' queues, a page for each rpc peer, and Valkey's sockets. */
     other: number;
   };
 }

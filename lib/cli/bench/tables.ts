@@ -54,4 +54,6 @@ export function printReport({ device, peer, style, depth, queuePairs, results, l
   if (results.length > 0) printVerbs(results);
   if (results.length > 0 && layers.length > 0) console.log();
   if (layers.length > 0) printLayers(layers);
+  if (layers.some(({ ratio }) => ratio))
+    console.log("A ratio is RDMA's over TCP's. Above 1 is better for a rate, and below 1 for the rest.");
 }

@@ -1,6 +1,16 @@
 import { createHash } from 'node:crypto';
 import { EventEmitter } from 'node:events';
-import { backOff, closedError, Deferred, inspectAs, integer, knownOptions, Queue, typeError } from '../../support';
+import {
+  backOff,
+  closedError,
+  Deferred,
+  inspectAs,
+  integer,
+  knownOptions,
+  pause,
+  Queue,
+  typeError,
+} from '../../support';
 import {
   CALL_OPTIONS,
   type CallOptions,
@@ -27,6 +37,8 @@ import type { Peer } from './peer';
 import type { CallArguments, CallName, ItemOf, ItemStream, ResultOf, StreamName, UnknownMethods } from './types';
 
 const MAX_SERVERS = 4096;
+/** For so long at most, a key waits for the first dial of its own server. */
+const FIRST_DIAL_WAIT = 5000;
 
 /** One of a pool's servers. With `hosts` it has several rails. */
 export interface PoolServer extends RailAddress, Pick<ConnectOptions, 'hosts'> {}
@@ -59,6 +71,8 @@ interface Member {
   peer: Peer | undefined;
   /** Present while its latest dial was turned away by its `handshake`. */
   refusal: Error | undefined;
+  /** Fires once its first dial has an outcome, or has taken too long. Until then it keeps its keys. */
+  readonly started: AbortController;
 }
 
 const hashOf = (text: string): number => createHash('sha256').update(text).digest().readUInt32BE();
@@ -76,7 +90,7 @@ export class Pool<Remote = UnknownMethods> extends EventEmitter<PoolEvents<Remot
   readonly #settings: Settings;
   readonly #members: Member[];
   readonly #destination: Destination<PoolCallOptions>;
-  /** The calls that wait for any server to be up, and the hash of each call's key. */
+  /** The calls that wait for a server to be up, and the hash of each call's key. */
   readonly #waiting = new Queue<Outgoing>();
   readonly #keys = new WeakMap<Outgoing, number>();
   /** Also those that are draining. */
@@ -96,7 +110,8 @@ export class Pool<Remote = UnknownMethods> extends EventEmitter<PoolEvents<Remot
     this.#settings = settings;
     this.#members = routes.map((route) => {
       const [{ host, port }] = route.targets;
-      return { route, seed: hashOf(`${host.toLowerCase()} ${port}`), peer: undefined, refusal: undefined };
+      const seed = hashOf(`${host.toLowerCase()} ${port}`);
+      return { route, seed, peer: undefined, refusal: undefined, started: new AbortController() };
     });
     this.#destination = {
       optionNames: [...CALL_OPTIONS, 'key'],
@@ -159,7 +174,7 @@ export class Pool<Remote = UnknownMethods> extends EventEmitter<PoolEvents<Remot
 
   readonly #dispatch = (call: Outgoing): void => {
     const member = this.closed ? undefined : this.#choose(this.#keys.get(call));
-    if (member !== undefined) return member.peer?.session.caller.submit(call, call.kept as Payload);
+    if (member !== undefined && isUp(member)) return member.peer?.session.caller.submit(call, call.kept as Payload);
     const allRefuse = this.#members.every(({ refusal }) => refusal !== undefined);
     if (!this.closed && !allRefuse) return this.#waiting.add(call);
     call.resend = undefined;
@@ -178,7 +193,7 @@ export class Pool<Remote = UnknownMethods> extends EventEmitter<PoolEvents<Remot
     this.#turn = (this.#turn + 1) % members.length;
     for (let step = 0; step < members.length; step++) {
       const member = members[(this.#turn + step) % members.length];
-      if (!isUp(member)) continue;
+      if (!isUp(member) && (keyHash === undefined || member.started.signal.aborted)) continue;
       const score = keyHash === undefined ? -(member.peer as Peer).session.caller.count : rankOf(member.seed, keyHash);
       if (score <= bestScore) continue;
       best = member;
@@ -187,14 +202,22 @@ export class Pool<Remote = UnknownMethods> extends EventEmitter<PoolEvents<Remot
     return best;
   }
 
+  async #awaitStart({ started }: Member): Promise<void> {
+    await pause(FIRST_DIAL_WAIT, started.signal);
+    started.abort();
+    this.#dispatchWaiting();
+  }
+
   /** A server that drains is dialled again at once, since another worker may have its port. */
   async #keepConnected(member: Member): Promise<void> {
     const { signal } = this.#lifetime;
+    void this.#awaitStart(member);
     for (let failures = 0; !signal.aborted; failures++) {
       try {
         await this.#use(member, await openPeer(this.#settings, member.route, false, { signal }));
         failures = 0;
       } catch (error) {
+        member.started.abort();
         if (signal.aborted) return;
         member.refusal = error instanceof RefusedError ? error : undefined;
         if (member.refusal !== undefined) this.#dispatchWaiting();
@@ -206,6 +229,7 @@ export class Pool<Remote = UnknownMethods> extends EventEmitter<PoolEvents<Remot
 
   /** Resolves once the peer takes no more calls. */
   async #use(member: Member, peer: Peer): Promise<void> {
+    member.started.abort();
     if (this.closed) return peer.close();
     const retired = new Deferred<unknown>();
     member.peer = peer;

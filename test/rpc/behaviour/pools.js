@@ -5,6 +5,25 @@ const { codeOf, latch, range, readAll, until } = require('../peers');
 module.exports = (lab, slow) => {
   const listenAs = (name, options) => lab.listen({ ...options, methods: { name: () => name, ...options?.methods } });
 
+  test('a key waits for the first dial of its own server, though another is up sooner', async () => {
+    const slow = latch();
+    const gates = [undefined, () => slow.opened];
+    const servers = await Promise.all(
+      gates.map((handshake, index) => lab.listen({ handshake, methods: { name: () => index } })),
+    );
+    const pool = lab.pool(servers);
+    const homes = () => Promise.all(range(30).map((key) => pool.call('name', null, { key: `user ${key}` })));
+    const [began, early] = [Date.now(), homes()];
+    expect(await pool.call('name')).toBe(0);
+    slow.open();
+    await until(() => pool.peers.length === 2);
+    // A guest can stand still for longer than a key waits.
+    const isInTime = Date.now() - began < 4000;
+    const [before, after] = [await early, await homes()];
+    expect(before.filter((home, key) => isInTime && home !== after[key])).toEqual([]);
+    expect(new Set(after).size).toBe(2);
+  });
+
   test('a pool takes the least busy server, or that of a key, and moves only the keys of one that goes', async () => {
     const gate = latch();
     const servers = await Promise.all(range(3).map((name) => listenAs(name, { methods: { wait: () => gate.opened } })));
