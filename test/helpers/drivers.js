@@ -42,6 +42,9 @@ const driver = findDriver();
 const has = (...features) => features.every((feature) => driver.supported.includes(feature));
 
 /** For a slow test that no driver decides: `npm test` runs it on the stand-in, and `--all` on the others too. */
-const testLogic = driver.software && !process.env.RDMA_VERBS_WHOLE ? () => {} : globalThis.test;
+const runsLogic = !driver.software || Boolean(process.env.RDMA_VERBS_WHOLE);
+const testLogic = runsLogic ? globalThis.test : () => {};
+/** For a group that has only such tests. Jest refuses hooks in an empty one. */
+const describeLogic = runsLogic ? globalThis.describe : () => {};
 
-module.exports = { ADDRESS, DEVICE, driver, has, testLogic };
+module.exports = { ADDRESS, describeLogic, DEVICE, driver, has, testLogic };

@@ -8,7 +8,9 @@ const { ROOT } = require('../helpers/processes');
 
 const FOLDER = join(ROOT, 'build/snippets');
 /** The programs of these pages are plain JavaScript, which other tests run. */
-const PAGES = GUIDES.filter((page) => !['README.md', 'docs/tutorial.md', 'docs/services.md'].includes(page));
+const PAGES = GUIDES.filter(
+  (page) => !['README.md', 'docs/tutorial.md', 'docs/services.md', 'docs/statistics.md'].includes(page),
+);
 /** Parameters without a type, which JavaScript cannot give. */
 const UNTYPED_PARAMETER = [7006, 7031];
 const PROGRAMS = [

@@ -12,7 +12,7 @@ const rpc = require('rdma-verbs/rpc');
 const { Tether } = require('../../dist/transport/meeting/tether');
 const { lockedMemory } = require('../../dist/verbs');
 const { eventually, failure } = require('../helpers/device');
-const { ADDRESS, DEVICE, driver, testLogic } = require('../helpers/drivers');
+const { ADDRESS, DEVICE, driver, describeLogic, testLogic } = require('../helpers/drivers');
 const { holdings } = require('../helpers/processes');
 const { randomFrom, seedsWith } = require('../helpers/seeds');
 const { next, outcomeOf, readAll, useSockets } = require('../helpers/sockets');
@@ -149,7 +149,7 @@ testByEndpoint('a peer that is closed at any moment of opening a lane leaves no 
   await until(() => server.peers.length === 0 && timers() <= before);
 });
 
-describe("with 'auto'", () => {
+describeLogic("with 'auto'", () => {
   const AUTO = { transport: 'auto', fallbackDelay: 600_000 };
   const fallbacks = [];
   const onFallback = ({ side, error }) => fallbacks.push([side, error.code]);
@@ -276,7 +276,8 @@ describe('on the set-up port', () => {
     await visit(server, HELLO.subarray(0, 23));
     for (const bytes of ['GET /healthz HTTP/1.1\r\n\r\n', '\n', ''])
       expect(String(await visit(server, bytes, 'resume'))).toContain("setup: 'tcp'");
-    await eventually(() => expect(held()).toEqual(before));
+    // An earlier test's links may have gone meanwhile.
+    await eventually(() => expect(Object.entries(held()).filter(([name, count]) => count > before[name])).toEqual([]));
     expect(server.errors).toEqual([]);
   });
 

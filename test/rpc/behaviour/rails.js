@@ -18,7 +18,9 @@ module.exports = (lab, { setup, transport }) => {
       const messages = Array.from({ length: 100 }, (_, index) => Buffer.alloc(index % 10 ? 900 : 30_000, index));
       const work = Promise.all([client.write(mine, token), ...messages.map((bytes) => client.call('note', bytes))]);
       await client.call('echo');
+      const { down } = peer.session.rails.at(rail);
       breakRail(peer, rail);
+      await down.promise;
       expect((await work).slice(1).map(hashOf)).toEqual(messages.map(hashOf));
       expect(hashOf(pool.buffer)).toBe(hashOf(mine.buffer));
       expect([runs.length, new Set(runs.splice(0)).size]).toEqual([100, 100]);
