@@ -1,7 +1,7 @@
 // In loopback the server has a process of its own, so that each side has its own event loop and its own CPU time.
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
-import { RdmaError, type TimeLimit, withDeadline } from '../support';
+import { MAX_DURATION, RdmaError, type TimeLimit, withDeadline } from '../support';
 import { addressesOf, openDevice } from '../verbs';
 import type { ServeOptions } from './options';
 import { serve } from './server';
@@ -10,7 +10,7 @@ type Answer = { port: number } | { code: RdmaError['code']; message: string };
 
 /** Where and how a server listens that only this machine is to reach, by that device. */
 export function loopbackOptions(name: string | undefined, setup: 'cm' | 'tcp'): ServeOptions & { host: string } {
-  const common = { port: 0, localOnly: true, maxMemory: Number.MAX_SAFE_INTEGER, setup };
+  const common = { port: 0, localOnly: true, maxMemory: Number.MAX_SAFE_INTEGER, maxTime: MAX_DURATION, setup };
   if (setup === 'tcp') return { ...common, host: '127.0.0.1', device: name };
   const device = openDevice(name);
   try {

@@ -92,7 +92,10 @@ test('a server bounds what a client asks for', async () => {
   const order = { layer: 'call', transport: 'tcp', size: 1, depth: 1, seed: Buffer.of(1) };
   for (const [name, value] of Object.entries({ layer: '__proto__', size: 2 ** 40, depth: 0, seed: 'text' }))
     await expect(peer.call('begin', { ...order, [name]: value })).rejects.toThrow(name);
-  await peer.close();
+  const other = await rpc.connect({ host, port: place.port, setup: 'tcp' });
+  await peer.call('begin', { ...order, layer: 'http', depth: 600 });
+  await expect(other.call('begin', { ...order, layer: 'http', depth: 600 })).rejects.toThrow('1028 connections');
+  await Promise.all([peer.close(), other.close()]);
 });
 
 test.each([

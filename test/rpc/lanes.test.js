@@ -5,7 +5,7 @@ const { Load, piecesOf, runsOf } = require('../../dist/transfer');
 const { ADDRESS } = require('../helpers/drivers');
 const { useLimit } = require('../memory/limit');
 const { standIn } = require('../stand-in/control');
-const { hashOf, lanesOf, pause, range, useRpc } = require('./peers');
+const { codeOf, hashOf, lanesOf, pause, range, until, useRpc } = require('./peers');
 
 const [KIB, MIB] = [2 ** 10, 2 ** 20];
 const limitTo = useLimit();
@@ -33,6 +33,24 @@ test('a lease does not hang on a peer that is too busy to open lanes', async () 
   resume();
   await client.read(mine, token);
   expect(mine.buffer).toEqual(pool.buffer);
+});
+
+test('a passing failure to open them only delays what needs them', async () => {
+  const { client } = await lab.pair();
+  const calls = standIn.calls('ibv_create_qp');
+  standIn.failCall('ibv_create_qp', 'ENOMEM', { times: 8 });
+  const bytes = Buffer.alloc(2 * MIB, 'lanes');
+  expect(hashOf(await client.call('echo', bytes))).toBe(hashOf(bytes));
+  expect(standIn.calls('ibv_create_qp') - calls).toBeGreaterThan(8);
+});
+
+test('a lease whose memory is closed while it waits for them rejects', async () => {
+  const { client, served } = await lab.pair();
+  const [pool, resume] = [await lab.zeros(1000), pause(client)];
+  const lending = codeOf(served.lend(pool, { read: true }));
+  await until(() => client.session.rails.at(0).link.available > 0);
+  await pool.close().finally(resume);
+  expect(await lending).toBe('ERR_RDMA_CLOSED');
 });
 
 test('under a limit on locked memory they are opened at once', async () => {

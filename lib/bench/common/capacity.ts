@@ -20,24 +20,24 @@ export class Capacity {
     private readonly onEmpty: () => void,
   ) {}
 
-  /** Counts a connection with its memory, and gives what must be called when that has ended. */
-  claim(bytes: number): () => void {
-    if (this.connections >= MAX_CONNECTIONS)
-      throw new RdmaError('ERR_RDMA_LIMIT', `It has ${MAX_CONNECTIONS} connections already.`);
+  /** Counts connections with their memory, and gives what must be called when they have ended. */
+  claim(bytes: number, connections = 1): () => void {
+    if (this.connections + connections > MAX_CONNECTIONS)
+      throw new RdmaError('ERR_RDMA_LIMIT', `It takes ${MAX_CONNECTIONS} connections at most.`);
     if (this.bytes + bytes > this.maxMemory) {
       const message = `That size, so many times, is above the server's --max-memory of ${this.maxMemory} bytes.`;
       throw new RdmaError('ERR_RDMA_LIMIT', message);
     }
-    return this.add(bytes);
+    return this.add(bytes, connections);
   }
 
   /** The same for one that another limit has allowed. */
-  add(bytes = 0): () => void {
-    this.connections++;
+  add(bytes = 0, connections = 1): () => void {
+    this.connections += connections;
     this.bytes += bytes;
     return () => {
       this.bytes -= bytes;
-      this.connections--;
+      this.connections -= connections;
       if (this.connections === 0) this.onEmpty();
     };
   }

@@ -5,7 +5,7 @@ import { checkBytes, closeWith, type Way, type Work, type Workload } from './wor
 
 function serving(methodsFor: (work: Work) => Methods | Promise<Methods>): Workload['serve'] {
   return async (way, work, admits) => {
-    const limits = { maxPeers: 1, maxCalls: work.depth, maxLeases: 1 };
+    const limits = { maxPeers: 1, maxCalls: work.depth, maxLeases: 1, maxMessageBytes: 1024 };
     const server = await listen({
       ...{ ...way, ...limits, methods: await methodsFor(work) },
       handshake: (request) => (admits(request.remoteAddress) ? undefined : request.refuse(ONLY_LOCAL)),

@@ -43,7 +43,7 @@ export async function listenForControl(
       const workload = new AbortController();
       workloads.get(peer)?.abort();
       workloads.set(peer, workload);
-      onAbort(workload.signal, capacity.claim(size * depth));
+      onAbort(workload.signal, capacity.claim(size * depth, layer === 'http' ? depth : 1));
       const work = { bytes: Buffer.alloc(size, bytesOf('seed', order.seed)), depth, signal: workload.signal };
       return WORKLOADS[layer].serve(wayOf(transport, host, 0, meeting), work, capacity.admits);
     },
@@ -54,8 +54,10 @@ export async function listenForControl(
     },
   };
 
+  // With rdma_cm each client has a server of its own.
+  const maxPeers = meeting.setup === 'tcp' ? MAX_CLIENTS : 1;
   const server = await listen({
-    ...{ host, port, ...meeting, methods: { ...methods }, maxPeers: MAX_CLIENTS, maxCalls: 1, maxMessageBytes: 8192 },
+    ...{ host, port, ...meeting, methods: { ...methods }, maxPeers, maxCalls: 1, maxMessageBytes: 8192 },
     handshake: (request) => (capacity.admits(request.remoteAddress) ? undefined : request.refuse(ONLY_LOCAL)),
   });
   server.on('peer', (peer) => {

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import * as http from 'node:http';
 import * as tcp from 'node:net';
 import * as rdma from '../../net';
-import { Deferred, ignore, socketError } from '../../support';
+import { Deferred, ignore, onAbort, socketError } from '../../support';
 import { checkBytes, closeWith, type Way, type Work, type Workload } from './workload';
 
 const REQUEST = Buffer.of(1);
@@ -15,7 +15,11 @@ const meetingOf = ({ setup, devices }: Way): Pick<Way, 'setup' | 'devices'> => (
 function adopt(socket: tcp.Socket, work: Work, admits: (address: string) => boolean): void {
   socket.on('error', ignore);
   if (work.signal.aborted || !admits(socket.remoteAddress ?? '')) socket.destroy();
-  else closeWith(work, () => socket.destroy());
+  else
+    socket.once(
+      'close',
+      onAbort(work.signal, () => socket.destroy()),
+    );
 }
 
 /** Each byte asks for one answer. */

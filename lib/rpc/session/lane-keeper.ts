@@ -1,6 +1,6 @@
 // The client's side of a session's lanes: when they are opened, and that each is opened again after a loss.
 import { pinBudget } from '../../memory';
-import { backOff } from '../../support';
+import { backOff, now } from '../../support';
 import type { Transport } from '../../transport';
 import type { LaneConnection, LaneContext } from '../lanes';
 import { Feature, Kind } from '../protocol';
@@ -22,6 +22,8 @@ export type PlanLane = (rail: Rail, kind: Kind) => { id: number; dial(context: L
 export class LaneKeeper {
   /** The rails that have no lanes yet. It is absent once lanes are needed. */
   private waiting: Set<Rail> | undefined = new Set();
+  /** Lanes that open late may meet a passing shortage, which must not end a peer that works. Until then no rail is given up. */
+  private patientUntil = 0;
 
   /** `count` is for each rail and direction. */
   constructor(
@@ -43,8 +45,10 @@ export class LaneKeeper {
   }
 
   private openAll(): void {
-    const { waiting = [] } = this;
+    const { waiting } = this;
+    if (waiting === undefined) return;
     this.waiting = undefined;
+    this.patientUntil = now() + this.session.settings.handshakeTimeout;
     // Lanes outlive the lease, and so must not keep the async context of its maker.
     for (const rail of waiting) void this.session.settings.origin.run(() => this.open(rail));
   }
@@ -66,7 +70,7 @@ export class LaneKeeper {
       // A server that is stopped cannot accept, and that is not the rail's fault.
       await new Promise<void>((resolve) => session.barrier.pass(resolve));
       if (wasReady) failures = 0;
-      else if (++failures >= MAX_LANE_FAILURES) session.rails.drop(rail, reason);
+      else if (++failures >= MAX_LANE_FAILURES && now() >= this.patientUntil) session.rails.drop(rail, reason);
       else if (rail.isUp) await backOff(FIRST_LANE_PAUSE, failures, this.lifetime);
     }
   }

@@ -100,6 +100,7 @@ export class Lender {
     const loan = await this.open(new Loan(this, part, rights, false));
     // Opening lanes needs this side's event loop, which whoever has a token must not have to wait for.
     await this.owner.awaitLanes();
+    if (loan.reason !== undefined) throw await loan.stop().then(() => loan.reason);
     if (timeout !== undefined && loan.state === 'open')
       loan.timer = setTimeout(() => this.revoke(loan), timeout).unref();
     return loan;
