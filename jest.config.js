@@ -28,6 +28,9 @@ module.exports = {
   projects: names.map(projectOf),
   // Jest takes the rest for a whole run, and not for each project.
   maxWorkers: workers,
+  // Each file then has a process of its own. The stand-in counts for a whole process, where an earlier file's objects
+  // can still be waiting for the garbage collector.
+  workerIdleMemoryLimit: workers > 1 ? '1MB' : undefined,
   testTimeout: testLimit,
   ...(except.length > 0 && { testNamePattern: `^(?!.*(${except.join('|')}))` }),
   reporters: ['<rootDir>/test/helpers/reporter.js', 'summary'],
