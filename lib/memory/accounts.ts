@@ -1,9 +1,8 @@
 // What the process has pinned, by purpose. The counts are in the addon, so they have every thread's part.
 import { addon } from '../binding';
 import { lockedMemory } from '../verbs';
-import { pinBudget, Use } from './budget';
+import { PAGE_BYTES, pinBudget, Use } from './budget';
 
-const PAGE_BYTES = 4096;
 const PURPOSES = ['connections', 'windows', 'leases', 'memories', 'snapshots', 'landings', 'staging'] as const;
 /** The addon's counts before this one are the budget's. */
 const FIRST_ACCOUNT = Use.Kept + 1;

@@ -6,7 +6,7 @@ import { type LockedMemory, lockedMemory, MEMLOCK_ADVICE } from '../verbs';
 import { shortage, trimAll } from './trimming';
 
 const MIB = 2 ** 20;
-const PAGE_BYTES = 4096;
+export const PAGE_BYTES = 4096;
 const MAX_RESERVE_BYTES = 4 * MIB;
 /** Without a limit, windows and the like still pin no more than this together. */
 const MAX_SPARE_BYTES = 1024 * MIB;

@@ -3,6 +3,7 @@ import { readSync } from 'node:fs';
 import { constants as fileFlags, open } from 'node:fs/promises';
 import { types } from 'node:util';
 import {
+  bytesOf,
   flag,
   inspectAs,
   integer,
@@ -56,7 +57,7 @@ export class MemorySlice {
   static localPartOf(name: string, value: unknown): Part {
     if (MemorySlice.is(value)) return value.#part;
     if (!ArrayBuffer.isView(value)) throw typeError(name, `a Buffer, a typed array, or ${MEMORY}`, value);
-    return partOver(Buffer.from(value.buffer, value.byteOffset, value.byteLength));
+    return partOver(bytesOf(name, value));
   }
 
   /** Its bytes, which stay usable after it is closed. A mapped file and a dma-buf have none, and throw. */
