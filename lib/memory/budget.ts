@@ -159,7 +159,9 @@ class PinBudget {
   }
 
   errorFor(what: string, bytes: number): RdmaError {
-    const { limit, pinned, reserveBytes } = this;
+    const { limit, underWay, reserveBytes } = this;
+    // The kernel may have counted what is under way, or not yet.
+    const pinned = Math.max(this.pinned - underWay, underWay);
     const message =
       `${what} needs about ${bytes} bytes of locked memory, but the limit is ${limit} bytes, of which ${pinned} are ` +
       `pinned already and ${reserveBytes} are kept for staging. ${MEMLOCK_ADVICE}`;

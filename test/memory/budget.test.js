@@ -186,6 +186,18 @@ describe('rpc', () => {
     expect(hashOf(await client.call('echo', lent))).toBe(hashOf(lent.buffer));
   });
 
+  test('a refusal does not count a registration twice that is under way', async () => {
+    limitTo(4 * MIB);
+    const { client } = await lab.pairWithLanes();
+    const memory = await lab.zeros(3 * MIB);
+    const first = client.lend(memory, { read: true });
+    // The kernel has it before this thread hears of that.
+    for (const end = Date.now() + 60_000; pinnedBytes() < 3 * MIB && Date.now() < end;);
+    const { message } = await client.lend(memory, { read: true }).catch((error) => error);
+    expect(Math.floor(/(\d+) are pinned already/.exec(message)[1] / MIB)).toBe(3);
+    await first;
+  });
+
   test("with the last page taken by the user's own regions, a call still goes, and a transfer says why it cannot", async () => {
     limitTo(MIB);
     const { client, served } = await lab.pair();
