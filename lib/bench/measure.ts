@@ -1,5 +1,6 @@
 import { formatAddress, ipAddress } from '../cm';
 import { abortError, onAbort } from '../support';
+import { openDevice } from '../verbs';
 import { FarSide, type LayerResult } from './layers';
 import { forkServer, loopbackOptions } from './loopback';
 import { type MeasureOptions, type MeasureSettings, measureSettingsFrom } from './options';
@@ -9,6 +10,8 @@ import { askForControl, measureVerbs, type VerbsResult } from './verbs';
 export interface Report {
   /** The local device. */
   device: string;
+  /** Whether that is Soft-RoCE or Soft-iWARP, whose figures say nothing about a card. */
+  softwareDevice: boolean;
   /** The server's address, or `'loopback'`. */
   peer: string;
   /** How the verbs were posted. */
@@ -40,13 +43,23 @@ async function reachServer(settings: MeasureSettings, lifetime: AbortSignal): Pr
   return FarSide.open(control.connection.remoteAddress.address, control.port, settings);
 }
 
+function isSoftware(name: string): boolean {
+  const device = openDevice(name);
+  const { worksInKernelThreads } = device.quirks;
+  device.close();
+  return worksInKernelThreads;
+}
+
 /** Measures RDMA, and perhaps TCP beside it. It rejects if any byte that arrives is wrong. */
 export async function measure(options: MeasureOptions = {}): Promise<Report> {
   const settings = measureSettingsFrom(options);
   const { host, port, style, depth, queuePairs, sizes, signal } = settings;
   const plan = settings.layers.flatMap((layer) => (layer === 'verbs' ? [] : sizes.map((size) => ({ layer, size }))));
   const { setup } = settings.meeting;
-  const report: Report = { device: '', peer: 'loopback', style, depth, queuePairs, setup, results: [], layers: [] };
+  const report: Report = {
+    ...{ device: '', softwareDevice: false, peer: 'loopback' },
+    ...{ style, depth, queuePairs, setup, results: [], layers: [] },
+  };
   let steps = 0;
   const announce = (what: string, verbsSteps: number): void =>
     settings.onProgress?.(`[${++steps}/${verbsSteps + plan.length}] ${what}`);
@@ -56,8 +69,9 @@ export async function measure(options: MeasureOptions = {}): Promise<Report> {
     // This comes first, since a server that ends with its client must see one from beginning to end.
     farSide = plan.length > 0 ? await reachServer(settings, lifetime.signal) : undefined;
     if (settings.layers.includes('verbs')) Object.assign(report, await measureVerbs(settings, announce));
+    report.device = farSide?.device ?? report.device;
+    report.softwareDevice = isSoftware(report.device);
     if (farSide === undefined) return report;
-    report.device = farSide.device;
     if (host !== undefined) report.peer = formatAddress(ipAddress(farSide.address, port));
     for (const { layer, size } of plan) {
       announce(`${layer}, ${size} bytes`, report.results.length);

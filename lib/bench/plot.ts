@@ -21,10 +21,10 @@ function cellsOf(rdma: Figures, tcp: LayerFigures | undefined): Bar[][] {
 }
 
 /** Draws a report as SVG. The CPU is that of both sides, and for the verbs that of the measuring process. */
-export function plot({ device, peer, depth, results, layers }: Report): string {
+export function plot({ device, softwareDevice, peer, depth, results, layers }: Report): string {
   const nameOf = (what: string, size: number): string => `${what}, ${size.toLocaleString('en')} B`;
   return drawChart({
-    title: `${device} to ${peer}, ${depth} at a time`,
+    title: `${device} to ${peer}, ${depth} at a time${softwareDevice ? ', on a software device and not a card' : ''}`,
     headings: Object.keys(COLUMNS),
     rows: [
       ...results.map((each) => ({ label: nameOf(each.operation, each.sizeBytes), cells: cellsOf(each, undefined) })),

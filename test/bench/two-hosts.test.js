@@ -27,7 +27,7 @@ test.each(PAIR_DRIVERS)(
       LAYERS.flatMap((layer) => [`${layer} 64`, `${layer} 65536`]),
     );
     const texts = [...readFileSync(drawing, 'utf8').matchAll(/>([^<]*)<\/text>/g)].map(([, words]) => words);
-    expect(texts).toEqual(expect.arrayContaining(['RDMA', 'TCP']));
+    expect(texts).toEqual(expect.arrayContaining(['RDMA', 'TCP', expect.stringContaining('software device')]));
     for (const { layer, sizeBytes, tcp, ratio, ...rdma } of report.layers) {
       for (const { operations, latencyMicroseconds } of [rdma, tcp]) {
         expect(operations).toBeGreaterThanOrEqual(4);

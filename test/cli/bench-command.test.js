@@ -24,6 +24,7 @@ test.each(STYLES)('measures every operation in loopback, by %s', async (style) =
   expect({ status, stderr }).toEqual({ status: 0, stderr: expect.stringContaining(`[1/${OPERATIONS.length}] send`) });
   const { results, ...settings } = JSON.parse(stdout);
   expect(settings).toMatchObject({ device: DEVICE, peer: 'loopback', style: style.toLowerCase(), queuePairs: 2 });
+  expect(settings.softwareDevice).toBe(Boolean(driver.software));
   expect(results.map(({ operation }) => operation)).toEqual(OPERATIONS);
   for (const { operation, sizeBytes, operations, seconds, bytesPerSecond, latencyMicroseconds: latency } of results) {
     expect(sizeBytes).toBe(['fetchAdd', 'compareSwap'].includes(operation) ? 8 : 4096);
@@ -57,6 +58,7 @@ if (!driver.standIn) {
       const { status, stdout, stderr } = await bench(...words).done;
       expect({ status, stderr }).toEqual({ status: 0, stderr: '[1/1] call, 64 bytes\n' });
       expect(stdout).toMatch(/peer CPU %.*\ncall +64 +RDMA +\d.*\n +TCP +\d.*\n +ratio +\d+\.\d\d×/);
+      expect(stdout.includes('is a software device')).toBe(Boolean(driver.software));
     },
     300_000,
   );

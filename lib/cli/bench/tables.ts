@@ -48,7 +48,8 @@ function printLayers(layers: LayerResult[]): void {
   ]);
 }
 
-export function printReport({ device, peer, style, depth, queuePairs, results, layers }: Report): void {
+export function printReport(report: Report): void {
+  const { device, peer, style, depth, queuePairs, results, layers } = report;
   const how = results.length > 0 ? `by ${style}, depth ${depth}, queue pairs ${queuePairs}` : `depth ${depth}`;
   console.log(`${device} to ${peer}, ${how}; the data was checked`);
   if (results.length > 0) printVerbs(results);
@@ -56,4 +57,5 @@ export function printReport({ device, peer, style, depth, queuePairs, results, l
   if (layers.length > 0) printLayers(layers);
   if (layers.some(({ ratio }) => ratio))
     console.log("A ratio is RDMA's over TCP's. Above 1 is better for a rate, and below 1 for the rest.");
+  if (report.softwareDevice) console.log(`${device} is a software device, so these figures say nothing about a card.`);
 }
