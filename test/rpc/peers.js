@@ -135,8 +135,15 @@ const range = (length) => Array.from({ length }, (_, index) => index);
 
 const railStates = (peer) => peer.stats().rails.map(({ state }) => state);
 
+/** The name of the largest part of a transfer's time. */
+function causeOf(stats) {
+  const parts = ['memory', 'registering', 'queued', 'peer', 'moving'];
+  return parts.sort((a, b) => stats[`${b}Milliseconds`] - stats[`${a}Milliseconds`])[0];
+}
+
 module.exports = {
   breakRail,
+  causeOf,
   codeOf,
   hashOf,
   lanesOf,

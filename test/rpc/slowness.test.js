@@ -5,7 +5,7 @@ const { setTimeout: delay } = require('node:timers/promises');
 const { ADDRESS } = require('../helpers/drivers');
 const { pinnedBytes, useLimit } = require('../memory/limit');
 const { standIn } = require('../stand-in/control');
-const { lanesOf, occupyThreadPool, pause, range, until, useRpc } = require('./peers');
+const { causeOf, lanesOf, occupyThreadPool, pause, range, until, useRpc } = require('./peers');
 
 const [KIB, MIB] = [2 ** 10, 2 ** 20];
 /** Far longer than anything else that these transfers wait for. */
@@ -36,9 +36,7 @@ async function diagnose(transfers) {
   await transfers;
   await new Promise(setImmediate);
   const stats = { ...seen.at(-1), peer: undefined };
-  const parts = ['memory', 'registering', 'queued', 'peer', 'moving'];
-  const [cause] = parts.sort((a, b) => stats[`${b}Milliseconds`] - stats[`${a}Milliseconds`]);
-  return { ...stats, cause };
+  return { ...stats, cause: causeOf(stats) };
 }
 
 test('locked memory that has run out', async () => {

@@ -1,22 +1,17 @@
-// Runs in both guests of `vm --guests 2 --device rxe,siw`, whose two links become two rails of one driver. Guest 0
-// serves, and guest 1 prints what it saw as JSON. Its argument is JSON: `driver`, `length`, `setup`, and for timing a
-// `rate`.
-const { execFileSync } = require('node:child_process');
+// Runs in both guests of guest-rails.js. Guest 0 serves, and guest 1 prints what it saw as JSON. Its argument is JSON:
+// `driver`, `length`, `setup`, and for timing a `rate`.
 const { createHash, randomFillSync } = require('node:crypto');
 const { once } = require('node:events');
 const { rmSync } = require('node:fs');
 const { setTimeout: delay } = require('node:timers/promises');
 const { allocate, connect, listen } = require('rdma-verbs/rpc');
 const { startProxy } = require('../transport/proxy');
+const { ADDRESSES, INTERFACES, limitRate, putOnBothLinks, run, serverAddresses } = require('./guest-rails');
 
 const { driver, length, rate, setup } = JSON.parse(process.argv[2]);
-const { RDMA_VERBS_GUEST, RDMA_VERBS_ADDRESS_RXE0, RDMA_VERBS_ADDRESS_SIW0, PATH } = process.env;
-const INTERFACES = ['net-rxe', 'net-siw'];
-const ADDRESSES = [RDMA_VERBS_ADDRESS_RXE0, RDMA_VERBS_ADDRESS_SIW0];
+const { RDMA_VERBS_GUEST } = process.env;
 const OPTIONS = { port: 7471, setup, railTimeout: 8000, sliceBytes: rate === undefined ? 65_536 : undefined };
 
-/** It blocks, so that a transfer cannot finish while `ip` starts. */
-const run = (program, ...words) => execFileSync(program, words, { env: { PATH: `${PATH}:/usr/sbin` } });
 const hashOf = ({ buffer }) => createHash('sha256').update(buffer).digest('hex');
 const written = (peer) => peer.stats().rails.map(({ bytesWritten }) => bytesWritten);
 const sum = (numbers) => numbers.reduce((total, number) => total + number);
@@ -38,7 +33,7 @@ async function serve(memory) {
 }
 
 async function open(rails) {
-  const hosts = ADDRESSES.slice(0, rails).map((address) => address.replace(/2$/, '1'));
+  const hosts = serverAddresses().slice(0, rails);
   // With a meeting, the client knows only a proxy, at an address that has no card.
   const proxy = setup && (await startProxy({ host: hosts[0], port: OPTIONS.port }));
   let peer;
@@ -104,12 +99,8 @@ async function timeRails(memory) {
 }
 
 async function main() {
-  const other = driver === 'rxe' ? 'siw' : 'rxe';
-  run('rdma', 'link', 'delete', `${other}0`);
-  run('rdma', 'link', 'add', `${driver}1`, 'type', driver, 'netdev', `net-${other}`);
-  for (const name of rate === undefined ? [] : INTERFACES) {
-    run('tc', 'qdisc', 'replace', 'dev', name, 'root', 'netem', 'rate', rate);
-  }
+  putOnBothLinks(driver);
+  if (rate !== undefined) for (const name of INTERFACES) limitRate(name, rate);
   // The server's MTU is 1500, with which rdma_cm on RoCE would fail.
   if (setup && RDMA_VERBS_GUEST === '1') for (const name of INTERFACES) run('ip', 'link', 'set', name, 'mtu', '9000');
   if (setup && driver === 'rxe') rmSync('/dev/infiniband/rdma_cm');
