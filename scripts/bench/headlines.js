@@ -1,4 +1,4 @@
-// The few rows that open docs/performance.md and stand in the README. They are read from that page's own tables.
+// The few rows that stand in the README and in the plot of docs/performance.md. They are read from that page's tables.
 const { drawChart } = require('../../dist/bench/chart');
 
 /** The work, the rival, and how the row starts in its section. */

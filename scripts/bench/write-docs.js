@@ -38,9 +38,8 @@ runScript(() => {
   const page = readFileSync(PAGE, 'utf8');
   const tableFor = (name) =>
     isMeasured(name) ? tableOf(name, resultOf(name).rows) : page.match(`\\(\`${name}\`\\)\n\n((?:\\|.*\n)+)`)?.[1];
-  const all = SHOWN;
-  const [names, missing] = [all.filter(tableFor), all.filter((name) => !tableFor(name))];
-  const machines = all.filter(isMeasured).map((name) => resultOf(name).machine);
+  const [names, missing] = [SHOWN.filter(tableFor), SHOWN.filter((name) => !tableFor(name))];
+  const machines = SHOWN.filter(isMeasured).map((name) => resultOf(name).machine);
   if (!names.every(isMeasured)) machines.unshift(...page.match(/^Measured on (.*)\.$/m)[1].split('; '));
   const figures = [
     `Measured on ${[...new Set(machines)].join('; ')}.`,
@@ -48,7 +47,7 @@ runScript(() => {
   ];
   if (missing.length > 0) figures.push(`These sections have no figures here: \`${missing.join('`, `')}\`.`);
   const { table, drawing } = headlinesFrom(tableFor);
-  writeFileSync(PAGE, withBlock(withBlock(page, 'figures', figures), 'headlines', [table]));
+  writeFileSync(PAGE, withBlock(page, 'figures', figures));
   writeFileSync(README, withBlock(readFileSync(README, 'utf8'), 'headlines', [table]));
   writeFileSync(join(ROOT, 'docs/performance.svg'), drawing);
 });

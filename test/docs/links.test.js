@@ -39,9 +39,9 @@ test('every link and anchor resolves', () => {
   expect(broken.map(({ page, file, anchor = '' }) => `${page}: ${file}#${anchor}`)).toEqual([]);
 });
 
-test('the index lists every page', () => {
-  const listed = linksOf('docs/README.md').map(({ file }) => file);
-  expect(GUIDES.filter((page) => !page.endsWith('README.md') && !listed.includes(page))).toEqual([]);
+test('the README lists every page', () => {
+  const listed = linksOf('README.md').map(({ file }) => file);
+  expect(GUIDES.filter((page) => page !== 'README.md' && !listed.includes(page))).toEqual([]);
 });
 
 test('Troubleshooting has every error code', () => {

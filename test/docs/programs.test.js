@@ -15,7 +15,7 @@ const FOLDER = join(ROOT, 'build/manual');
 /** These need nothing around them. Each name is a page, and the place of an example on it. */
 const WHOLE = [
   ...['clusters 0', 'connections 0', 'features 0', 'from-c 0', 'rpc 0', 'safety 0', 'statistics 0'],
-  ...['troubleshooting 0', 'tuning 0', 'tuning 2', 'verbs 0'],
+  ...['troubleshooting 0', 'tuning 0', 'verbs 0'],
 ];
 const UNCOMMENTED_OUTPUT = {
   'sockets 0': 'hello',

@@ -37,9 +37,9 @@ function answering({ domain, peer }, onMade) {
   };
 }
 
-function connected(optionsFor = () => ({})) {
+function connected() {
   const world = withVerbs();
-  const queuePair = world.domain.createQueuePair(optionsFor(world));
+  const queuePair = world.domain.createQueuePair();
   queuePair.connect(world.peer.endpoint);
   world.peer.connect(queuePair.endpoint);
   give({ queuePair });
@@ -122,15 +122,6 @@ const SCENES = {
     const equal = net.createServer().listen(port + 1);
     const [group] = await Promise.all([equal.connectGroup({ host, port, id: 'node-1+node-2', channels: 8 }), run()]);
     assert.equal(group.channels.length, 8);
-  },
-  'tuning 1': async (run) => {
-    const world = connected(({ device }) => {
-      const completionQueue = device.createCompletionQueue({ mode: 'manual' });
-      give({ device: { createCompletionQueue: () => completionQueue } });
-      return { completionQueue };
-    });
-    await run();
-    expectOnes(world, 0, 2048);
   },
   'verbs 1': (run) => run(),
   'verbs 2': after(withVerbs),
