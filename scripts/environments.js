@@ -53,8 +53,11 @@ function standIn(profile, others = {}) {
 
 function mooncake() {
   const folder = resolve(process.env.RDMA_VERBS_MOONCAKE?.trim() ?? '');
-  if (existsSync(join(folder, 'transfer_engine_validator'))) return { RDMA_VERBS_MOONCAKE: folder };
-  throw new Error("Set RDMA_VERBS_MOONCAKE to a folder that has Mooncake's transfer_engine_validator.");
+  const needed = ['transfer_engine_validator', 'mooncake'];
+  if (needed.every((name) => existsSync(join(folder, name)))) return { RDMA_VERBS_MOONCAKE: folder };
+  throw new Error(
+    "Set RDMA_VERBS_MOONCAKE to a folder that has Mooncake's transfer_engine_validator and its Python package.",
+  );
 }
 
 /** The first release, for the tests that talk to it. A guest cannot build it, and finds it in the cache. */

@@ -45,7 +45,7 @@ const NOT_BY_MEETING = [
 ];
 const meeting = () => ({ RDMA_VERBS_TEST_SETUP: 'tcp' });
 /** These run the C peers and the examples, which only the usual guests are set up for. */
-const WITH_OTHER_PROGRAMS = ['cm/c-peers', 'docs/examples'];
+const WITH_OTHER_PROGRAMS = ['cm/c-peers', 'docs/examples', 'docs/commands'];
 const SIW = ['--device', 'siw'];
 
 // Only Debian 12's package sources have kernel 6.1, and only Debian can fetch another suite's.

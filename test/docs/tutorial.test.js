@@ -99,5 +99,24 @@ for (const { line, output } of STEPS) {
   testWithAll(line, async () => expect(await shell(project, line)).toMatch(output));
 }
 
+describe('the commands of docs/vm.md', () => {
+  const commands = codeOf('docs/vm.md', 'sh').flatMap(
+    (script) => script.match(/^npx rdma-verbs vm ([^'\n]|'[^']*')*/gm) ?? [],
+  );
+  const hello = STEPS.find(({ command }) => command.includes('example-0.mjs')).output;
+  const outputs = [hello, hello, hello, /fetchAdd +supported/, /^192\.0\.2\.1\n192\.0\.2\.1\n$/];
+
+  commands.forEach((command, index) => {
+    testWithAll(command, async () => {
+      const setUp = `
+        cp example-0.mjs example.mjs
+        npm pkg set scripts.test='node example.mjs'
+        echo 'console.log(process.argv[2])' | tee server.js > client.js
+        USER=$(id -un)`;
+      expect(await shell(project, `${setUp}\n${command}`)).toMatch(outputs[index]);
+    });
+  });
+});
+
 // The README's other command is the one that runs this test.
 testWithAll('npm start', async () => expect(await shell(ROOT, cloneScript.split('\n')[0])).toMatch('all checked'));

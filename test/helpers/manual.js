@@ -20,6 +20,12 @@ const codeOf = (page, wanted) => blocksOf(page).flatMap(({ language, code }) => 
 const examplesOf = (page) => blocksOf(page).flatMap(({ language, code }) => (/^[jt]s$/.test(language) ? [code] : []));
 const proseOf = (page) => read(page).replace(FENCED, '');
 
+/** The words after `rdma-verbs`, of each line that runs one of these commands. */
+function commandsOf(page, ...names) {
+  const lines = codeOf(page, 'sh').flatMap((script) => [...script.matchAll(/^(?:npx )?rdma-verbs ([^#\n]*)/gm)]);
+  return lines.map(([, words]) => words.trim().split(' ')).filter(([name]) => names.includes(name));
+}
+
 /** What an example says that it prints, in the comment after each `console.log`. */
 const promisedOutput = (code) => [...code.matchAll(/console\.log\(.*; \/\/ (.*\n)/g)].map(([, line]) => line).join('');
 
@@ -53,6 +59,7 @@ function savePrograms(folder) {
 module.exports = {
   blocksOf,
   codeOf,
+  commandsOf,
   examplesOf,
   GUIDES,
   IN_GUEST,

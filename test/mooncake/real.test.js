@@ -1,13 +1,15 @@
 // Runs in: mooncake
-// Against the real engine's example programs, which are in the folder that RDMA_VERBS_MOONCAKE names.
+// Against the real engine's example program and Python package, which are in the folder that RDMA_VERBS_MOONCAKE names.
 const { randomBytes } = require('node:crypto');
 const { join } = require('node:path');
 const { ADDRESS: host, DEVICE } = require('../helpers/drivers');
-const { start } = require('../helpers/processes');
+const { codeOf } = require('../helpers/manual');
+const { start, startNode } = require('../helpers/processes');
 const { hashOf, range, until } = require('../rpc/peers');
 const { BOTH, useEngines } = require('./engines');
 
 const lab = useEngines(host);
+const FOLDER = process.env.RDMA_VERBS_MOONCAKE;
 const LENGTH = 2 ** 22;
 // Without the first two, the program would dial addresses of its makers' network.
 const FLAGS = [
@@ -15,12 +17,23 @@ const FLAGS = [
   ...[`--buffer_size=${LENGTH}`, '--threads=1', '--batch_size=4', '--block_size=65536'],
 ];
 
-function startValidator(flags, count) {
-  const program = join(process.env.RDMA_VERBS_MOONCAKE, 'transfer_engine_validator');
-  const env = { ...process.env, MC_NUM_QP_PER_EP: count, MC_WORKERS_PER_CTX: 1 };
-  const started = start(program, [...FLAGS, ...flags], { env, timeout: 170_000 });
+function startEngine(program, words, variables) {
+  const env = { ...process.env, MC_WORKERS_PER_CTX: 1, ...variables };
+  const started = start(program, words, { env, timeout: 170_000 });
   return lab.keep({ ...started, close: () => (started.child.kill('SIGKILL'), started.done) });
 }
+
+const startValidator = (flags, count) =>
+  startEngine(join(FOLDER, 'transfer_engine_validator'), [...FLAGS, ...flags], { MC_NUM_QP_PER_EP: count });
+
+test("the manual's gateway and worker", async () => {
+  const [[gateway], [worker]] = ['js', 'python'].map((language) => codeOf('docs/mooncake.md', language));
+  const [name] = await startEngine('/usr/bin/python3', ['-c', worker, host], { PYTHONPATH: FOLDER }).printed(
+    /^[\d.]+:\d+$/m,
+  );
+  const result = await startNode(['--input-type=module', '--eval', gateway, 'gateway.mjs', host, name]).done;
+  expect(result).toMatchObject({ status: 0, stdout: 'AN IMAGE, OR A TENSOR\n' });
+});
 
 describe.each([2, 3])('with %d queue pairs', (count) => {
   test('it takes writes and serves reads', async () => {
