@@ -77,6 +77,10 @@ function observe(socket) {
   const actions = {
     write,
     burst: (size) => Array.from({ length: 20 }, () => write(Math.ceil(size / 20))),
+    cork() {
+      seen.corkedEarlierWrites ||= socket.writableCorked === 0 && socket.writableLength > 0;
+      socket.cork();
+    },
     destroy: () => leave('destroy'),
     // node:net cannot reset while it shuts down.
     reset: () => socket.writableEnded || ((seen.reset = !socket.destroyed || seen.reset), leave('resetAndDestroy')),
@@ -154,9 +158,10 @@ if (driver.name === 'stand-in-roce') {
       const [expected, actual] = [await play(model, life), await play(ours, life)];
       expectTheRules(actual);
       for (const side of [0, 1]) {
-        // A reset does not wait for a narrow window to grow, so there only what was confirmed has left.
-        const { reset, confirmed } = actual[1 - side];
-        const due = Math.min(expected[side].received.length, reset ? confirmed : Infinity);
+        // Writes can wait for a narrow window to grow. A reset drops those, and a cork holds them back as any stream's
+        // does, so there only what was confirmed has left.
+        const { reset, corkedEarlierWrites, confirmed } = actual[1 - side];
+        const due = Math.min(expected[side].received.length, reset || corkedEarlierWrites ? confirmed : Infinity);
         expect(actual[side].received.length).toBeGreaterThanOrEqual(due);
       }
       expect(unwarned(actual, expected)).toEqual([]);

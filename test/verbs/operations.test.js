@@ -102,23 +102,26 @@ test('remote memory works after JSON, bytes and a structured clone', async () =>
   }
 });
 
-testLogic('10,000 promises on a queue of depth 16 finish in order while a timer keeps firing', async () => {
+testLogic('10,000 promises on a queue of depth 16 finish in order while the event loop keeps turning', async () => {
   const [a] = await lab.pair({ sendDepth: 16 });
   const count = 10_000;
   const [source, target] = [lab.random(count * 4), lab.target(count * 4)];
   const remote = target.remote();
   const order = [];
-  const progressAtTicks = new Set();
-  const timer = setInterval(() => progressAtTicks.add(order.length), 1);
+  const progressAtTurns = new Set();
+  let turn = setImmediate(function look() {
+    progressAtTurns.add(order.length);
+    turn = setImmediate(look);
+  });
   await Promise.all(
     Array.from({ length: count }, (_, index) =>
       a.write(source.slice(index * 4, index * 4 + 4), remote.slice(index * 4)).then(() => order.push(index)),
     ),
-  ).finally(() => clearInterval(timer));
+  ).finally(() => clearImmediate(turn));
   await landed(a);
   expect(order).toEqual(Array.from({ length: count }, (_, index) => index));
   expect(target.buffer.equals(source.buffer)).toBe(true);
-  expect(progressAtTicks.size).toBeGreaterThan(10);
+  expect(progressAtTurns.size).toBeGreaterThan(10);
 });
 
 test('reads and writes mixed in one post settle in order, each with its own bytes in place', async () => {
