@@ -4,6 +4,7 @@ const { spawnSync } = require('node:child_process');
 const { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } = require('node:fs');
 const { tmpdir } = require('node:os');
 const { join } = require('node:path');
+const { testWithAll } = require('../helpers/guests');
 const { env, install, run, symbolVersions } = require('../helpers/packing');
 const { ROOT } = require('../helpers/processes');
 const { advisedCommand, packInto } = require('./packed');
@@ -39,7 +40,7 @@ test('the tarball has nothing that a package manager takes for an install script
   expect(readFileSync(join(project, 'package-lock.json'), 'utf8')).not.toContain('hasInstallScript');
 });
 
-test("from a git URL it builds from source, and the README's example runs", () => {
+testWithAll("from a git URL it builds from source, and the README's example runs", () => {
   expect(runReadmeExample(install(join(scratch, 'from-git'), packed.gitUrl))).toBe('Hello, RDMA\n');
 });
 
